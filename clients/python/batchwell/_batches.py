@@ -1,0 +1,94 @@
+"""Gives a decoded batch the form that the trainer asked for."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batchwell._errors import BadSampleWarning, Error, InvalidInput
+from batchwell._settings import Columns
+from batchwell._wire.batch import Array, BadRow, Envelope, Tensor
+from batchwell._wire.decode import map_leaves
+from batchwell._wire.messages import StepHeader
+
+_MAX_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Info:
+    """What `with_info=True` yields beside a batch."""
+
+    index: Array
+    valid: Array
+    bad: list[BadRow]
+    epoch: int
+    step: int
+
+    @classmethod
+    def of(cls, header: StepHeader, envelope: Envelope) -> "Info":
+        index, valid = np.array(envelope.rows, np.int64), np.array(envelope.valid, bool)
+        return cls(index, valid, envelope.bad, header.epoch, header.step)
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """Runs on the prefetch thread. It holds no loader, so that one can be collected."""
+
+    columns: Columns
+    normalize: bool
+
+    @property
+    def normalizes_while_decoding(self) -> bool:
+        return self.normalize
+
+    def convert(self, tensor: Tensor) -> Any:
+        return tensor.data
+
+    def __call__(self, envelope: Envelope) -> Any:
+        tree = envelope.tree
+        if self.columns is None:
+            return self._converted(tree)
+        if isinstance(self.columns, Mapping):
+            return {new: self._column(tree, key) for new, key in self.columns.items()}
+        return tuple(self._column(tree, key) for key in self.columns)
+
+    def _column(self, tree: Any, key: str) -> Any:
+        if not isinstance(tree, dict) or key not in tree:
+            known = ", ".join(map(str, tree)) if isinstance(tree, dict) else "no named keys"
+            raise InvalidInput(f"columns names {key!r}, but a batch has {known}")
+        return self._converted(tree[key])
+
+    def _converted(self, tree: Any) -> Any:
+        return map_leaves(
+            tree, lambda leaf: self.convert(leaf) if isinstance(leaf, Tensor) else leaf
+        )
+
+
+class BadSampleTally:
+    """Counts an epoch's bad samples against this rank's share of `max_bad`."""
+
+    def __init__(self, max_bad: float, rows: int, world_size: int) -> None:
+        self._max_bad = max_bad
+        self._limit = max(1, math.floor(max_bad * rows / world_size + 1e-9)) if max_bad else 0
+        self._epoch = -1
+        self._seen: dict[int, BadRow] = {}
+
+    def count(self, epoch: int, bad_rows: list[BadRow]) -> None:
+        if epoch != self._epoch:
+            self._epoch, self._seen = epoch, {}
+        self._seen.update((bad.row, bad) for bad in bad_rows)
+        if len(self._seen) > self._limit:
+            listed = list(self._seen.values())[:_MAX_LISTED]
+            names = "; ".join(f"{bad.name} ({bad.reason})" for bad in listed)
+            more = len(self._seen) - len(listed)
+            raise Error(
+                f"epoch {epoch} has more bad samples than the {self._limit} that "
+                f"max_bad={self._max_bad:g} allows: {names}{f' and {more} more' if more else ''}. "
+                "Mend or remove them, or raise max_bad"
+            )
+        for bad in bad_rows:
+            message = f"{bad.name} is a bad sample ({bad.reason}); a row with valid=False stands in"
+            warnings.warn(message, BadSampleWarning, stacklevel=3)

@@ -1,0 +1,80 @@
+"""A loader's way to its gateways: which one to try next, and how long to wait."""
+
+import dataclasses
+import logging
+import os
+import random
+import time
+
+from batchwell._errors import Timeout, Unavailable
+from batchwell._transport import connect
+from batchwell._transport.base import Call
+from batchwell._wire.messages import Description, Request
+
+log = logging.getLogger("batchwell")
+
+SILENCE_SECONDS = 5.0  # a live gateway sends a frame every second
+WARN_AFTER_SECONDS = 5.0
+
+
+class Connection:
+    def __init__(
+        self,
+        addresses: list[str],
+        pipeline: str,
+        token: str | None,
+        workers: int | None,
+        timeout: float,
+    ) -> None:
+        self.timeout = timeout
+        self.pid = os.getpid()
+        self._transports = [connect(address, pipeline, token, workers) for address in addresses]
+        self._current = 0
+        self._failures = 0
+
+    @property
+    def patience(self) -> float:
+        """The silence after which a call counts as cut. It grows, for the sake of slow links."""
+        rounds = self._failures // len(self._transports)
+        return min(SILENCE_SECONDS, max(2.0, self.timeout / 4)) * min(1 + rounds / 2, 4)
+
+    def describe(self, request: Request) -> Description:
+        started, warned = time.monotonic(), False
+        while True:
+            left = started + self.timeout - time.monotonic()
+            try:
+                patience = min(self.patience, max(left, 1.0))
+                description = self._transports[self._current].describe(request, patience)
+            except Unavailable as error:
+                waited = time.monotonic() - started
+                if waited >= self.timeout:
+                    raise Timeout(f"gave up after {self.timeout:g} s: {error}") from None
+                if waited > WARN_AFTER_SECONDS and not warned:
+                    log.warning("Batchwell waits up to %g s: %s", self.timeout, error)
+                    warned = True
+                time.sleep(min(self.failed(), self.timeout - waited))
+            else:
+                self.succeeded()
+                return description
+
+    def open(self, request: Request, epoch: int, position: int) -> Call:
+        request = dataclasses.replace(request, epoch=epoch, position=position)
+        return self._transports[self._current].open(request, self.patience)
+
+    def failed(self) -> float:
+        """Moves on to the next gateway, and returns the pause to take before trying it."""
+        self._current = (self._current + 1) % len(self._transports)
+        self._failures += 1
+        rounds = self._failures // len(self._transports)
+        return min(0.02 * 2.0 ** min(rounds, 6), 1.0) * _jitter.uniform(0.5, 1)
+
+    def succeeded(self) -> None:
+        self._failures = 0
+
+    def close(self) -> None:
+        for transport in self._transports:
+            transport.close()
+
+
+# Not the global generator: a reconnect must not disturb the trainer's own random numbers.
+_jitter = random.SystemRandom()

@@ -1,0 +1,56 @@
+"""Errors, and the codes under which they cross the wire."""
+
+
+class Error(Exception):
+    """The base of everything that Batchwell raises."""
+
+    code = "failed"
+
+
+class BadSample(Error):
+    """A sample that can never be made. Another row stands in for it."""
+
+
+class BadSampleWarning(UserWarning):
+    """Names a sample that was replaced by a stand-in."""
+
+
+class InvalidInput(Error, ValueError):
+    """A wrong argument, option or file."""
+
+    code = "invalid"
+
+
+class NotFound(Error):
+    code = "not_found"
+
+
+class Unauthenticated(Error):
+    code = "unauthenticated"
+
+
+class Changed(Error):
+    """The data or the pipeline are no longer what the stream began with."""
+
+    code = "changed"
+
+
+class Unavailable(Error):
+    """A fault that may heal, so the client opens its stream again."""
+
+    code = "unavailable"
+
+
+class WireError(Unavailable):
+    """Bytes that break the wire format."""
+
+
+class Timeout(Error, TimeoutError):
+    pass
+
+
+def error_from_code(code: str, message: str) -> Error:
+    for kind in (InvalidInput, NotFound, Unauthenticated, Changed, Unavailable):
+        if kind.code == code:
+            return kind(message)
+    return Error(message)

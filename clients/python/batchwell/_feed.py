@@ -1,0 +1,171 @@
+"""Prefetches batches on a thread, and opens the stream again whenever it breaks."""
+
+import collections
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from batchwell._buffers import BufferPool
+from batchwell._connection import Connection, log
+from batchwell._errors import Error, Timeout, Unavailable, WireError
+from batchwell._transport.base import Call
+from batchwell._wire.batch import Envelope
+from batchwell._wire.decode import decode_batch
+from batchwell._wire.messages import Request, StepHeader
+from batchwell._wire.stream import read_steps
+
+# After a pause this long the stream is closed, so that it holds nothing in the service.
+PARK_SECONDS = 15.0
+_TICK_SECONDS = 0.25
+_WARN_AFTER_SECONDS = 30.0
+
+
+class Delivery(NamedTuple):
+    header: StepHeader
+    envelope: Envelope
+    batch: Any
+
+
+class Feed:
+    """The batches from `request`'s epoch and position on, each once and in order."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        request: Request,
+        prefetch: int,
+        normalize: bool,
+        finish: Callable[[Envelope], Any],
+    ) -> None:
+        self.request = request
+        self.following = (request.epoch, request.position)  # where take() goes on
+        self._connection = connection
+        self._prefetch, self._normalize, self._finish = prefetch, normalize, finish
+        self._fetched_to = self.following
+        self._buffers = BufferPool()
+        self._changed = threading.Condition()
+        self._ready: collections.deque[Delivery] = collections.deque()
+        self._takers = 0
+        self._failure: BaseException | None = None
+        self._call: Call | None = None
+        self._frames_heard = 0
+        self._reason: str | None = None
+        self._thread = threading.Thread(target=self._run, name="batchwell-prefetch", daemon=True)
+        self._thread.start()
+
+    def take(self) -> Delivery:
+        with self._changed:
+            self._takers += 1
+            self._changed.notify_all()
+            try:
+                self._await_delivery()
+            finally:
+                self._takers -= 1
+            delivery = self._ready.popleft()
+            self.following = delivery.header.following
+            return delivery
+
+    def put_back(self, delivery: Delivery) -> None:
+        with self._changed:
+            self._ready.appendleft(delivery)
+            self.following = (delivery.header.epoch, delivery.header.start)
+
+    def close(self) -> None:
+        with self._changed:
+            self._failure = Error("the loader was closed during this pass; iterate it again")
+            self._ready.clear()
+            self._changed.notify_all()
+        self._abort_call()
+
+    def join(self) -> None:
+        if threading.current_thread() is not self._thread:
+            self._thread.join(2)
+
+    def _await_delivery(self) -> None:
+        # Time is counted in ticks, so that a suspended trainer doesn't wake to a timeout.
+        waited = silent = 0.0
+        heard, warned, timeout = self._frames_heard, False, self._connection.timeout
+        while not self._ready:
+            if self._failure:
+                raise self._failure
+            reason = self._reason or "the gateway has not finished sending it"
+            if waited >= timeout:
+                raise Timeout(f"no batch of {self.request.pipeline!r} in {timeout:g} s: {reason}")
+            if waited > _WARN_AFTER_SECONDS and not warned:
+                log.warning("Batchwell waits up to %g s for a batch: %s", timeout, reason)
+                warned = True
+            if silent > self._connection.patience:
+                self._abort_call()
+                silent = 0.0
+            before = time.monotonic()
+            self._changed.wait(min(_TICK_SECONDS, timeout - waited))
+            tick = min(time.monotonic() - before, 4 * _TICK_SECONDS)
+            waited += tick
+            silent = silent + tick if heard == self._frames_heard else 0.0
+            heard = self._frames_heard
+
+    def _abort_call(self) -> None:
+        if call := self._call:
+            call.abort()
+
+    def _run(self) -> None:
+        while self._await_room(None):
+            try:
+                self._stream()
+            except Unavailable as error:
+                log.info("opening the stream again: %s", error)
+                self._reason = str(error)
+                with self._changed:
+                    self._changed.wait_for(lambda: self._failure, self._connection.failed())
+            except BaseException as error:
+                with self._changed:
+                    self._failure = self._failure or error
+                    self._changed.notify_all()
+
+    def _await_room(self, seconds: float | None) -> bool:
+        with self._changed:
+            woken = self._changed.wait_for(
+                lambda: self._failure or len(self._ready) < self._prefetch + self._takers, seconds
+            )
+            return bool(woken) and not self._failure
+
+    def _stream(self) -> None:
+        self._call = call = self._connection.open(self.request, *self._fetched_to)
+        self._frames_heard += 1
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(call.abort)
+            if self._failure:
+                return
+            for header, payloads in read_steps(call.frames(), self._heard):
+                self._check_order(header)
+                envelope = decode_batch(
+                    payloads, header.frames, self._normalize, self._buffers.allocate
+                )
+                self._deliver(Delivery(header, envelope, self._finish(envelope)))
+                del envelope  # or its buffers could not be reused for the next batch
+                if not self._await_room(PARK_SECONDS):
+                    return
+
+    def _deliver(self, delivery: Delivery) -> None:
+        self._connection.succeeded()
+        self._fetched_to, self._reason = delivery.header.following, None
+        with self._changed:
+            if not self._failure:
+                self._ready.append(delivery)
+            self._changed.notify_all()
+
+    def _heard(self, reason: str | None) -> None:
+        self._frames_heard += 1
+        self._reason = reason or self._reason
+
+    def _check_order(self, header: StepHeader) -> None:
+        epoch, position = self._fetched_to
+        # With drop_last, what follows a position may be less than a step.
+        skipped_remainder = position > 0 and (header.epoch, header.start) == (epoch + 1, 0)
+        is_first = self._fetched_to == (self.request.epoch, self.request.position)
+        if (header.epoch, header.start) != (epoch, position) and not (
+            is_first and skipped_remainder
+        ):
+            raise WireError(f"step {header.step} of epoch {header.epoch} came out of order")

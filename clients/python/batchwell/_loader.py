@@ -1,0 +1,279 @@
+"""The loader that a trainer iterates."""
+
+import copy
+import dataclasses
+import os
+import warnings
+import weakref
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from batchwell import _settings as settings
+from batchwell._batches import BadSampleTally, Finisher, Info
+from batchwell._connection import Connection
+from batchwell._errors import Error
+from batchwell._feed import Delivery
+from batchwell._progress import Order, Place, Progress, dump_state, fit_place, parse_state
+from batchwell._ranks import find_rank
+from batchwell._session import Session
+from batchwell._transport import Target, parse_target
+from batchwell._wire.messages import Description, Request
+
+
+class Loader:
+    """Yields batches of numpy arrays; one pass is one epoch. docs/loader.md has the arguments.
+
+    `target` is a gateway's address, several of them, or a pipelines file to run locally.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        pipeline: str,
+        batch_size: int,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        shard: bool = True,
+        drop_last: bool = False,
+        subset: int | Sequence[int] | None = None,
+        options: Mapping[str, Any] | None = None,
+        columns: settings.Columns = None,
+        with_info: bool = False,
+        normalize: bool = True,
+        max_bad: float = 0.01,
+        prefetch: int = 2,
+        timeout: float = 300,
+        token: str | None = None,
+        workers: int | None = None,
+    ) -> None:
+        self._addresses = parse_target(target)
+        self._template = Request(
+            pipeline=str(pipeline),
+            batch_size=settings.whole_number("batch_size", batch_size, 1),
+            shuffle=bool(shuffle),
+            seed=settings.whole_number("seed", seed, bits=64),
+            drop_last=bool(drop_last),
+            options=settings.plain_options(options),
+            **settings.subset_fields(subset),
+        )
+        self._rank = settings.optional_number("rank", rank, 0)
+        self._world_size = settings.optional_number("world_size", world_size, 1)
+        self._workers = settings.optional_number("workers", workers, 1)
+        self._prefetch = settings.whole_number("prefetch", prefetch)
+        self._max_bad = settings.share("max_bad", max_bad)
+        self._timeout = settings.seconds("timeout", timeout)
+        self._columns, self._normalize = settings.checked_columns(columns), bool(normalize)
+        self._shard, self._with_info, self._token = shard, with_info, token
+        self._progress = Progress()
+        self._warned_of_sharding = False
+        self._described: tuple[Request, Description] | None = None
+        self._session: Session | None = None
+
+    @property
+    def batch_size(self) -> int:
+        return self._template.batch_size
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the current or last pass, or the one that was set or loaded."""
+        return self._progress.place.epoch
+
+    @property
+    def step(self) -> int:
+        """The batches of that epoch that have been handed over."""
+        return self._progress.place.step
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """What sizes a model: shapes, skeleton, resolved options."""
+        return copy.deepcopy(self._known().meta)
+
+    @property
+    def dataset(self) -> "_Rows":
+        return _Rows(self)
+
+    @property
+    def sampler(self) -> "_Sampler":
+        return _Sampler(self)
+
+    def __len__(self) -> int:
+        return self._describe(self._request(self._progress.coming_epoch)).steps
+
+    def __bool__(self) -> bool:
+        return True  # or `if loader:` would connect, to ask for the length
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._run_pass(endless=False)
+
+    def forever(self) -> Iterator[Any]:
+        """Yields full batches, epoch after epoch. Each epoch's incomplete step is left out."""
+        return self._run_pass(endless=True)
+
+    def peek(self) -> Any:
+        """Returns the first batch of the next pass, and changes nothing."""
+        start = self._progress.next_start()
+        request = self._pinned(self._request(start.epoch), start)
+        session = self._open_session()
+        feed = session.feed(request)
+        try:
+            return self._present(feed.take())
+        finally:
+            session.drop(feed)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next pass."""
+        self._progress.choose_epoch(settings.whole_number("epoch", epoch, bits=62))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches handed over so far, in JSON values, alike on all ranks."""
+        return dump_state(self._progress.place, self._order())
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Makes the next pass go on from `state`. `strict=False` accepts other data or seeds."""
+        place, saved = parse_state(state)
+        place = fit_place(place, saved, self._order(), self._known().grouped, strict)
+        self._progress.restore(place)
+
+    def close(self) -> None:
+        """Frees the stream and stops local workers. A later pass opens them again."""
+        if self._session:
+            self._session = None
+            self._close_session()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"_session": None, "_progress": copy.copy(self._progress)}
+        state.pop("_close_session", None)
+        return state
+
+    def __repr__(self) -> str:
+        target, name = ",".join(self._addresses), self._template.pipeline
+        return f"{type(self).__name__}({target!r}, {name!r}, batch_size={self.batch_size})"
+
+    def _run_pass(self, endless: bool) -> Generator[Any, None, None]:
+        start = self._progress.next_start()
+        request = self._request(start.epoch)
+        if start.finished and not endless:
+            self._progress.end_pass(self._progress.begin_pass(start))
+            return
+        request = self._pinned(
+            dataclasses.replace(request, drop_last=request.drop_last or endless), start
+        )
+        tally = BadSampleTally(self._max_bad, self._known().rows, request.world_size)
+        session = self._open_session()
+        feed, owned, token = session.feed(request), True, None
+        try:
+            while owned:
+                if session.is_inherited:
+                    raise Error("a pass cannot go on in a forked process; iterate the loader again")
+                delivery = feed.take()
+                header = delivery.header
+                # Only now, so that after an error the next pass tries the same start again.
+                token = token or self._progress.begin_pass(start)
+                overran = not endless and header.epoch != start.epoch
+                if overran:  # what the checkpoint left of its epoch was less than a step
+                    feed.put_back(delivery)
+                else:
+                    tally.count(header.epoch, delivery.envelope.bad)
+                    self._progress.advance(token, header)
+                # Handed on before the last yield, since many loops never ask for more.
+                if overran or (header.last and not endless):
+                    session.keep(feed)
+                    owned = False
+                if not overran:
+                    yield self._present(delivery)
+                del delivery
+        finally:
+            self._progress.end_pass(token)
+            if owned:
+                session.drop(feed)
+
+    def _present(self, delivery: Delivery) -> Any:
+        if self._with_info:
+            return delivery.batch, Info.of(delivery.header, delivery.envelope)
+        return delivery.batch
+
+    def _request(self, epoch: int) -> Request:
+        rank, world_size = find_rank(self._rank, self._world_size) if self._shard else (0, 1)
+        detected = self._world_size is None and world_size > 1
+        if detected and not self._template.shuffle and not self._warned_of_sharding:
+            self._warned_of_sharding = True
+            warnings.warn(
+                f"this loader has shuffle=False and is split over {world_size} ranks, so each sees "
+                "a part of the data; pass shard=False to give this process everything",
+                stacklevel=3,
+            )
+        return dataclasses.replace(self._template, rank=rank, world_size=world_size, epoch=epoch)
+
+    def _pinned(self, request: Request, start: Place) -> Request:
+        """The request at `start`, bound to the bytes that this loader first heard of."""
+        epoch, position = (start.epoch + 1, 0) if start.finished else (start.epoch, start.position)
+        fingerprint = self._known().output_fingerprint
+        return dataclasses.replace(
+            request, epoch=epoch, position=position, output_fingerprint=fingerprint
+        )
+
+    def _order(self) -> Order:
+        request = self._request(0)
+        global_batch_size = request.batch_size * request.world_size
+        return Order(self._known().plan_fingerprint, request.seed, request.shuffle, global_batch_size)
+
+    def _known(self) -> Description:
+        """Any description, for what depends neither on the epoch nor on the ranks."""
+        if self._described:
+            return self._described[1]
+        return self._describe(self._request(self._progress.coming_epoch))
+
+    def _describe(self, request: Request) -> Description:
+        pinned = request
+        if self._described:
+            asked, description = self._described
+            if not description.grouped:  # then every epoch has the same number of steps
+                asked = dataclasses.replace(asked, epoch=request.epoch)
+            if asked == request:
+                return description
+            pinned = dataclasses.replace(request, output_fingerprint=description.output_fingerprint)
+        self._described = request, self._open_session().connection.describe(pinned)
+        return self._described[1]
+
+    def _make_finisher(self) -> Finisher:
+        return Finisher(self._columns, self._normalize)
+
+    def _open_session(self) -> Session:
+        if self._session is None or self._session.is_inherited:
+            finisher = self._make_finisher()
+            token = self._token or os.environ.get("BATCHWELL_TOKEN")
+            connection = Connection(
+                self._addresses, self._template.pipeline, token, self._workers, self._timeout
+            )
+            self._session = Session(connection, self._prefetch, finisher)
+            self._close_session = weakref.finalize(self, self._session.close)
+        return self._session
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    """Stands where training code expects a dataset, to answer `len`."""
+
+    _loader: Loader
+
+    def __len__(self) -> int:
+        return self._loader._known().rows
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sampler:
+    """Stands where training code expects a DistributedSampler."""
+
+    _loader: Loader
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)

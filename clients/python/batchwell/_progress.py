@@ -1,0 +1,128 @@
+"""Where a loader stands, and how that is saved. All epoch logic is here."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.messages import StepHeader
+
+STATE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Place:
+    epoch: int = 0
+    position: int = 0  # samples handed over, by all ranks together
+    step: int = 0
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class Order:
+    """What gives a position its meaning."""
+
+    fingerprint: str
+    seed: int
+    shuffle: bool
+    global_batch_size: int
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._place = Place()
+        self._unused = True  # no pass has begun at _place: it is the start, or a checkpoint
+        self._chosen_epoch: int | None = None
+        self._live_pass: object | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_live_pass": None}
+
+    @property
+    def place(self) -> Place:
+        """What a checkpoint should hold now."""
+        if self._chosen_epoch is None or (self._live_pass and not self._place.finished):
+            return self._place
+        return self.next_start()
+
+    @property
+    def coming_epoch(self) -> int:
+        return self.place.epoch if self._live_pass else self.next_start().epoch
+
+    def next_start(self) -> Place:
+        place, chosen = self._place, self._chosen_epoch
+        if chosen is not None:
+            return place if self._unused and chosen == place.epoch else Place(chosen)
+        return place if self._unused and not place.finished else Place(place.epoch + 1)
+
+    def choose_epoch(self, epoch: int) -> None:
+        self._chosen_epoch = epoch
+
+    def restore(self, place: Place) -> None:
+        if not self._unused:
+            self._chosen_epoch = None
+        self._place, self._unused, self._live_pass = place, True, None
+
+    def begin_pass(self, start: Place) -> object:
+        self._place, self._unused, self._chosen_epoch = start, False, None
+        self._live_pass = token = object()
+        return token
+
+    def advance(self, token: object, header: StepHeader) -> None:
+        if token is self._live_pass:
+            self._place = Place(header.epoch, header.end, header.step + 1, header.last)
+
+    def end_pass(self, token: object) -> None:
+        if token is self._live_pass:
+            self._live_pass = None
+
+
+def dump_state(place: Place, order: Order) -> dict[str, Any]:
+    return {"version": STATE_VERSION, **asdict(place), **asdict(order)}
+
+
+def parse_state(state: Mapping[str, Any]) -> tuple[Place, Order]:
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise InvalidInput("this is not a loader's state; pass what state_dict() returned")
+    if state["version"] != STATE_VERSION:
+        raise InvalidInput(
+            f"the loader's state has format {state['version']!r} and this Batchwell reads "
+            f"{STATE_VERSION}; upgrade Batchwell"
+        )
+    for field in (*fields(Place), *fields(Order)):
+        value = state.get(field.name)
+        if type(value) is not field.type or (isinstance(value, int) and value < 0):
+            raise InvalidInput(
+                f"the loader's state has {field.name}={value!r}; "
+                "pass what state_dict() returned, unchanged"
+            )
+    return (
+        Place(**{field.name: state[field.name] for field in fields(Place)}),
+        Order(**{field.name: state[field.name] for field in fields(Order)}),
+    )
+
+
+def fit_place(place: Place, saved: Order, current: Order, grouped: bool, strict: bool) -> Place:
+    """The place at which a loader of order `current` goes on from a checkpoint."""
+    for name in ("seed", "shuffle") if strict else ():
+        theirs, ours = getattr(saved, name), getattr(current, name)
+        if theirs != ours:
+            raise InvalidInput(
+                f"the checkpoint has {name}={theirs} and this loader {name}={ours}; pass "
+                f"{name}={theirs}, or strict=False to go on in another order"
+            )
+    if strict and saved.fingerprint != current.fingerprint:
+        raise InvalidInput(
+            f"the checkpoint is from other data (fingerprint {saved.fingerprint}, now "
+            f"{current.fingerprint}): files, annotations, filters or subset differ; restore them, "
+            "or pass strict=False to go on from the same position"
+        )
+    if grouped and saved != current and place.position and not place.finished:
+        if strict:
+            raise InvalidInput(
+                f"the checkpoint has a global batch size of {saved.global_batch_size} and this "
+                f"loader {current.global_batch_size}, which groups the rows differently; keep "
+                "batch_size x world_size, or pass strict=False to start the epoch again"
+            )
+        return Place(place.epoch)
+    return place

@@ -1,0 +1,54 @@
+"""Everything that a loader has open. It is made at first use, and never pickled or inherited."""
+
+import dataclasses
+import os
+
+from batchwell._batches import Finisher
+from batchwell._connection import Connection
+from batchwell._feed import Feed
+from batchwell._wire.messages import Request
+
+
+class Session:
+    def __init__(self, connection: Connection, prefetch: int, finisher: Finisher) -> None:
+        self.connection = connection
+        self._prefetch, self._finisher = prefetch, finisher
+        self._feeds: set[Feed] = set()
+        self._spare: Feed | None = None
+
+    @property
+    def is_inherited(self) -> bool:
+        return self.connection.pid != os.getpid()
+
+    def feed(self, request: Request) -> Feed:
+        """A feed at the request's epoch and position: the last pass's, if it has run on to there."""
+        spare, self._spare = self._spare, None
+        if spare:
+            epoch, position = spare.following
+            if dataclasses.replace(spare.request, epoch=epoch, position=position) == request:
+                return spare
+            self.drop(spare)
+        normalize = self._finisher.normalizes_while_decoding
+        feed = Feed(self.connection, request, self._prefetch, normalize, self._finisher)
+        self._feeds.add(feed)
+        return feed
+
+    def keep(self, feed: Feed) -> None:
+        if self._spare:
+            self.drop(self._spare)
+        self._spare = feed
+
+    def drop(self, feed: Feed) -> None:
+        if not self.is_inherited:
+            feed.close()
+            self._feeds.discard(feed)
+
+    def close(self) -> None:
+        if self.is_inherited:
+            return
+        feeds = list(self._feeds)
+        for feed in feeds:
+            self.drop(feed)
+        for feed in feeds:
+            feed.join()
+        self.connection.close()

@@ -1,0 +1,26 @@
+"""What the loader needs of a way to reach a gateway."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from batchwell._wire.frames import Buffer
+from batchwell._wire.messages import Description, Request
+
+
+class Call(Protocol):
+    """One open stream."""
+
+    def frames(self) -> Iterator[Buffer]: ...
+
+    def abort(self) -> None:
+        """Frees the stream and wakes its reader. Safe from any thread, any number of times."""
+
+
+class Transport(Protocol):
+    """Both calls raise Unavailable for whatever is worth another try."""
+
+    def describe(self, request: Request, patience: float) -> Description: ...
+
+    def open(self, request: Request, patience: float) -> Call: ...
+
+    def close(self) -> None: ...

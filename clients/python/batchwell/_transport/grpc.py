@@ -1,0 +1,105 @@
+"""Reaches a gateway over gRPC."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import grpc
+
+from batchwell._errors import Error, InvalidInput, Unavailable, error_from_code
+from batchwell._wire import proto
+from batchwell._wire.frames import MAX_FRAME
+from batchwell._wire.messages import Description, Request
+
+_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_FRAME + 1024),
+    # A fixed window. gRPC's own estimate grows until a paused trainer buffers hundreds of MiB.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 32 << 20),
+    ("grpc.http2.max_frame_size", 2 << 20),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    # A shared connection would bring its back-off, or its silence, to a new call.
+    ("grpc.use_local_subchannel_pool", 1),
+]
+_CODE_OF_STATUS = {status: code for code, status in proto.STATUS_OF_CODE.items()}
+# Keeps a forked child from finalising calls whose sockets it shares with its parent.
+_live_calls: set["GrpcCall"] = set()
+_first_user: list[int] = []
+
+
+class GrpcTransport:
+    def __init__(self, address: str, token: str | None) -> None:
+        _first_user[:] = _first_user or [os.getpid()]
+        if _first_user != [os.getpid()]:
+            raise Error(
+                "gRPC cannot be used in a process forked from one that has used it; start "
+                "processes with 'spawn', or give the gateway's http:// address"
+            )
+        self._address = address
+        self._metadata = [("authorization", f"Bearer {token}")] if token else []
+
+    def describe(self, request: Request, patience: float) -> Description:
+        with self._channel() as channel:
+            call = channel.unary_unary(f"/{proto.SERVICE}/Describe")
+            try:
+                reply = call(proto.pack_request(request), patience, metadata=self._metadata)
+            except grpc.RpcError as error:
+                raise _translate(error, self._address) from None
+        return proto.unpack_description(reply)
+
+    def open(self, request: Request, patience: float) -> "GrpcCall":
+        channel = self._channel()
+        stream = channel.unary_stream(f"/{proto.SERVICE}/Stream")
+        messages = stream(proto.pack_request(request), metadata=self._metadata)
+        return GrpcCall(self._address, channel, messages)
+
+    def close(self) -> None:
+        """Each call owns its channel."""
+
+    def _channel(self) -> Any:
+        url = urlsplit(self._address)
+        if url.scheme == "grpc":
+            return grpc.insecure_channel(url.netloc, _OPTIONS)
+        authorities = os.environ.get("BATCHWELL_TLS_CA")
+        try:
+            roots = Path(authorities).read_bytes() if authorities else None
+        except OSError as error:
+            raise InvalidInput(f"BATCHWELL_TLS_CA names no readable file: {error}") from None
+        return grpc.secure_channel(url.netloc, grpc.ssl_channel_credentials(roots), _OPTIONS)
+
+
+class GrpcCall:
+    def __init__(self, address: str, channel: Any, messages: Any) -> None:
+        self._address, self._channel, self._messages = address, channel, messages
+        _live_calls.add(self)
+
+    def frames(self) -> Iterator[memoryview]:
+        try:
+            yield from map(proto.unpack_frame, self._messages)
+        except grpc.RpcError as error:
+            raise _translate(error, self._address) from None
+        finally:
+            self._channel.close()
+
+    def abort(self) -> None:
+        self._messages.cancel()
+        _live_calls.discard(self)
+
+
+def _translate(error: Any, address: str) -> Error:
+    status, details = error.code().name, error.details() or ""
+    if ("batchwell-error", "1") in (error.trailing_metadata() or ()):
+        return error_from_code(_CODE_OF_STATUS.get(status, "failed"), details)
+    if status == "UNIMPLEMENTED":
+        return InvalidInput(f"{address} is not a Batchwell gateway; check the host and port")
+    if status == "RESOURCE_EXHAUSTED":
+        return Error(f"a message to or from {address} is over the size limit: {details}")
+    if "connection refused" in details.lower():
+        details = "connection refused"
+    return Unavailable(
+        f"no gateway answers at {address} ({details[:200]}); check that `batchwell serve` runs "
+        "there, that this is its gRPC port, and that grpcs:// is used exactly if it has TLS"
+    )

@@ -1,0 +1,1 @@
+"""The wire format, shared by client and service. docs/protocol.md is its specification."""

@@ -1,0 +1,55 @@
+"""The envelope around a batch: what the encoder takes and the decoder gives."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+MAX_BATCH_BYTES = 2 << 30
+MAX_HEADER_BYTES = 64 << 20
+MAX_BLOCK_BYTES = 1 << 20
+TENSOR_EXTENSION = 1
+CODECS = ("lz4",)
+DTYPES = frozenset(
+    ["bool", "float16", "float32", "float64", "complex64", "complex128"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+UINT32 = struct.Struct("<I")
+BLOCK_SIZES = struct.Struct("<II")
+
+
+class Normalization(NamedTuple):
+    """Turns a uint8 (..., C, H, W) image into float32 (x / 255 - mean[c]) / std[c]."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+
+
+class BadRow(NamedTuple):
+    row: int
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An array with instructions for its journey.
+
+    A list stands for its arrays stacked, which spares a copy.
+    """
+
+    data: Array | list[Array]
+    codec: Literal["raw", "lz4"] = "raw"
+    normalization: Normalization | None = None
+
+
+@dataclass(frozen=True)
+class Envelope:
+    rows: list[int]
+    valid: list[bool]
+    bad: list[BadRow]
+    tree: Any  # nested dicts and lists of tensors, strings and numbers

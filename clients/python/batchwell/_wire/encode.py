@@ -1,0 +1,76 @@
+"""Turns an envelope into the pieces of its body, copying no raw tensor."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import lz4.block
+import msgpack
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire import batch
+from batchwell._wire.batch import Array, Envelope, Tensor
+
+# Small enough that the decoder's allocator recycles a block's memory and finds it in cache.
+_BLOCK_BYTES = 256 << 10
+
+
+def encode_batch(envelope: Envelope) -> list[memoryview]:
+    descriptions: list[dict[str, Any]] = []
+    pieces: list[memoryview] = []
+    decoded_bytes = 0
+
+    def reference(value: Any) -> Any:
+        nonlocal decoded_bytes
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, Tensor | np.ndarray):
+            raise InvalidInput(f"a batch cannot hold a {type(value).__name__}; use arrays or lists")
+        tensor = value if isinstance(value, Tensor) else Tensor(value)
+        parts = tensor.data if isinstance(tensor.data, list) else [tensor.data]
+        descriptions.append(_describe(tensor, parts))
+        decoded_bytes += sum(part.nbytes for part in parts)
+        if decoded_bytes > batch.MAX_BATCH_BYTES:
+            raise InvalidInput("a batch is over the limit of 2 GiB; lower batch_size")
+        for part in parts:
+            raw = _little_endian_bytes(part)
+            pieces.extend(_blocks(raw) if tensor.codec == "lz4" else [raw])
+        return msgpack.ExtType(batch.TENSOR_EXTENSION, batch.UINT32.pack(len(descriptions) - 1))
+
+    # The packer reaches `tensors` last, when the tree has filled it.
+    fields = {
+        "rows": envelope.rows,
+        "valid": envelope.valid,
+        "bad": [bad._asdict() for bad in envelope.bad],
+        "tree": envelope.tree,
+        "tensors": descriptions,
+    }
+    header = msgpack.packb(fields, default=reference, unicode_errors="surrogateescape")
+    if len(header) > batch.MAX_HEADER_BYTES:
+        raise InvalidInput("a batch's strings and lists are over 64 MiB; lower batch_size")
+    return [memoryview(batch.UINT32.pack(len(header)) + header), *pieces]
+
+
+def _describe(tensor: Tensor, parts: list[Array]) -> dict[str, Any]:
+    first = parts[0]
+    if first.dtype.name not in batch.DTYPES:
+        raise InvalidInput(f"a batch cannot hold arrays of dtype {first.dtype}")
+    if any(part.shape != first.shape or part.dtype != first.dtype for part in parts):
+        raise InvalidInput("arrays of different shapes or dtypes cannot be stacked")
+    shape = [len(parts), *first.shape] if isinstance(tensor.data, list) else list(first.shape)
+    description = {"dtype": first.dtype.name, "shape": shape, "codec": tensor.codec}
+    if tensor.normalization:
+        description |= tensor.normalization._asdict()
+    return description
+
+
+def _little_endian_bytes(array: Array) -> memoryview:
+    flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
+    return flat.view(np.uint8).data
+
+
+def _blocks(raw: memoryview) -> Iterator[memoryview]:
+    for start in range(0, len(raw), _BLOCK_BYTES):
+        block = raw[start : start + _BLOCK_BYTES]
+        packed = lz4.block.compress(block, store_size=False)
+        yield memoryview(batch.BLOCK_SIZES.pack(len(block), len(packed)) + packed)

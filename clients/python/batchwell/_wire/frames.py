@@ -1,0 +1,125 @@
+"""Frames: the numbered, checksummed pieces in which everything travels."""
+
+import enum
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgpack
+import xxhash
+
+from batchwell._errors import WireError
+
+Buffer = bytes | bytearray | memoryview
+
+VERSION = 1
+# Under 1 MiB: Redis's allocator gives a value of exactly 1 MiB a quarter more.
+MAX_FRAME = (1 << 20) - 1024
+_MAGIC = b"BW"
+_FIELDS = struct.Struct("<2sBBIIIQ")
+_CHECKSUM = struct.Struct("<Q")
+HEADER_SIZE = _FIELDS.size + _CHECKSUM.size
+MAX_PAYLOAD = MAX_FRAME - HEADER_SIZE
+
+
+class Kind(enum.IntEnum):
+    STEP = 1
+    DATA = 2
+    WAITING = 3
+    ERROR = 4
+
+
+class Frame(NamedTuple):
+    kind: int
+    number: int
+    total: int
+    tag: int
+    payload: memoryview
+
+
+def _checksum(frame: memoryview) -> int:
+    digest = xxhash.xxh3_64(frame[: _FIELDS.size])
+    digest.update(frame[HEADER_SIZE:])
+    return digest.intdigest()
+
+
+def _seal(frame: memoryview, kind: Kind, number: int, total: int, tag: int) -> memoryview:
+    _FIELDS.pack_into(frame, 0, _MAGIC, VERSION, kind, len(frame) - HEADER_SIZE, number, total, tag)
+    _CHECKSUM.pack_into(frame, _FIELDS.size, _checksum(frame))
+    return frame
+
+
+def control_frame(kind: Kind, **fields: Any) -> bytes:
+    frame = bytearray(HEADER_SIZE) + msgpack.packb(fields, unicode_errors="backslashreplace")
+    return bytes(_seal(memoryview(frame), kind, 0, 1, 0))
+
+
+def data_frames(pieces: Sequence[memoryview], tag: int) -> Iterator[memoryview]:
+    """Cuts a body into frames. They share one buffer, so use each before asking for the next."""
+    size = sum(map(len, pieces))
+    total = -(-size // MAX_PAYLOAD)
+    frame = memoryview(bytearray(HEADER_SIZE + min(size, MAX_PAYLOAD)))
+    number, filled = 0, HEADER_SIZE
+    for piece in pieces:
+        while piece:
+            taken = min(len(piece), len(frame) - filled)
+            frame[filled : filled + taken] = piece[:taken]
+            piece, filled = piece[taken:], filled + taken
+            if filled == len(frame):
+                yield _seal(frame, Kind.DATA, number, total, tag)
+                number, filled = number + 1, HEADER_SIZE
+    if filled > HEADER_SIZE:
+        yield _seal(frame[:filled], Kind.DATA, number, total, tag)
+
+
+def _frame_size(header: Buffer) -> int:
+    magic, version, _, length, *_ = _FIELDS.unpack_from(header)
+    if magic != _MAGIC:
+        raise WireError("received bytes that are not a Batchwell frame")
+    if version != VERSION:
+        raise WireError(f"received a frame of version {version}; this side reads {VERSION}")
+    if length > MAX_PAYLOAD:
+        raise WireError(f"a frame claims {length} bytes; the limit is {MAX_PAYLOAD}")
+    return int(HEADER_SIZE + length)
+
+
+def parse_frame(data: Buffer) -> Frame:
+    view = memoryview(data)
+    if len(view) < HEADER_SIZE or _frame_size(view) != len(view):
+        raise WireError(f"a frame of {len(view)} bytes does not match its header")
+    if _CHECKSUM.unpack_from(view, _FIELDS.size)[0] != _checksum(view):
+        raise WireError("a frame has a wrong checksum")
+    _, _, kind, _, number, total, tag = _FIELDS.unpack_from(view)
+    return Frame(kind, number, total, tag, view[HEADER_SIZE:])
+
+
+def split_frames(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Finds the frames in a byte stream that arrives in chunks of any size."""
+    parts: list[memoryview] = []
+    held, needed, header_read = 0, HEADER_SIZE, False
+    for chunk in chunks:
+        view = memoryview(chunk)
+        while view:
+            part, view = view[: needed - held], view[needed - held :]
+            parts.append(part)
+            held += len(part)
+            if held == needed and not header_read:
+                needed, header_read = _frame_size(b"".join(parts)), True
+            if held == needed:
+                yield b"".join(parts)
+                parts, held, needed, header_read = [], 0, HEADER_SIZE, False
+    if held:
+        raise WireError("the stream ended inside a frame")
+
+
+def unpack_map(payload: Buffer, **hooks: Any) -> dict[Any, Any]:
+    """Reads a msgpack map. msgpack bounds every declared length by the payload's own."""
+    try:
+        fields = msgpack.unpackb(
+            payload, strict_map_key=False, unicode_errors="surrogateescape", **hooks
+        )
+    except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
+        raise WireError(f"received malformed msgpack ({error!r})") from None
+    if not isinstance(fields, dict):
+        raise WireError("received msgpack that is not a map")
+    return fields

@@ -1,0 +1,77 @@
+"""The gRPC spelling of the messages."""
+
+import json
+
+from batchwell._errors import InvalidInput, WireError
+from batchwell._wire.messages import Description, Request
+from batchwell.v1 import batchwell_pb2 as pb
+
+SERVICE = "batchwell.v1.Batchwell"
+STATUS_OF_CODE = {
+    "invalid": "INVALID_ARGUMENT",
+    "not_found": "NOT_FOUND",
+    "unauthenticated": "UNAUTHENTICATED",
+    "changed": "FAILED_PRECONDITION",
+    "unavailable": "UNAVAILABLE",
+    "failed": "ABORTED",
+}
+_DATA_FIELD = 0x0A
+
+
+def pack_request(request: Request) -> bytes:
+    fields = dict(vars(request))
+    return pb.Request(options_json=json.dumps(fields.pop("options")), **fields).SerializeToString()
+
+
+def unpack_request(message: pb.Request) -> Request:
+    try:
+        options = json.loads(message.options_json or "{}")
+    except (ValueError, RecursionError):
+        options = None
+    if not isinstance(options, dict):
+        raise InvalidInput("options_json must be a JSON object")
+    fields = {name: getattr(message, name, None) for name in Request.__dataclass_fields__}
+    fields.update(
+        options=options,
+        world_size=message.world_size or 1,
+        subset_rows=tuple(message.subset_rows),
+        codecs=tuple(message.codecs),
+    )
+    return Request(**fields)  # type: ignore[arg-type]
+
+
+def pack_description(description: Description) -> bytes:
+    fields = dict(vars(description))
+    return pb.Description(meta_json=json.dumps(fields.pop("meta")), **fields).SerializeToString()
+
+
+def unpack_description(data: bytes) -> Description:
+    message = pb.Description.FromString(data)
+    return Description(
+        message.plan_fingerprint,
+        message.output_fingerprint,
+        message.rows,
+        message.steps,
+        message.grouped,
+        json.loads(message.meta_json),
+    )
+
+
+def pack_frame(frame: bytes) -> bytes:
+    """A `Frame` message, written by hand: protobuf's copies of 1 MiB cost several times more."""
+    prefix, size = bytearray([_DATA_FIELD]), len(frame)
+    while size >= 0x80:
+        prefix.append(size & 0x7F | 0x80)
+        size >>= 7
+    prefix.append(size)
+    return b"".join((prefix, frame))
+
+
+def unpack_frame(message: bytes) -> memoryview:
+    size = 0
+    if message[:1] == bytes([_DATA_FIELD]):
+        for place, byte in enumerate(message[1:4]):
+            size |= (byte & 0x7F) << 7 * place
+            if byte < 0x80:
+                return memoryview(message)[place + 2 : place + 2 + size]
+    raise WireError("a gRPC message is not a Batchwell frame")

@@ -1,0 +1,1 @@
+"""Generated from proto/batchwell/v1 by `./dev proto`."""

@@ -1,0 +1,62 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Optional
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Request(_message.Message):
+    __slots__ = ("protocol", "codecs", "pipeline", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last", "subset_first", "subset_rows", "options_json", "epoch", "position", "output_fingerprint")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    CODECS_FIELD_NUMBER: _ClassVar[int]
+    PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    DROP_LAST_FIELD_NUMBER: _ClassVar[int]
+    SUBSET_FIRST_FIELD_NUMBER: _ClassVar[int]
+    SUBSET_ROWS_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_JSON_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    codecs: _containers.RepeatedScalarFieldContainer[str]
+    pipeline: str
+    batch_size: int
+    shuffle: bool
+    seed: int
+    rank: int
+    world_size: int
+    drop_last: bool
+    subset_first: int
+    subset_rows: _containers.RepeatedScalarFieldContainer[int]
+    options_json: str
+    epoch: int
+    position: int
+    output_fingerprint: str
+    def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ...) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("plan_fingerprint", "output_fingerprint", "rows", "steps", "grouped", "meta_json")
+    PLAN_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    GROUPED_FIELD_NUMBER: _ClassVar[int]
+    META_JSON_FIELD_NUMBER: _ClassVar[int]
+    plan_fingerprint: str
+    output_fingerprint: str
+    rows: int
+    steps: int
+    grouped: bool
+    meta_json: str
+    def __init__(self, plan_fingerprint: _Optional[str] = ..., output_fingerprint: _Optional[str] = ..., rows: _Optional[int] = ..., steps: _Optional[int] = ..., grouped: bool = ..., meta_json: _Optional[str] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
