@@ -115,6 +115,8 @@ class Feed:
             try:
                 self._stream()
             except Unavailable as error:
+                if self._failure:
+                    return
                 log.info("opening the stream again: %s", error)
                 self._reason = str(error)
                 with self._changed:

@@ -224,7 +224,9 @@ class Loader:
     def _order(self) -> Order:
         request = self._request(0)
         global_batch_size = request.batch_size * request.world_size
-        return Order(self._known().plan_fingerprint, request.seed, request.shuffle, global_batch_size)
+        return Order(
+            self._known().plan_fingerprint, request.seed, request.shuffle, global_batch_size
+        )
 
     def _known(self) -> Description:
         """Any description, for what depends neither on the epoch nor on the ranks."""

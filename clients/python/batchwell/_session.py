@@ -21,7 +21,7 @@ class Session:
         return self.connection.pid != os.getpid()
 
     def feed(self, request: Request) -> Feed:
-        """A feed at the request's epoch and position: the last pass's, if it has run on to there."""
+        """A feed at the request's epoch and position. It is the last pass's, if that fits."""
         spare, self._spare = self._spare, None
         if spare:
             epoch, position = spare.following

@@ -17,7 +17,9 @@ def whole_number(name: str, value: Any, least: int = 0, bits: int = 31) -> int:
             return operator.index(value)
     except TypeError:
         pass
-    raise InvalidInput(f"{name} must be a whole number from {least} to 2**{bits} - 1, not {value!r}")
+    raise InvalidInput(
+        f"{name} must be a whole number from {least} to 2**{bits} - 1, not {value!r}"
+    )
 
 
 def optional_number(name: str, value: Any, least: int) -> int | None:

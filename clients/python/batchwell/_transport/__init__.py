@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from batchwell._errors import Error, InvalidInput
-from batchwell._transport.base import Transport
+from batchwell._transport.base import RemoteTransport, Transport
 
 Target = str | os.PathLike[str] | Sequence[str]
 
@@ -39,15 +39,22 @@ def _checked_url(address: str) -> str:
     raise InvalidInput(f"{address!r} is not an address; {_FORMS}")
 
 
-def connect(address: str, pipeline: str, token: str | None, workers: int | None) -> Transport:
-    if address.startswith(("grpc://", "grpcs://")):
+def remote_transport(address: str, token: str | None) -> RemoteTransport:
+    token = (token or "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise InvalidInput("the token must be printable ASCII; check token= and BATCHWELL_TOKEN")
+    if address.startswith("grpc"):
         from batchwell._transport.grpc import GrpcTransport
 
         return GrpcTransport(address, token)
-    if address.startswith(("http://", "https://")):
-        from batchwell._transport.http import HttpTransport
+    from batchwell._transport.http import HttpTransport
 
-        return HttpTransport(address, token)
+    return HttpTransport(address, token)
+
+
+def connect(address: str, pipeline: str, token: str | None, workers: int | None) -> Transport:
+    if "://" in address:
+        return remote_transport(address, token)
     try:
         from batchwell_service.local import LocalTransport
     except ModuleNotFoundError as error:

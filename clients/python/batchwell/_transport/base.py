@@ -1,7 +1,7 @@
 """What the loader needs of a way to reach a gateway."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 from batchwell._wire.frames import Buffer
 from batchwell._wire.messages import Description, Request
@@ -24,3 +24,7 @@ class Transport(Protocol):
     def open(self, request: Request, patience: float) -> Call: ...
 
     def close(self) -> None: ...
+
+
+class RemoteTransport(Transport, Protocol):
+    def status(self, patience: float) -> Any: ...

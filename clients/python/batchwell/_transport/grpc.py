@@ -13,8 +13,8 @@ from batchwell._wire import proto
 from batchwell._wire.frames import MAX_FRAME
 from batchwell._wire.messages import Description, Request
 
+_MAX_REPLY_BYTES = 64 << 20
 _OPTIONS = [
-    ("grpc.max_receive_message_length", MAX_FRAME + 1024),
     # A fixed window. gRPC's own estimate grows until a paused trainer buffers hundreds of MiB.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 32 << 20),
@@ -42,16 +42,15 @@ class GrpcTransport:
         self._metadata = [("authorization", f"Bearer {token}")] if token else []
 
     def describe(self, request: Request, patience: float) -> Description:
-        with self._channel() as channel:
-            call = channel.unary_unary(f"/{proto.SERVICE}/Describe")
-            try:
-                reply = call(proto.pack_request(request), patience, metadata=self._metadata)
-            except grpc.RpcError as error:
-                raise _translate(error, self._address) from None
-        return proto.unpack_description(reply)
+        return proto.unpack_description(
+            self._ask("Describe", proto.pack_request(request), patience)
+        )
+
+    def status(self, patience: float) -> Any:
+        return proto.unpack_status(self._ask("GetStatus", b"", patience))
 
     def open(self, request: Request, patience: float) -> "GrpcCall":
-        channel = self._channel()
+        channel = self._channel(MAX_FRAME + 1024)
         stream = channel.unary_stream(f"/{proto.SERVICE}/Stream")
         messages = stream(proto.pack_request(request), metadata=self._metadata)
         return GrpcCall(self._address, channel, messages)
@@ -59,16 +58,25 @@ class GrpcTransport:
     def close(self) -> None:
         """Each call owns its channel."""
 
-    def _channel(self) -> Any:
+    def _ask(self, method: str, message: bytes, patience: float) -> bytes:
+        with self._channel(_MAX_REPLY_BYTES) as channel:
+            call = channel.unary_unary(f"/{proto.SERVICE}/{method}")
+            try:
+                return bytes(call(message, patience, metadata=self._metadata))
+            except grpc.RpcError as error:
+                raise _translate(error, self._address) from None
+
+    def _channel(self, max_message: int) -> Any:
         url = urlsplit(self._address)
+        options = [*_OPTIONS, ("grpc.max_receive_message_length", max_message)]
         if url.scheme == "grpc":
-            return grpc.insecure_channel(url.netloc, _OPTIONS)
+            return grpc.insecure_channel(url.netloc, options)
         authorities = os.environ.get("BATCHWELL_TLS_CA")
         try:
             roots = Path(authorities).read_bytes() if authorities else None
         except OSError as error:
             raise InvalidInput(f"BATCHWELL_TLS_CA names no readable file: {error}") from None
-        return grpc.secure_channel(url.netloc, grpc.ssl_channel_credentials(roots), _OPTIONS)
+        return grpc.secure_channel(url.netloc, grpc.ssl_channel_credentials(roots), options)
 
 
 class GrpcCall:

@@ -31,13 +31,16 @@ class HttpTransport:
         )
 
     def describe(self, request: Request, patience: float) -> Description:
-        fields = self.fetch("POST", "/v1/describe", patience, vars(request))
+        fields = self._fetch("POST", "/v1/describe", patience, vars(request))
         try:
             return Description(**{name: fields[name] for name in Description.__dataclass_fields__})
         except (KeyError, TypeError):
             raise self._not_a_gateway() from None
 
-    def fetch(self, method: str, route: str, patience: float, body: Any = None) -> Any:
+    def status(self, patience: float) -> Any:
+        return self._fetch("GET", "/v1/status", patience)
+
+    def _fetch(self, method: str, route: str, patience: float, body: Any = None) -> Any:
         try:
             response = self._client.request(method, route, json=body, timeout=patience)
         except httpx.HTTPError as error:
@@ -50,7 +53,9 @@ class HttpTransport:
             raise self._not_a_gateway() from None
 
     def open(self, request: Request, patience: float) -> "HttpCall":
-        post = self._client.build_request("POST", "/v1/stream", json=vars(request), timeout=patience)
+        post = self._client.build_request(
+            "POST", "/v1/stream", json=vars(request), timeout=patience
+        )
         try:
             response = self._client.send(post, stream=True)
             if response.headers.get("content-type") == FRAMES_MEDIA_TYPE:

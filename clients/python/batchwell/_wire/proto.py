@@ -1,6 +1,7 @@
 """The gRPC spelling of the messages."""
 
 import json
+from typing import Any
 
 from batchwell._errors import InvalidInput, WireError
 from batchwell._wire.messages import Description, Request
@@ -55,6 +56,14 @@ def unpack_description(data: bytes) -> Description:
         message.grouped,
         json.loads(message.meta_json),
     )
+
+
+def pack_status(status: Any) -> bytes:
+    return pb.Status(json=json.dumps(status)).SerializeToString()
+
+
+def unpack_status(data: bytes) -> Any:
+    return json.loads(pb.Status.FromString(data).json)
 
 
 def pack_frame(frame: bytes) -> bytes:

@@ -1,0 +1,24 @@
+"""The `batchwell` command. A client-only install has it too, so it imports nothing up front."""
+
+import os
+import sys
+
+
+def main() -> None:
+    # gRPC's own log lines would repeat errors that the commands explain better.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        from batchwell_service.cli import run
+
+        run()
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"error: the batchwell command needs the service's packages ({error.name} is "
+            "missing); install Batchwell with its [service] extra"
+        )
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

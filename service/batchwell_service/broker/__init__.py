@@ -1,0 +1,1 @@
+"""Brokers take tasks and give back frames."""

@@ -1,0 +1,69 @@
+"""What a gateway needs of a broker. Every call is idempotent, and may raise Unavailable."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import msgspec
+
+from batchwell._errors import Unavailable
+from batchwell_service.task import Manifest, Result, Task
+
+
+class BrokerFull(Unavailable):
+    """There is no room for a frame. The gateway answers by looking less far ahead."""
+
+
+class Pending(enum.Enum):
+    QUEUED = enum.auto()
+    RUNNING = enum.auto()
+    REQUEUED = enum.auto()  # its worker has just been found dead
+
+
+class Offer(msgspec.Struct):
+    """A pipeline that a worker can serve."""
+
+    name: str
+    queue: str
+    data: str
+
+
+class WorkerInfo(msgspec.Struct):
+    """One supervisor and its processes. Other releases read this, so it only grows."""
+
+    id: str
+    version: str
+    offers: list[Offer]
+    pids: list[int]
+    busy: int = 0
+    batches: int = 0
+    samples: int = 0
+    restarts: int = 0
+
+
+class Survey(msgspec.Struct):
+    workers: list[WorkerInfo]
+    capacity: int | None = None  # the bytes that may safely be stored, if the broker has a limit
+
+
+class Broker(Protocol):
+    kind: str
+
+    async def start(self, on_result: Callable[[str], None]) -> None:
+        """`on_result` gets the id of a task that may have finished. It is only a hint."""
+
+    async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
+        """Sees to it that each task is queued, running or done, and keeps what is done."""
+
+    async def read(self, task: Task, manifest: Manifest, number: int) -> bytes | None:
+        """A frame, or None if it has been lost."""
+
+    async def discard(self, task: Task, result: Result) -> None:
+        """Drops this result, so that the next `want` has the task made again."""
+
+    async def release(self, tasks: Sequence[Task]) -> None:
+        """This gateway no longer wants the tasks."""
+
+    async def survey(self) -> Survey: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,108 @@
+"""The broker for one machine: a queue in the gateway, frames in shared memory."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from batchwell._wire.frames import MAX_FRAME
+from batchwell_service.broker.base import Pending, Survey
+from batchwell_service.memory_file import memory_file
+from batchwell_service.pipeline import Pipeline
+from batchwell_service.task import Failure, Manifest, Result, Task
+from batchwell_service.worker.pool import Pool
+from batchwell_service.worker.runner import Runner
+
+
+@dataclass
+class _Entry:
+    task: Task
+    state: Result | Pending = Pending.QUEUED
+    wanted: bool = True
+    frames: IO[bytes] | None = None
+
+    def empty_file(self) -> int:
+        self.free()
+        self.frames = memory_file()
+        return self.frames.fileno()
+
+    def free(self) -> None:
+        if self.frames:
+            # Emptied first, since a process that the trainer forked may hold it open.
+            self.frames.truncate(0)
+            self.frames.close()
+            self.frames = None
+
+
+class EmbeddedBroker:
+    kind = "embedded"
+
+    def __init__(self, pipelines: Sequence[Pipeline], workers: int) -> None:
+        self._runner = Runner(Pool(pipelines, workers, redis_url=None))
+        self._entries: dict[str, _Entry] = {}
+        self._queue: dict[str, _Entry] = {}  # in order of arrival
+        self._queued = asyncio.Event()
+        self._dispatching: asyncio.Task[None] | None = None
+
+    async def start(self, on_result: Callable[[str], None]) -> None:
+        self._on_result = on_result
+        self._dispatching = asyncio.create_task(self._dispatch())
+        await self._runner.pool.start()
+
+    async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
+        for task in tasks:
+            if task.id not in self._entries:
+                self._entries[task.id] = self._queue[task.id] = _Entry(task)
+                self._queued.set()
+            self._entries[task.id].wanted = True
+        return [self._entries[task.id].state for task in tasks]
+
+    async def read(self, task: Task, manifest: Manifest, number: int) -> bytes | None:
+        entry = self._entries.get(task.id)
+        if not entry or entry.state != manifest or not entry.frames:
+            return None
+        offset = number * MAX_FRAME
+        return os.pread(entry.frames.fileno(), min(MAX_FRAME, manifest.size - offset), offset)
+
+    async def discard(self, task: Task, result: Result) -> None:
+        if task.id in self._entries and self._entries[task.id].state == result:
+            self._entries.pop(task.id).free()
+
+    async def release(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            if entry := self._entries.get(task.id):
+                entry.wanted = False
+                if entry.state is not Pending.RUNNING:
+                    self._queue.pop(task.id, None)
+                    self._entries.pop(task.id).free()
+
+    async def survey(self) -> Survey:
+        return Survey([self._runner.info()])
+
+    async def close(self) -> None:
+        if self._dispatching:
+            self._dispatching.cancel()
+        await self._runner.close()
+        for entry in self._entries.values():
+            entry.free()
+
+    async def _dispatch(self) -> None:
+        while await self._runner.room():
+            if self._queue:
+                entry = self._queue.pop(next(iter(self._queue)))
+                entry.state = Pending.RUNNING
+                self._runner.launch(self._make(entry))
+            else:
+                self._queued.clear()
+                await self._queued.wait()
+
+    async def _make(self, entry: _Entry) -> None:
+        try:
+            entry.state = await self._runner.run(entry.task, entry.empty_file)
+        except OSError as error:
+            entry.state = Failure("", "full", f"no shared memory for a batch: {error}")
+        if entry.wanted:
+            self._on_result(entry.task.id)
+        else:
+            self._entries.pop(entry.task.id).free()

@@ -1,0 +1,1 @@
+"""The broker for many machines. docs/architecture.md lists its keys."""

@@ -1,0 +1,164 @@
+"""Task queues: one Redis stream for each fingerprint, read through a consumer group.
+
+A pending entry is a lease, and its idle time is the lease's age. Each script begins with a write
+that needs no memory, which lets it finish at `maxmemory`.
+"""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import redis
+
+from batchwell_service.broker.base import Pending
+from batchwell_service.broker.redis.link import PREFIX, TTL_MS, RedisLink, Script
+from batchwell_service.task import Task
+
+_GROUP = "workers"
+_BLOCK_MS = 500
+
+_COMMON = f"""
+local stream, entries, group, ttl = KEYS[1], KEYS[2], '{_GROUP}', {TTL_MS}
+local function keep() redis.call('PEXPIRE', stream, ttl) redis.call('PEXPIRE', entries, ttl) end
+local function lease(entry) return redis.call('XPENDING', stream, group, entry, entry, 1)[1] end
+local function remove(entry)
+  redis.call('XACK', stream, group, entry)
+  redis.call('XDEL', stream, entry)
+end
+keep()
+-- From 0, so that entries added before the group are delivered too.
+redis.pcall('XGROUP', 'CREATE', stream, group, '0', 'MKSTREAM')
+keep()
+"""
+_ENSURE = f"""{_COMMON}
+local states = {{}}
+for at = 2, #ARGV, 2 do
+  local entry, state = redis.call('HGET', entries, ARGV[at]), 'QUEUED'
+  local present = entry and #redis.call('XRANGE', stream, entry, entry) > 0
+  local held = present and lease(entry)
+  if held and held[3] > tonumber(ARGV[1]) then
+    remove(entry)
+    present, state = false, 'REQUEUED'
+  elseif held then
+    state = 'RUNNING'
+  end
+  if not present then
+    redis.call('HSET', entries, ARGV[at], redis.call('XADD', stream, '*', ARGV[at], ARGV[at + 1]))
+  end
+  states[#states + 1] = state
+end
+keep()
+return states
+"""
+# A task that is being made stays, in case its trainer is only reconnecting.
+_WITHDRAW = f"""{_COMMON}
+for _, id in ipairs(ARGV) do
+  local entry = redis.call('HGET', entries, id)
+  local held = entry and lease(entry)
+  if entry and not (held and held[3] < 1000) then remove(entry) redis.call('HDEL', entries, id) end
+end
+"""
+# The owner is checked, or a worker that wakes late would take its task back.
+_RENEW = f"""{_COMMON}
+for at = 2, #ARGV do
+  local held = lease(ARGV[at])
+  if held and held[2] == ARGV[1] then
+    redis.call('XCLAIM', stream, group, ARGV[1], 0, ARGV[at], 'JUSTID')
+  end
+end
+"""
+_FINISH = f"""{_COMMON}
+remove(ARGV[1])
+if redis.call('HGET', entries, ARGV[2]) == ARGV[1] then redis.call('HDEL', entries, ARGV[2]) end
+"""
+_FORGET_IDLE = f"""{_COMMON}
+for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', stream, group)) do
+  if consumer[6] > ttl then
+    local left = redis.call('XPENDING', stream, group, '-', '+', 10000, consumer[2])
+    for _, held in ipairs(left) do
+      local task = redis.call('XRANGE', stream, held[1], held[1])[1]
+      if task and held[3] > ttl then remove(held[1]) redis.call('HDEL', entries, task[2][1]) end
+    end
+    if #redis.call('XPENDING', stream, group, '-', '+', 1, consumer[2]) == 0 then
+      redis.call('XGROUP', 'DELCONSUMER', stream, group, consumer[2])
+    end
+  end
+end
+"""
+
+
+class Claim(NamedTuple):
+    task: Task
+    entry: bytes
+
+    @property
+    def key(self) -> bytes:
+        return self.task.queue.encode() + self.entry
+
+
+def _stream(queue: str) -> str:
+    return f"{PREFIX}:{{tasks}}:{queue}"
+
+
+def _script(source: str, queue: str, *arguments: str | bytes | int) -> Script:
+    return source, (_stream(queue), f"{_stream(queue)}:entries"), arguments
+
+
+def _by_queue(tasks: Sequence[Task]) -> dict[str, list[Task]]:
+    queues = collections.defaultdict(list)
+    for task in tasks:
+        queues[task.queue].append(task)
+    return queues
+
+
+class TaskQueue:
+    def __init__(self, link: RedisLink) -> None:
+        self._link = link
+
+    def ensure(self, tasks: Sequence[Task], lease_seconds: float) -> dict[str, Pending]:
+        """Queues each task that is neither queued nor under a fresh lease."""
+        states = {}
+        for queue, its_tasks in _by_queue(tasks).items():
+            pairs = [part for task in its_tasks for part in (task.id.encode(), task.encoded)]
+            names = self._link.run(*_script(_ENSURE, queue, int(lease_seconds * 1000), *pairs))
+            for task, name in zip(its_tasks, names, strict=True):
+                states[task.id] = Pending[name.decode()]
+        return states
+
+    def withdraw(self, tasks: Sequence[Task]) -> None:
+        for queue, its_tasks in _by_queue(tasks).items():
+            self._link.run(*_script(_WITHDRAW, queue, *(task.id for task in its_tasks)))
+
+    def take(self, worker: str, queues: Sequence[str], count: int) -> list[Claim]:
+        """Waits briefly for up to `count` tasks from each queue."""
+        streams = {_stream(queue): ">" for queue in queues}
+        with self._link.client() as client:
+            try:
+                reply = client.xreadgroup(_GROUP, worker, streams, count, _BLOCK_MS)
+            except redis.ResponseError as error:
+                if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
+                    raise
+                self.renew(worker, queues, [])  # makes the groups again after a flush
+                return []
+        return [
+            Claim(msgspec.msgpack.decode(encoded, type=Task), entry)
+            for _, entries in reply or []
+            for entry, fields in entries
+            for encoded in fields.values()
+        ]
+
+    def renew(self, worker: str, queues: Sequence[str], claims: Sequence[Claim]) -> None:
+        self._link.run_all(
+            [
+                _script(_RENEW, queue, worker, *(c.entry for c in claims if c.task.queue == queue))
+                for queue in queues
+            ]
+        )
+
+    def finish(self, claim: Claim) -> None:
+        self._link.run(*_script(_FINISH, claim.task.queue, claim.entry, claim.task.id))
+
+    def forget_idle_consumers(self, queues: Sequence[str]) -> None:
+        """Clears what dead workers left. Each starting worker does it, so it never piles up."""
+        self._link.run_all([_script(_FORGET_IDLE, queue) for queue in queues])

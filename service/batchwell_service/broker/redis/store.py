@@ -1,0 +1,132 @@
+"""Frames and results in Redis. A task's keys share its hash tag, so tasks spread over shards.
+
+Each script begins with a write that needs no memory. That lets it finish at `maxmemory`, where
+only frames are refused.
+"""
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from batchwell._errors import Unavailable
+from batchwell_service.broker.base import BrokerFull
+from batchwell_service.broker.redis.link import PREFIX, TTL_MS, RedisLink, Script
+from batchwell_service.task import Manifest, Result, Task
+
+_PAUSES_WHEN_FULL = (0.02, 0.05, 0.1, 0.2)
+
+# A stored result is "<attempt> <frame count> <msgpack>".
+_COMMON = f"""
+local holders, result = KEYS[1], KEYS[2]
+local base, ttl = string.sub(holders, 1, -#'holders' - 1), {TTL_MS}
+local function each_frame(stored, ...)
+  local attempt, count = string.match(stored, '^(%x*) (%d+) ')
+  local command, found = {{...}}, 0
+  table.insert(command, 2, '')
+  for number = 0, tonumber(count) - 1 do
+    command[2] = base .. attempt .. ':' .. number
+    found = found + redis.call(unpack(command))
+  end
+  return found == tonumber(count)
+end
+local function drop(stored)
+  if stored then each_frame(stored, 'DEL') redis.call('DEL', result) end
+end
+"""
+_HOLD = f"""{_COMMON}
+redis.call('PEXPIRE', holders, ttl)
+redis.call('SADD', holders, ARGV[1])
+redis.call('PEXPIRE', holders, ttl)
+local stored = redis.call('GET', result)
+if stored and not each_frame(stored, 'PEXPIRE', ttl) then drop(stored) return false end
+redis.call('PEXPIRE', result, ttl)
+return stored
+"""
+_RELEASE = f"""{_COMMON}
+redis.call('SREM', holders, ARGV[1])
+if redis.call('EXISTS', holders) == 1 then return 0 end
+local stored = redis.call('GET', result)
+drop(stored)
+return stored and 0 or 1
+"""
+_DISCARD = f"""{_COMMON}
+local stored = redis.call('GET', result)
+if stored and string.match(stored, '^%x*') == ARGV[1] then drop(stored) end
+"""
+_IS_WANTED = "return redis.call('EXISTS', KEYS[1]) - redis.call('EXISTS', KEYS[2])"
+_PUBLISH = f"""{_COMMON}
+redis.call('PEXPIRE', result, ttl)
+if redis.call('GET', result) == ARGV[1] then return end
+if redis.call('EXISTS', holders) == 0 or not each_frame(ARGV[1], 'PEXPIRE', ttl)
+    or not redis.call('SET', result, ARGV[1], 'NX', 'PX', ttl) then
+  each_frame(ARGV[1], 'DEL')
+  return
+end
+for _, gateway in ipairs(redis.call('SMEMBERS', holders)) do
+  redis.pcall('PUBLISH', gateway, ARGV[2])
+end
+"""
+
+
+def _key(task: Task, name: str) -> str:
+    return f"{PREFIX}:{{{task.id}}}:{name}"
+
+
+def _script(source: str, task: Task, *arguments: str | bytes) -> Script:
+    return source, (_key(task, "holders"), _key(task, "result")), arguments
+
+
+class FrameStore:
+    """A gateway is named by the channel on which it listens for results."""
+
+    def __init__(self, link: RedisLink) -> None:
+        self.link = link
+
+    def hold(self, gateway: str, tasks: Sequence[Task]) -> list[Result | None]:
+        """Records the gateway's interest, and returns the results that are whole."""
+        stored = self.link.run_all([_script(_HOLD, task, gateway) for task in tasks])
+        return [
+            msgspec.msgpack.decode(value.split(b" ", 2)[2], type=Result) if value else None
+            for value in stored
+        ]
+
+    def release(self, gateway: str, tasks: Sequence[Task]) -> list[Task]:
+        """Returns the unfinished tasks that nobody wants any more."""
+        orphaned = self.link.run_all([_script(_RELEASE, task, gateway) for task in tasks])
+        return [task for task, is_orphan in zip(tasks, orphaned, strict=True) if is_orphan]
+
+    def discard(self, task: Task, result: Result) -> None:
+        self.link.run(*_script(_DISCARD, task, result.attempt))
+
+    def get(self, task: Task, attempt: str, number: int) -> bytes | None:
+        with self.link.client() as client:
+            frame: bytes | None = client.get(_key(task, f"{attempt}:{number}"))
+        return frame
+
+    def is_wanted(self, task: Task) -> bool:
+        return bool(self.link.run(*_script(_IS_WANTED, task)) == 1)
+
+    def put(self, task: Task, attempt: str, number: int, frame: memoryview) -> None:
+        """Stores a frame. If Redis stays full, the attempt's earlier frames are removed."""
+        try:
+            for pause in _PAUSES_WHEN_FULL:
+                with contextlib.suppress(BrokerFull):
+                    return self._set(_key(task, f"{attempt}:{number}"), frame)
+                time.sleep(pause)
+            return self._set(_key(task, f"{attempt}:{number}"), frame)
+        except BrokerFull:
+            with contextlib.suppress(Unavailable), self.link.client() as client:
+                client.delete(*(_key(task, f"{attempt}:{each}") for each in range(number + 1)))
+            raise
+
+    def publish(self, task: Task, result: Result) -> None:
+        """The first whole attempt wins; the frames of any other are removed."""
+        frames = result.frames if isinstance(result, Manifest) else 0
+        stored = f"{result.attempt} {frames} ".encode() + msgspec.msgpack.encode(result)
+        self.link.run(*_script(_PUBLISH, task, stored, task.id))
+
+    def _set(self, key: str, frame: memoryview) -> None:
+        with self.link.client() as client:
+            client.execute_command("SET", key, frame, "PX", TTL_MS)

@@ -1,0 +1,67 @@
+"""`batchwell check`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from batchwell._errors import Error
+from batchwell_service.cli import flags
+
+if TYPE_CHECKING:
+    from batchwell_service.pipeline import Pipeline
+
+_SAMPLES_TRIED = 8
+
+
+def check(
+    file: flags.File,
+    pipeline: Annotated[str | None, typer.Argument(help="Default: all of them.")] = None,
+    batch_size: flags.BatchSize = 32,
+    world_size: Annotated[int, flags.flag("world-size", "The number of ranks.", min=1)] = 1,
+    cache_dir: flags.CacheDir = None,
+) -> None:
+    """Scan the data and report what would be served. Exits with 1 if a pipeline is unusable."""
+    usable = True
+    for blueprint in flags.blueprints(file, pipeline):
+        try:
+            opened = blueprint.open(flags.cache_folder(cache_dir))
+            _report(opened, batch_size, world_size)
+            _try_samples(opened)
+        except Error as error:
+            typer.echo(f"error: {error}", err=True)
+            usable = False
+    raise typer.Exit(0 if usable else 1)
+
+
+def _report(pipeline: "Pipeline", batch_size: int, world_size: int) -> None:
+    from batchwell._wire.messages import Request
+    from batchwell_service.gateway.requests import resolve
+
+    request = Request(pipeline.name, batch_size, world_size=world_size)
+    described = resolve(request, {pipeline.name: pipeline}).description()
+    typer.echo(
+        f"{pipeline.name}: {described.rows} rows from {len(pipeline.source)} items; "
+        f"{described.steps} steps an epoch at batch size {batch_size}, world size {world_size}"
+    )
+    for reason, count in pipeline.default.selection.left_out.items():
+        typer.echo(f"  left out: {count} {reason}")
+    for notice in pipeline.notices():
+        typer.echo(f"  notice: {notice}")
+
+
+def _try_samples(pipeline: "Pipeline") -> None:
+    from batchwell._errors import BadSample
+    from batchwell_service.recipes.draws import sample_rng
+    from batchwell_service.task import printable
+
+    variant, made = pipeline.default, 0
+    rows = range(0, len(variant), -(-len(variant) // _SAMPLES_TRIED))
+    for row in rows:
+        try:
+            variant.recipe.make(row, sample_rng(0, 0, row))
+            made += 1
+        except (BadSample, OSError) as error:
+            typer.echo(printable(f"  bad sample: {variant.row_name(row)} ({error})"))
+    typer.echo(f"  made {made} of {len(rows)} trial samples")
+    if not made:
+        raise Error(f"pipeline {pipeline.name!r} gave no sample; mend the files named above")

@@ -1,0 +1,48 @@
+"""Flags that several commands share."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from batchwell._errors import InvalidInput
+
+if TYPE_CHECKING:
+    from batchwell_service.pipeline import Blueprint
+
+
+def flag(name: str, meaning: str, *short: str, **settings: Any) -> Any:
+    """Every flag is also the variable BATCHWELL_<FLAG>."""
+    variable = "BATCHWELL_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", *short, help=meaning, envvar=variable, **settings)
+
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The pipelines file.")]
+Workers = Annotated[int | None, flag("workers", "Worker processes. Default: one per core.", min=0)]
+CacheDir = Annotated[
+    Path | None, flag("cache-dir", "Where indexes are kept. Default: ~/.cache/batchwell.")
+]
+Token = Annotated[str | None, flag("token", "The gateway's bearer token.")]
+BatchSize = Annotated[int, flag("batch-size", "Samples in one rank's batch.", min=1)]
+
+
+def parse_bytes(text: str, name: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    if not match:
+        raise InvalidInput(f"{name} is {text!r}; write a size such as 512MiB or 2GB")
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+def blueprints(file: Path, only: str | None = None) -> list["Blueprint"]:
+    from batchwell_service.config import read_pipelines
+    from batchwell_service.pipeline import Blueprint
+
+    return [Blueprint(spec) for spec in read_pipelines(file, only)]
+
+
+def cache_folder(chosen: Path | None) -> Path:
+    from batchwell_service.index_cache import default_cache_dir
+
+    return chosen or default_cache_dir()

@@ -1,0 +1,80 @@
+"""`batchwell serve` and `batchwell worker`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from batchwell._errors import InvalidInput
+from batchwell_service import tuning
+from batchwell_service.cli import flags
+from batchwell_service.cli.flags import flag
+
+_REDIS = "redis://, rediss:// or redis+cluster:// URL."
+
+
+def serve(
+    file: flags.File,
+    workers: flags.Workers = None,
+    redis: Annotated[str | None, flag("redis", f"{_REDIS} Default: the embedded broker.")] = None,
+    grpc_port: Annotated[int, flag("grpc-port", "0 picks a free one.", min=0, max=65535)] = 50051,
+    http_port: Annotated[int, flag("http-port", "0 picks a free one.", min=0, max=65535)] = 8080,
+    host: Annotated[str, flag("host", "The address to listen on.")] = "127.0.0.1",
+    cache_dir: flags.CacheDir = None,
+    budget: Annotated[str, flag("budget", "Bytes of batches held for all streams.")] = "512MiB",
+    lease: Annotated[
+        float, flag("lease", "Seconds of silence after which a worker loses its task.", min=1)
+    ] = 2.5,
+    token: flags.Token = None,
+    tls_cert: Annotated[Path | None, flag("tls-cert", "PEM certificate, for both ports.")] = None,
+    tls_key: Annotated[Path | None, flag("tls-key", "Its private key.")] = None,
+    allow_anonymous: Annotated[
+        bool, flag("allow-anonymous", "Permit a host beyond loopback without a token.")
+    ] = False,
+) -> None:
+    """Run a gateway and its local workers."""
+    if workers == 0 and not redis:
+        raise InvalidInput("with --workers 0 nobody would make batches; add --redis, or workers")
+    budget_bytes = flags.parse_bytes(budget, "--budget")
+    if budget_bytes < 1 << 20:
+        raise InvalidInput(f"--budget is {budget}; give at least 1MiB")
+    blueprints = flags.blueprints(file)
+
+    import uvloop
+
+    from batchwell_service.gateway.access import Access
+    from batchwell_service.serving import Service
+
+    access = Access(host, token or None, tls_cert, tls_key, allow_anonymous)
+    access.check()
+    tuning.tune_service_process()
+    service = Service(
+        blueprints=blueprints,
+        cache_dir=flags.cache_folder(cache_dir),
+        workers=tuning.usable_cores() if workers is None else workers,
+        redis_url=redis,
+        access=access,
+        grpc_port=grpc_port,
+        http_port=http_port,
+        budget=budget_bytes,
+        lease=lease,
+    )
+    uvloop.run(service.run())
+
+
+def worker(
+    file: flags.File,
+    redis: Annotated[str, flag("redis", _REDIS)],
+    workers: flags.Workers = None,
+    cache_dir: flags.CacheDir = None,
+) -> None:
+    """Run workers alone, on any machine that sees the data."""
+    if workers == 0:
+        raise InvalidInput("--workers is 0; give at least 1")
+    blueprints = flags.blueprints(file)
+
+    import uvloop
+
+    from batchwell_service.working import work
+
+    tuning.tune_service_process()
+    size = workers or tuning.usable_cores()
+    uvloop.run(work(blueprints, flags.cache_folder(cache_dir), size, redis))

@@ -1,0 +1,74 @@
+"""Who may connect, and where the gateway listens."""
+
+import errno
+import hmac
+import ipaddress
+import socket
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from batchwell._errors import InvalidInput, Unauthenticated
+
+
+@dataclass(frozen=True)
+class Access:
+    host: str = "127.0.0.1"
+    token: str | None = field(default=None, repr=False)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    allow_anonymous: bool = False
+
+    def check(self) -> None:
+        is_loopback = ipaddress.ip_address(self.address).is_loopback
+        if not (is_loopback or self.token or self.allow_anonymous):
+            raise InvalidInput(
+                f"--host {self.host} would open the data to the network; "
+                "set --token, or pass --allow-anonymous"
+            )
+        if self.token and not all("!" <= character <= "~" for character in self.token):
+            raise InvalidInput("--token must be printable ASCII without spaces")
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise InvalidInput("--tls-cert and --tls-key go together; give both")
+        if self.tls_cert:
+            try:
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+                context.load_cert_chain(self.tls_cert, self.tls_key, password="")
+            except OSError as error:
+                raise InvalidInput(
+                    f"cannot use --tls-cert {self.tls_cert} with --tls-key {self.tls_key} "
+                    f"({error.strerror}); give a PEM certificate and its unencrypted key"
+                ) from None
+
+    @property
+    def address(self) -> str:
+        try:
+            found = socket.getaddrinfo(self.host.strip("[]"), None, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            raise InvalidInput(f"--host {self.host!r} is not a known name or address") from None
+        return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+
+    def endpoint(self, port: int) -> str:
+        return f"[{self.address}]:{port}" if ":" in self.address else f"{self.address}:{port}"
+
+    def bind(self, port: int, flag: str) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.address else socket.AF_INET
+        try:
+            return socket.create_server((self.address, port), family=family, backlog=1024)
+        except OSError as error:
+            in_use = error.errno == errno.EADDRINUSE
+            problem = "the port is in use" if in_use else str(error.strerror).split(" (")[0]
+            raise InvalidInput(
+                f"cannot listen on {self.endpoint(port)}: {problem}; "
+                f"choose another {flag}{'' if in_use else ' or --host'}"
+            ) from None
+
+    def authorize(self, header: str | None) -> None:
+        scheme, _, offered = (header or "").partition(" ")
+        if self.token and not (
+            hmac.compare_digest(offered.encode(errors="replace"), self.token.encode())
+            and scheme.lower() == "bearer"
+        ):
+            raise Unauthenticated(
+                "the gateway's token is missing or wrong; pass token= or set BATCHWELL_TOKEN"
+            )

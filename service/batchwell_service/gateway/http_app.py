@@ -1,0 +1,124 @@
+"""The gateway's HTTP routes."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+import fastapi
+import msgspec
+import prometheus_client
+from fastapi.responses import JSONResponse, Response
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from batchwell import __version__
+from batchwell._errors import Error, InvalidInput, Unavailable
+from batchwell._wire.messages import FRAMES_MEDIA_TYPE, MAX_REQUEST_BYTES, Request
+from batchwell_service.gateway.access import Access
+from batchwell_service.gateway.core import Gateway
+from batchwell_service.gateway.stream import Stream
+
+_STATUS_OF_CODE = {
+    "invalid": 400,
+    "unauthenticated": 401,
+    "not_found": 404,
+    "changed": 409,
+    "failed": 500,
+    "unavailable": 503,
+}
+
+
+def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
+    app = fastapi.FastAPI(title="Batchwell", version=__version__, openapi_url=None)
+
+    async def authorize(request: fastapi.Request) -> None:
+        access.authorize(request.headers.get("authorization"))
+
+    guarded = fastapi.APIRouter(dependencies=[fastapi.Depends(authorize)])
+
+    @app.exception_handler(Error)
+    async def refuse(_: fastapi.Request, error: Error) -> Response:
+        body = {"error": {"code": error.code, "message": str(error)}}
+        return JSONResponse(body, _STATUS_OF_CODE[error.code])
+
+    @app.get("/healthz")
+    async def alive() -> Any:
+        return {"status": "ok"}
+
+    @app.get("/readyz")
+    async def ready() -> Any:
+        if problem := gateway.why_not_ready:
+            raise Unavailable(problem)
+        return {"status": "ok"}
+
+    @guarded.get("/metrics")
+    async def metrics() -> Response:
+        text = prometheus_client.generate_latest(gateway.metrics.registry)
+        return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
+
+    @guarded.get("/v1/pipelines")
+    async def pipelines() -> Any:
+        return {"pipelines": gateway.pipelines()}
+
+    @guarded.get("/v1/status")
+    async def status() -> Any:
+        return gateway.status()
+
+    @guarded.post("/v1/describe")
+    async def describe(request: fastapi.Request) -> Any:
+        return vars(await gateway.describe(await _read_request(request)))
+
+    @guarded.post("/v1/stream")
+    async def stream(request: fastapi.Request) -> Response:
+        return _FrameResponse(await gateway.open(await _read_request(request)))
+
+    app.include_router(guarded)
+    return app
+
+
+async def _read_request(request: fastapi.Request) -> Request:
+    body = bytearray()
+    with contextlib.suppress(ClientDisconnect):
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_REQUEST_BYTES:
+                raise InvalidInput("the request is over the limit of 32 MiB; shorten subset")
+    try:
+        return msgspec.json.decode(body, type=Request)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise InvalidInput(f"the body is not a request in JSON: {error}") from None
+
+
+class _FrameResponse(Response):
+    """Unlike StreamingResponse, it frees its stream at once, however the connection ends."""
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__()
+        self._stream = stream
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        tasks = [asyncio.create_task(self._send(send)), asyncio.create_task(_disconnect(receive))]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._stream.close()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _send(self, send: Send) -> None:
+        headers = [
+            (b"content-type", FRAMES_MEDIA_TYPE.encode()),
+            (b"cache-control", b"no-store"),
+            (b"x-accel-buffering", b"no"),  # or nginx would read far ahead, onto its disk
+        ]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        async with contextlib.aclosing(self._stream.frames()) as frames:
+            async for frame in frames:
+                await send({"type": "http.response.body", "body": frame, "more_body": True})
+        await send({"type": "http.response.body"})
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

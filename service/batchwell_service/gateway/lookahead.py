@@ -1,0 +1,150 @@
+"""Decides how far each stream looks ahead, within the gateway's budget of bytes."""
+
+import asyncio
+import collections
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from batchwell._wire.messages import Request
+from batchwell_service.gateway.tickets import MIN_TICKET_BYTES, Ticket, Tickets
+from batchwell_service.gateway.workforce import process_count
+from batchwell_service.pipeline import Pipeline, Variant
+from batchwell_service.plan import Epoch, Plan, Step
+from batchwell_service.task import Manifest, Task
+
+_MIN_WINDOW = 2
+_HUNGRY_SECONDS = 5.0
+_SIZE_MARGIN = 1.03
+_MAX_REMEMBERED_SIZES = 1024
+
+
+class Planned(NamedTuple):
+    step: Step
+    task: Task
+
+
+class Schedule:
+    """A stream's steps without end, epoch after epoch."""
+
+    def __init__(
+        self,
+        request: Request,
+        pipeline: Pipeline,
+        variant: Variant,
+        plan: Plan,
+        order_epoch: Callable[[Plan, int], Epoch],
+    ) -> None:
+        self.queue = pipeline.queue
+        self.kind = (variant.output_fingerprint, request.batch_size)
+        self._request, self._variant, self._plan = request, variant, plan
+        self._order_epoch = order_epoch
+        self._epoch: Epoch | None = None
+        self._next = (request.epoch, request.position)
+
+    async def next(self) -> Planned:
+        while True:
+            number, position = self._next
+            if self._epoch is None or self._epoch.number != number:
+                self._epoch = await asyncio.to_thread(self._order_epoch, self._plan, number)
+            step = self._epoch.step_at(position)
+            self._next = (number + 1, 0) if step is None or step.last else (number, step.end)
+            if step:
+                return Planned(step, self._task(step))
+
+    def _task(self, step: Step) -> Task:
+        request = self._request
+        share = step.share(request.rank, request.world_size, request.batch_size)
+        rows, draws, valid = (array.tolist() for array in share)
+        return Task(
+            self.queue, self._variant.overrides, request.seed, step.epoch, rows, draws, valid
+        )
+
+
+class Window:
+    """The batches that one stream has asked for. The first is the one that it sends next."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.held: collections.deque[tuple[Planned, Ticket]] = collections.deque()
+        self.deferred: collections.deque[Planned] = collections.deque()
+        self.width = _MIN_WINDOW
+        self.last_hungry = 0.0
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(ticket.size for _, ticket in self.held)
+
+
+class Lookahead:
+    def __init__(self, tickets: Tickets) -> None:
+        self._tickets = tickets
+        self.windows: set[Window] = set()
+        self._largest: dict[tuple[str, int], int] = {}  # for each kind of batch
+
+    def open(self, schedule: Schedule) -> Window:
+        window = Window(schedule)
+        self.windows.add(window)
+        return window
+
+    def close(self, window: Window) -> None:
+        self.windows.discard(window)
+        while window.held:
+            self._tickets.let_go(window.held.popleft()[1])
+
+    def advance(self, window: Window) -> None:
+        self._tickets.let_go(window.held.popleft()[1])
+
+    def note_size(self, window: Window, manifest: Manifest) -> None:
+        kind = window.schedule.kind
+        self._largest[kind] = max(self._largest.pop(kind, 0), manifest.size)
+        if len(self._largest) > _MAX_REMEMBERED_SIZES:
+            del self._largest[next(iter(self._largest))]
+
+    def widen(self, window: Window) -> None:
+        """Streams that wait share two tasks for each worker process equally."""
+        now = window.last_hungry = time.monotonic()
+        queue = window.schedule.queue
+        workers = process_count(self._tickets.survey.workers, queue)
+        hungry = sum(
+            other.schedule.queue == queue and now - other.last_hungry < _HUNGRY_SECONDS
+            for other in self.windows | {window}
+        )
+        window.width = _MIN_WINDOW + math.ceil(2 * workers / hungry)
+
+    async def fill(self, window: Window) -> None:
+        """Asks for more batches, as far as width and budget allow. The first is always admitted."""
+        self._make_room(window, 0)
+        while len(window.held) < window.width and window in self.windows:
+            largest = self._largest.get(window.schedule.kind)
+            if largest is None and window.held:
+                return  # until the first batch has shown how large they are
+            if not window.deferred:
+                planned = await window.schedule.next()
+                window.deferred.append(planned)
+                continue
+            task = window.deferred[0].task
+            estimate = max(int((largest or 0) * _SIZE_MARGIN), MIN_TICKET_BYTES)
+            fits = self._tickets.find(task) or self._make_room(window, estimate)
+            if window.held and not fits:
+                return
+            window.held.append((window.deferred.popleft(), self._tickets.hold(task, estimate)))
+
+    def _make_room(self, window: Window, needed: int) -> bool:
+        """Drops delivered batches first, then the look-ahead of whichever stream holds most."""
+        tickets = self._tickets
+        while tickets.held_bytes + needed > tickets.budget:
+            if tickets.evict_one():
+                continue
+            wide = [other for other in self.windows if len(other.held) > 1]
+            richest = max(wide, key=lambda other: other.held_bytes, default=None)
+            if richest is None:
+                return False
+            left = richest.held_bytes - richest.held[-1][1].size
+            if needed and window.held and left < window.held_bytes + needed:
+                return False
+            planned, ticket = richest.held.pop()
+            richest.deferred.appendleft(planned)
+            tickets.let_go(ticket)
+        return True

@@ -1,0 +1,100 @@
+"""Checks a request, and turns it into a plan."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from batchwell._errors import Changed, InvalidInput, NotFound
+from batchwell._wire.batch import CODECS, Array
+from batchwell._wire.messages import PROTOCOL, Description, Request
+from batchwell_service.hashing import fingerprint
+from batchwell_service.options import suggest
+from batchwell_service.pipeline import Pipeline, Variant
+from batchwell_service.plan import Plan
+
+MAX_BATCH_SIZE = 65_536
+MAX_WORLD_SIZE = 1 << 20
+_MAX_OPTIONS_CHARACTERS = 16_384
+_RANGES = {
+    "batch_size": (1, MAX_BATCH_SIZE),
+    "world_size": (1, MAX_WORLD_SIZE),
+    "seed": (0, 2**64 - 1),
+    "epoch": (0, 2**62),
+    "position": (0, 2**62),
+    "subset_first": (0, 2**63),
+}
+
+
+class Resolved(NamedTuple):
+    pipeline: Pipeline
+    variant: Variant
+    plan: Plan
+    plan_fingerprint: str
+
+    def description(self) -> Description:
+        return Description(
+            plan_fingerprint=self.plan_fingerprint,
+            output_fingerprint=self.variant.output_fingerprint,
+            rows=len(self.plan),
+            steps=self.plan.step_count(),
+            grouped=self.plan.groups is not None,
+            meta=self.pipeline.meta(self.variant),
+        )
+
+
+def resolve(request: Request, pipelines: Mapping[str, Pipeline]) -> Resolved:
+    _check_limits(request)
+    pipeline = pipelines.get(request.pipeline)
+    if pipeline is None:
+        name = request.pipeline[:100]
+        raise NotFound(f"there is no pipeline {name!r}; {suggest(name, pipelines)}")
+    variant = pipeline.variant(request.options)
+    if request.output_fingerprint not in ("", variant.output_fingerprint):
+        raise Changed(
+            f"the pipeline {pipeline.name!r} has changed since this loader began: its data or "
+            "options differ at this gateway. Restore them, or make a new loader"
+        )
+    rows = _subset(request, len(variant))
+    plan = Plan(
+        rows=rows,
+        groups=variant.selection.groups,
+        shuffle=request.shuffle,
+        seed=request.seed,
+        global_batch_size=request.batch_size * request.world_size,
+        drop_last=request.drop_last,
+    )
+    return Resolved(pipeline, variant, plan, fingerprint(variant.plan_fingerprint, rows))
+
+
+def _check_limits(request: Request) -> None:
+    if request.protocol != PROTOCOL:
+        raise InvalidInput(
+            f"the request has protocol {request.protocol} and this gateway speaks {PROTOCOL}; "
+            f"set protocol to {PROTOCOL}, or upgrade the gateway"
+        )
+    if missing := set(CODECS) - set(request.codecs):
+        raise InvalidInput(f"the request's codecs lack {', '.join(missing)}, which batches use")
+    for name, (least, most) in _RANGES.items():
+        if not least <= (value := getattr(request, name)) <= most:
+            raise InvalidInput(f"{name} is {value}; it must be from {least} to {most}")
+    if not 0 <= request.rank < request.world_size:
+        raise InvalidInput(f"rank is {request.rank}; it must be below world_size")
+    if len(repr(request.options)) > _MAX_OPTIONS_CHARACTERS:
+        raise InvalidInput(f"options is over the limit of {_MAX_OPTIONS_CHARACTERS} characters")
+
+
+def _subset(request: Request, count: int) -> Array | int:
+    if not request.subset_rows:
+        if request.subset_first > count:
+            raise InvalidInput(
+                f"subset is {request.subset_first}, but the pipeline has {count} rows; lower it"
+            )
+        return request.subset_first or count
+    if request.subset_first:
+        raise InvalidInput("give subset_first or subset_rows, not both")
+    for row in (min(request.subset_rows), max(request.subset_rows)):
+        if not 0 <= row < count:
+            raise InvalidInput(f"subset names row {row}, but the rows are 0 to {count - 1}")
+    rows = np.array(request.subset_rows, np.int64)
+    return len(rows) if np.array_equal(rows, np.arange(len(rows))) else rows

@@ -1,0 +1,136 @@
+"""One trainer's stream: its batches as frames, in order."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Any
+
+from batchwell._errors import Error, Unavailable, error_from_code
+from batchwell._wire.frames import Kind, control_frame
+from batchwell._wire.messages import Request, StepHeader
+from batchwell_service.broker.base import Pending
+from batchwell_service.gateway.contents import ContentLedger
+from batchwell_service.gateway.lookahead import Lookahead, Planned, Window
+from batchwell_service.gateway.metrics import Metrics
+from batchwell_service.gateway.requests import Resolved
+from batchwell_service.gateway.tickets import POLL_SECONDS, Ticket, Tickets
+from batchwell_service.gateway.workforce import why_no_workers
+from batchwell_service.task import Failure, Manifest
+
+log = logging.getLogger("batchwell")
+
+
+@dataclass(eq=False)
+class Stream:
+    request: Request
+    resolved: Resolved
+    window: Window
+    lookahead: Lookahead
+    tickets: Tickets
+    ledger: ContentLedger
+    metrics: Metrics
+    open_streams: set["Stream"]
+    sent: StepHeader | None = None
+    blocked_since: float | None = None  # set while the trainer has yet to take a frame
+    ended: str | None = None
+
+    def close(self, reason: str = "the stream was closed") -> None:
+        """Frees all that the stream holds. A client that is still there opens another."""
+        self.ended = self.ended or reason
+        self.open_streams.discard(self)
+        self.lookahead.close(self.window)
+
+    async def frames(self) -> AsyncGenerator[bytes, None]:
+        """Never raises: a failure is the last frame."""
+        try:
+            while True:
+                async with contextlib.aclosing(self._next_batch()) as frames:
+                    async for frame in frames:
+                        self.blocked_since = time.monotonic()
+                        yield frame
+                        self.blocked_since = None
+                        self._check_open()
+        except Error as error:
+            failure = error
+        except Exception as error:
+            log.exception("a stream failed")
+            failure = Error(f"the gateway failed: {error!r}; see its log")
+        finally:
+            self.close()
+        yield control_frame(Kind.ERROR, code=failure.code, message=str(failure))
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "pipeline": self.request.pipeline,
+            "rank": self.request.rank,
+            "world_size": self.request.world_size,
+            "batch_size": self.request.batch_size,
+            "epoch": self.sent.epoch if self.sent else self.request.epoch,
+            "position": self.sent.end if self.sent else self.request.position,
+            "batches_ahead": len(self.window.held),
+        }
+
+    async def _next_batch(self) -> AsyncGenerator[bytes, None]:
+        planned, ticket = await self._head()
+        while isinstance(ticket.state, Pending):
+            self.lookahead.widen(self.window)
+            await self._head()
+            if not await self._wait(ticket):
+                yield control_frame(Kind.WAITING, reason=self._awaited(ticket))
+        manifest = ticket.state
+        if isinstance(manifest, Failure):
+            raise error_from_code(manifest.code, manifest.message)
+        self.ledger.check(self.resolved.variant, manifest)
+        self.lookahead.note_size(self.window, manifest)
+        await self._head()
+
+        step, task = planned
+        header = StepHeader(
+            step.epoch, step.number, step.start, step.end, step.last, task.tag, manifest.frames
+        )
+        yield control_frame(Kind.STEP, **header._asdict())
+        for number in range(manifest.frames):
+            frame = await self.tickets.broker.read(task, manifest, number)
+            self._check_open()
+            if frame is None:
+                self.tickets.report_lost(ticket, manifest)
+                raise Unavailable("the broker lost a batch; if this lasts, check Redis's maxmemory")
+            yield frame
+        self.sent = header
+        self._count(planned, manifest)
+        self.lookahead.advance(self.window)
+
+    async def _head(self) -> tuple[Planned, Ticket]:
+        await self.lookahead.fill(self.window)
+        self._check_open()
+        return self.window.held[0]
+
+    async def _wait(self, ticket: Ticket) -> bool:
+        started = time.monotonic()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(POLL_SECONDS):
+                await ticket.settled.wait()
+        self.metrics.waiting.labels(self.request.pipeline).inc(time.monotonic() - started)
+        return ticket.settled.is_set()
+
+    def _awaited(self, ticket: Ticket) -> str:
+        workers, pipeline = self.tickets.survey.workers, self.resolved.pipeline
+        if reason := self.tickets.outage or why_no_workers(workers, pipeline) or ticket.trouble:
+            return reason
+        if ticket.state is Pending.RUNNING:
+            return "a worker is still making it; if batches take this long, raise timeout"
+        return "it is queued and all workers are busy; add workers or raise timeout"
+
+    def _check_open(self) -> None:
+        if self.ended:
+            raise Unavailable(self.ended)
+
+    def _count(self, planned: Planned, manifest: Manifest) -> None:
+        name, metrics = self.request.pipeline, self.metrics
+        metrics.batches.labels(name).inc()
+        metrics.samples.labels(name).inc(len(planned.task.rows))
+        metrics.sent_bytes.labels(name).inc(manifest.size)
+        metrics.bad_samples.labels(name).inc(manifest.bad_samples)

@@ -1,0 +1,233 @@
+"""The tasks that this gateway wants, kept in step with the broker.
+
+There is one way to recover from anything: ask for the task again.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import dataclass, field
+
+from batchwell._errors import Unavailable
+from batchwell_service.broker.base import Broker, Pending, Survey
+from batchwell_service.gateway.metrics import Metrics
+from batchwell_service.task import Failure, Manifest, Result, Task
+
+log = logging.getLogger("batchwell")
+
+POLL_SECONDS = 0.4
+_KEEP_ALIVE_SECONDS = 5.0
+_RETRY_SECONDS = 0.4
+_MAX_LOST_LEASES = 5
+# Bounds the number of tickets too, each of which may hold a file descriptor.
+MIN_TICKET_BYTES = 128 << 10
+
+
+@dataclass(eq=False)
+class Ticket:
+    task: Task
+    size: int  # an estimate, until the task is done
+    holders: int = 0
+    state: Result | Pending = Pending.QUEUED
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    trouble: str | None = None  # why the last attempt failed
+    lost_leases: int = 0
+    due: float = 0.0  # when the broker is next asked
+
+
+class Tickets:
+    def __init__(self, broker: Broker, budget: int, linger: float, metrics: Metrics) -> None:
+        self.broker = broker
+        self.held_bytes = 0
+        self.survey = Survey([])
+        self.outage: str | None = "the broker has not answered yet"
+        self._full_budget = self._eased_budget = budget
+        self._linger, self._metrics = linger, metrics
+        self._tickets: dict[str, Ticket] = {}
+        self._lingering: dict[Ticket, float] = {}  # done and unheld, oldest first -> its expiry
+        self._to_release: list[Task] = []
+        self._to_discard: list[tuple[Task, Result]] = []
+        self._urgent: dict[Ticket, None] = {}
+        self._wake = asyncio.Event()
+        self._pumping: asyncio.Task[None] | None = None
+
+    @property
+    def budget(self) -> int:
+        return min(self._eased_budget, self.survey.capacity or self._full_budget)
+
+    @property
+    def backlog(self) -> int:
+        return sum(not ticket.settled.is_set() for ticket in self._tickets.values())
+
+    async def start(self) -> None:
+        await self.broker.start(self._hint)
+        await self._exchange(poll=True)
+        self._pumping = asyncio.create_task(self._pump())
+
+    async def close(self) -> None:
+        if self._pumping:
+            self._pumping.cancel()
+            tasks = [*self._to_release, *(ticket.task for ticket in self._tickets.values())]
+            with contextlib.suppress(Unavailable, TimeoutError):
+                await asyncio.wait_for(self.broker.release(tasks), 1)
+        await self.broker.close()
+
+    def find(self, task: Task) -> Ticket | None:
+        return self._tickets.get(task.id)
+
+    def hold(self, task: Task, estimate: int) -> Ticket:
+        ticket = self._tickets.get(task.id)
+        if ticket is None:
+            ticket = self._tickets[task.id] = Ticket(task, 0)
+            self._resize(ticket, estimate)
+            self._ask_soon(ticket)
+        self._lingering.pop(ticket, None)
+        ticket.holders += 1
+        return ticket
+
+    def let_go(self, ticket: Ticket) -> None:
+        """A finished batch lingers, for a job that runs a little behind or reconnects."""
+        ticket.holders -= 1
+        if ticket.holders:
+            return
+        if isinstance(ticket.state, Manifest) and self._linger and self.held_bytes <= self.budget:
+            self._lingering[ticket] = time.monotonic() + self._linger
+        else:
+            self._forget(ticket)
+
+    def evict_one(self) -> bool:
+        """Drops the oldest lingering batch, if there is one."""
+        if not self._lingering:
+            return False
+        self._forget(next(iter(self._lingering)))
+        return True
+
+    def report_lost(self, ticket: Ticket, manifest: Manifest) -> None:
+        if ticket.state is manifest:
+            self._metrics.retries.labels("lost_frame").inc()
+            self._to_discard.append((ticket.task, manifest))
+            self._unsettle(ticket)
+        # Frames seldom vanish alone.
+        for other in self._tickets.values():
+            self._ask_soon(other)
+
+    def _hint(self, task_id: str) -> None:
+        if (ticket := self._tickets.get(task_id)) and not ticket.settled.is_set():
+            self._ask_soon(ticket)
+
+    def _ask_soon(self, ticket: Ticket) -> None:
+        self._urgent[ticket] = None
+        self._wake.set()
+
+    def _resize(self, ticket: Ticket, size: int) -> None:
+        size = max(size, MIN_TICKET_BYTES)
+        self.held_bytes += size - ticket.size
+        ticket.size = size
+
+    def _forget(self, ticket: Ticket) -> None:
+        del self._tickets[ticket.task.id]
+        self._lingering.pop(ticket, None)
+        self._urgent.pop(ticket, None)
+        self.held_bytes -= ticket.size
+        self._to_release.append(ticket.task)
+        self._wake.set()
+
+    def _unsettle(self, ticket: Ticket) -> None:
+        ticket.state = Pending.QUEUED
+        ticket.settled.clear()
+        if not ticket.holders:
+            self._forget(ticket)
+
+    async def _pump(self) -> None:
+        next_poll = 0.0
+        while True:
+            self._wake.clear()
+            if poll := time.monotonic() >= next_poll:
+                next_poll = time.monotonic() + POLL_SECONDS
+                self._tidy()
+            try:
+                await self._exchange(poll)
+            except Exception:
+                log.exception("the exchange with the broker failed")
+                await asyncio.sleep(POLL_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(next_poll - time.monotonic()):
+                    await self._wake.wait()
+
+    def _tidy(self) -> None:
+        now = time.monotonic()
+        self._eased_budget = min(self._full_budget, int(self._eased_budget * 1.05))
+        for ticket, expiry in list(self._lingering.items()):
+            if expiry < now or self.held_bytes > self.budget:
+                self._forget(ticket)
+        for ticket in self._tickets.values():
+            if ticket.due <= now and not isinstance(ticket.state, Failure):
+                self._urgent[ticket] = None
+
+    async def _exchange(self, poll: bool) -> None:
+        # What an outage interrupts is dropped: keys expire, and due tickets are asked for again.
+        discards, self._to_discard = self._to_discard, []
+        releases, self._to_release = self._to_release, []
+        asked, self._urgent = list(self._urgent), {}
+        try:
+            for task, result in discards:
+                await self.broker.discard(task, result)
+            if releases:
+                await self.broker.release(releases)
+            if asked:
+                states = await self.broker.want([ticket.task for ticket in asked])
+                for ticket, state in zip(asked, states, strict=True):
+                    if self.find(ticket.task) is ticket:
+                        self._update(ticket, state)
+            if poll:
+                self.survey = await self.broker.survey()
+                if self.outage and self._pumping:
+                    log.info("the broker answers again")
+                self.outage = None
+        except Unavailable as error:
+            if not self.outage:
+                log.warning("%s; trying again", error)
+            self.outage = str(error)
+            for ticket in self._tickets.values():
+                ticket.due = 0.0
+
+    def _update(self, ticket: Ticket, state: Result | Pending) -> None:
+        if isinstance(ticket.state, Failure):
+            return
+        if state is Pending.REQUEUED:
+            self._metrics.retries.labels("lost_worker").inc()
+            ticket.lost_leases += 1
+            if ticket.lost_leases >= _MAX_LOST_LEASES:
+                state = Failure("", "failed", _kills_whole_workers(ticket.task))
+        if isinstance(state, Pending):
+            self._unsettle(ticket)
+            ticket.state, ticket.due = state, 0.0
+        elif isinstance(state, Failure) and state.may_pass:
+            self._retry(ticket, state)
+        else:
+            if ticket.state != state:
+                ticket.state = state
+            ticket.due = time.monotonic() + _KEEP_ALIVE_SECONDS
+            ticket.settled.set()
+            if isinstance(state, Manifest):
+                self._resize(ticket, state.size)
+
+    def _retry(self, ticket: Ticket, failure: Failure) -> None:
+        self._metrics.retries.labels(failure.code).inc()
+        if failure.code == "full":
+            self._eased_budget = max(min(self.held_bytes, self.budget) // 2, 8 * MIN_TICKET_BYTES)
+            while self.evict_one():
+                pass
+        if self.find(ticket.task) is ticket:
+            self._to_discard.append((ticket.task, failure))
+            ticket.trouble, ticket.due = failure.message, time.monotonic() + _RETRY_SECONDS
+            self._unsettle(ticket)
+            self._wake.set()
+
+
+def _kills_whole_workers(task: Task) -> str:
+    return (
+        f"{_MAX_LOST_LEASES} workers in turn vanished, supervisor and all, while they made the "
+        f"batch of rows {task.rows[:64]}; check their machines' memory and these samples"
+    )

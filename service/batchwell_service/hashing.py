@@ -1,0 +1,21 @@
+"""Fingerprints. Checkpoints hold them, so the way that values are hashed must never change."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xxhash
+
+
+def fingerprint(*parts: Any) -> str:
+    """Hashes arrays, bytes and JSON values."""
+    digest = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            flat = np.ascontiguousarray(part, part.dtype.newbyteorder("<")).reshape(-1)
+            data: bytes | memoryview = flat.view(np.uint8).data
+        else:
+            data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
+        digest.update(len(data).to_bytes(8, "little"))
+        digest.update(data)
+    return digest.hexdigest()

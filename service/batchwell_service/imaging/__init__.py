@@ -1,0 +1,1 @@
+"""Pixels: decoding, warping and colour, shared by all recipes."""

@@ -1,0 +1,51 @@
+"""Reads a JPEG's size and orientation from its markers, without decoding it."""
+
+import struct
+from typing import NamedTuple
+
+EXIF_ORIENTATION = 0x0112
+_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_APP1, _START_OF_SCAN = 0xE1, 0xDA
+
+
+class JpegHeader(NamedTuple):
+    width: int
+    height: int
+    components: int
+    orientation: int
+
+
+def read_jpeg_header(data: bytes) -> JpegHeader | None:
+    """None unless `data` begins with a JPEG's whole header."""
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    at, orientation, frame = 2, None, None
+    while (at := data.find(b"\xff", at)) >= 0 and at + 10 <= len(data):
+        marker = data[at + 1]
+        if marker in (0x00, 0xFF):  # stray bytes between segments, which decoders skip
+            at += 1
+            continue
+        if marker == _START_OF_SCAN:
+            return JpegHeader(frame[1], frame[0], frame[2], orientation or 1) if frame else None
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if marker in _FRAME_MARKERS:
+            frame = struct.unpack_from(">HHB", data, at + 5)
+        elif marker == _APP1 and not orientation and data[at + 4 : at + 10] == b"Exif\0\0":
+            orientation = _orientation(data[at + 10 : end])
+        at = end
+    return None
+
+
+def _orientation(tiff: bytes) -> int:
+    order = "<" if tiff.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
+        (count,) = struct.unpack_from(f"{order}H", tiff, directory)
+        for at in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(f"{order}HH", tiff, at)
+            if tag == EXIF_ORIENTATION:
+                (value,) = struct.unpack_from(order + ("H" if kind == 3 else "I"), tiff, at + 8)
+                return int(value) if 1 <= value <= 8 else 1
+    except struct.error:
+        pass
+    return 1

@@ -1,0 +1,101 @@
+"""An index: flat arrays in one file, mapped into memory and shared by all processes."""
+
+import itertools
+import json
+import math
+import mmap
+import os
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+
+from batchwell._wire.batch import Array
+from batchwell_service.hashing import fingerprint
+
+_PREFIX = struct.Struct("<8sQ")
+_MAGIC = b"BWINDEX1"
+_ALIGNMENT = 64
+LOCAL = "local."  # begins the names of arrays that differ between machines, such as mtimes
+
+
+@dataclass
+class Scan:
+    """What a source learnt of its data."""
+
+    # Made of relative names, sizes and annotations. Checkpoints hold it, so it never changes.
+    identity: str
+    arrays: dict[str, Array] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)  # JSON values, alike on all machines
+
+    def write(self, file: IO[bytes]) -> None:
+        shared = sorted(name for name in self.arrays if not name.startswith(LOCAL))
+        content = fingerprint(self.identity, self.facts, shared, *(self.arrays[n] for n in shared))
+        table, size = {}, 0
+        for name, array in self.arrays.items():
+            table[name] = (array.dtype.str, array.shape, size)
+            size += _aligned(array.nbytes)
+        fields = {"identity": self.identity, "content": content, "facts": self.facts}
+        header = json.dumps(fields | {"arrays": table}).encode()
+        preamble = np.frombuffer(_PREFIX.pack(_MAGIC, len(header)) + header, np.uint8)
+        for array in (preamble, *self.arrays.values()):
+            written = file.write(np.ascontiguousarray(array).reshape(-1).data)
+            file.write(bytes(_aligned(written) - written))
+        file.flush()
+
+
+class Index:
+    """Keeps its file open, so it outlives a rescan or a cleared cache, and can be inherited."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        magic, header_size = _PREFIX.unpack_from(memory.read(_PREFIX.size).ljust(_PREFIX.size))
+        if magic != _MAGIC or header_size > len(memory):
+            raise ValueError("not an index file")
+        header = json.loads(memory.read(header_size))
+        self.identity: str = header["identity"]
+        self.content: str = header["content"]  # covers all that can change a batch
+        self.facts: dict[str, Any] = header["facts"]
+        start = _aligned(_PREFIX.size + header_size)
+        self.arrays: dict[str, Array] = {
+            name: np.frombuffer(memory, dtype, math.prod(shape), start + offset).reshape(shape)
+            for name, (dtype, shape, offset) in header["arrays"].items()
+        }
+
+    def __getitem__(self, name: str) -> Array:
+        return self.arrays[name]
+
+    def __del__(self) -> None:
+        self.file.close()
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def pack_texts(name: str, texts: Iterable[str | bytes]) -> dict[str, Array]:
+    """Stores strings of any length as two flat arrays, for `Texts` to read."""
+    encoded = [os.fsencode(text) for text in texts]
+    lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+    return {
+        f"{name}.bytes": np.frombuffer(b"".join(encoded), np.uint8),
+        f"{name}.starts": np.concatenate(([0], np.cumsum(lengths))),
+    }
+
+
+class Texts:
+    def __init__(self, arrays: dict[str, Array], name: str) -> None:
+        self._bytes, self._starts = arrays[f"{name}.bytes"], arrays[f"{name}.starts"]
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, number: int) -> str:
+        return os.fsdecode(self._bytes[self._starts[number] : self._starts[number + 1]].tobytes())
+
+    def all(self) -> list[str]:
+        data, starts = self._bytes.tobytes(), self._starts.tolist()
+        return [os.fsdecode(data[start:end]) for start, end in itertools.pairwise(starts)]

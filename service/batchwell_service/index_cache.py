@@ -1,0 +1,67 @@
+"""Keeps each source's index in the cache folder, and scans again when the data have changed."""
+
+import logging
+import os
+from pathlib import Path
+
+import filelock
+
+from batchwell import __version__
+from batchwell._errors import InvalidInput
+from batchwell_service.hashing import fingerprint
+from batchwell_service.index import Index
+from batchwell_service.options import Options
+from batchwell_service.sources import Source
+
+log = logging.getLogger("batchwell")
+
+
+def default_cache_dir() -> Path:
+    if chosen := os.environ.get("BATCHWELL_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchwell")
+
+
+def current_index(source_type: type[Source], options: Options, code: str, cache_dir: Path) -> Index:
+    settings = options.model_dump(mode="json")
+    key = fingerprint(__version__, source_type.__name__, source_type.index_version, code, settings)
+    path = cache_dir.expanduser() / "indexes" / f"{key}.index"
+    lock = filelock.FileLock(path.with_suffix(".lock"))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise _unwritable(cache_dir, error) from None
+    try:
+        previous = _open_if_whole(path)
+        scan = source_type.scan(options, previous)
+        if isinstance(scan, Index):
+            return scan
+        draft = path.with_suffix(".draft")
+        try:
+            with draft.open("wb") as file:
+                scan.write(file)
+                os.fsync(file.fileno())
+            draft.replace(path)
+        except OSError as error:
+            raise _unwritable(cache_dir, error) from None
+        return Index(path.open("rb"))
+    finally:
+        lock.release()
+
+
+def _open_if_whole(path: Path) -> Index | None:
+    try:
+        return Index(path.open("rb"))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        log.warning("rebuilding the damaged index %s (%s)", path, error)
+        return None
+
+
+def _unwritable(cache_dir: Path, error: OSError) -> InvalidInput:
+    return InvalidInput(
+        f"cannot write to the cache folder {cache_dir}: {error.strerror}; "
+        "choose another with --cache-dir or BATCHWELL_CACHE_DIR"
+    )

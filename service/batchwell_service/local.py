@@ -1,0 +1,115 @@
+"""Local mode: the gateway's core on a thread of the trainer, with its own worker processes."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import AsyncGenerator, Coroutine, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from batchwell._errors import Unavailable
+from batchwell._ranks import environment_number
+from batchwell._wire.messages import Description, Request
+from batchwell_service.broker.embedded import EmbeddedBroker
+from batchwell_service.config import read_pipelines
+from batchwell_service.gateway.core import Gateway
+from batchwell_service.gateway.requests import resolve
+from batchwell_service.gateway.stream import Stream
+from batchwell_service.index_cache import default_cache_dir
+from batchwell_service.pipeline import Blueprint
+from batchwell_service.tuning import usable_cores
+
+T = TypeVar("T")
+
+
+class LocalTransport:
+    def __init__(self, file: str, pipeline: str, workers: int | None) -> None:
+        (spec,) = read_pipelines(Path(file), only=pipeline)
+        self._pipeline = Blueprint(spec).open(default_cache_dir())
+        local_ranks = environment_number("LOCAL_WORLD_SIZE") or 1
+        self._workers = workers or max(1, usable_cores() // local_ranks)
+        self._gateway = Gateway(linger=0)  # nobody else could use a delivered batch
+        self._loop = asyncio.new_event_loop()
+        self._starting: asyncio.Task[None] | None = None
+        self._closing = asyncio.Event()
+        self._is_closed = False
+        self._submitting = threading.RLock()
+        self._thread = threading.Thread(target=self._run, name="batchwell-local", daemon=True)
+        self._thread.start()
+
+    def describe(self, request: Request, patience: float) -> Description:
+        return resolve(request, {self._pipeline.name: self._pipeline}).description()
+
+    def open(self, request: Request, patience: float) -> "LocalCall":
+        return LocalCall(self, self.wait_for(self._open(request)))
+
+    def close(self) -> None:
+        with self._submitting:
+            if not self._is_closed:
+                self._is_closed = True
+                self._loop.call_soon_threadsafe(self._closing.set)
+        # The collector may run a loader's finalizer on any thread.
+        if threading.current_thread() is not self._thread and not sys.is_finalizing():
+            self._thread.join(10)
+
+    def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        with contextlib.suppress(concurrent.futures.CancelledError):
+            if future := self.submit(work):
+                return future.result()
+        raise Unavailable("the local workers have been stopped")
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> "concurrent.futures.Future[T] | None":
+        with self._submitting:
+            if not self._is_closed:
+                return asyncio.run_coroutine_threadsafe(work, self._loop)
+        work.close()
+        return None
+
+    async def _open(self, request: Request) -> Stream:
+        if self._starting is None:  # only now, since len() and meta need no workers
+            broker = EmbeddedBroker([self._pipeline], self._workers)
+            self._starting = asyncio.create_task(self._gateway.start([self._pipeline], broker))
+        await asyncio.shield(self._starting)
+        return await self._gateway.open(request)
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._serve())
+
+    async def _serve(self) -> None:
+        await self._closing.wait()
+        if self._starting:
+            self._starting.cancel()
+        await self._gateway.close()
+
+
+class LocalCall:
+    def __init__(self, transport: LocalTransport, stream: Stream) -> None:
+        self._transport, self._stream = transport, stream
+        self._pid = os.getpid()
+
+    def frames(self) -> Iterator[bytes]:
+        frames = self._stream.frames()
+        try:
+            while (frame := self._transport.wait_for(_next(frames))) is not None:
+                yield frame
+        finally:
+            if os.getpid() == self._pid:
+                self._transport.submit(_finish(frames))
+
+    def abort(self) -> None:
+        self._transport.submit(self._close())
+
+    async def _close(self) -> None:
+        self._stream.close()
+
+
+async def _next(frames: AsyncGenerator[bytes, None]) -> bytes | None:
+    return await anext(frames, None)
+
+
+async def _finish(frames: AsyncGenerator[bytes, None]) -> None:
+    await frames.aclose()

@@ -1,0 +1,97 @@
+"""The base of every option set, and its one-line errors."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import BeforeValidator, ValidationInfo
+
+from batchwell._errors import InvalidInput
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    names = sorted(known)
+    close = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.5)
+    return f"did you mean {close[0]!r}?" if close else f"use one of: {', '.join(names)}"
+
+
+def overridable(default: Any, **constraints: Any) -> Any:
+    """An option that a trainer may change. It must open no file and rebuild no index."""
+    return pydantic.Field(default, json_schema_extra={"overridable": True}, **constraints)
+
+
+def _from_the_files_folder(value: Any, info: ValidationInfo) -> Path:
+    if isinstance(value, bool) or not isinstance(value, str | int | Path) or value == "":
+        raise ValueError("it should be a path")
+    folder, text = (info.context or {}).get("folder", ""), os.path.expanduser(str(value))
+    if "\\" in text and not os.path.lexists(os.path.join(folder, text)):
+        text = text.replace("\\", "/")  # typed on Windows
+    return Path(folder, text).absolute()
+
+
+def _both_sides(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+def _each_channel(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value,) * 3
+
+
+DataPath = Annotated[Path, BeforeValidator(_from_the_files_folder)]
+_Side = Annotated[int, pydantic.Field(ge=1, le=8192)]
+Size = Annotated[tuple[_Side, _Side], BeforeValidator(_both_sides)]  # height, width
+_Level = Annotated[int, pydantic.Field(ge=0, le=255)]
+Color = Annotated[tuple[_Level, _Level, _Level], BeforeValidator(_each_channel)]  # R, G, B
+Mean = Annotated[tuple[float, float, float], BeforeValidator(_each_channel)]
+_Spread = Annotated[float, pydantic.Field(gt=0)]
+Std = Annotated[tuple[_Spread, _Spread, _Spread], BeforeValidator(_each_channel)]
+
+
+class Options(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True
+    )
+
+    @classmethod
+    def parse(cls, values: Any, where: str, folder: Path | None = None) -> Self:
+        """`where` begins the error message; relative paths start at `folder`."""
+        if not isinstance(values, Mapping):
+            raise InvalidInput(f"{where} should be a mapping of options, not {values!r:.60}")
+        for key in values:
+            if key not in cls.model_fields:
+                raise InvalidInput(
+                    f"{where}: unknown key {key!r}; {suggest(key, cls.model_fields)}"
+                )
+        try:
+            return cls.model_validate(values, context={"folder": folder or ""})
+        except pydantic.ValidationError as error:
+            raise InvalidInput(f"{where}: {_explain(error.errors()[0])}") from None
+
+    def overridden(self, overrides: Mapping[str, Any], where: str) -> Self:
+        for key in overrides:
+            field = type(self).model_fields.get(key)
+            if field and field.json_schema_extra != {"overridable": True}:
+                raise InvalidInput(
+                    f"{where}: a trainer cannot override {key!r}; set it in the pipelines file"
+                )
+        return self.parse({**self.model_dump(), **overrides}, where)
+
+    def portable(self) -> dict[str, Any]:
+        """As JSON values, without the paths, which differ between machines."""
+        paths = {name for name, value in self if isinstance(value, Path)}
+        return self.model_dump(mode="json", exclude=paths)
+
+
+def _explain(problem: Any) -> str:
+    name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    message = re.sub(r"^Value error, ", "", problem["msg"])
+    if problem["type"] == "missing":
+        is_item = isinstance(problem["loc"][-1], int)
+        return f"{name} has too few values" if is_item else f"{name!r} is missing; add it"
+    if not name:
+        return message
+    return f"{name} is {problem['input']!r:.60}, but {message[0].lower()}{message[1:]}"

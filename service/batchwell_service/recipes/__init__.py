@@ -1,0 +1,10 @@
+"""The built-in recipes. A new one is a file here and a line in RECIPES."""
+
+from batchwell_service.recipes.base import Recipe, RecipeOptions, Selection
+
+# By name, so that a process imports only what its pipelines use.
+RECIPES = {
+    "openpose": "batchwell_service.recipes.openpose:OpenPoseRecipe",
+}
+
+__all__ = ["RECIPES", "Recipe", "RecipeOptions", "Selection"]

@@ -1,0 +1,63 @@
+"""What every recipe offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from batchwell._wire.batch import Array
+from batchwell_service.options import Options, overridable
+
+
+class RecipeOptions(Options):
+    augment: bool = overridable(True)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A recipe's rows."""
+
+    items: Array  # for each row, the source's item
+    groups: Array | None = None  # for each row, a number from 0; a batch holds one group
+    left_out: dict[str, int] = field(default_factory=dict)  # reason -> count
+
+
+class Recipe(ABC):
+    """Selects rows, turns a row and a random generator into a sample, and collates samples.
+
+    The constructor sets `selection`, which must not depend on `augment`. It runs in every
+    process and for every set of overrides, so it works on whole arrays.
+    """
+
+    options_type: ClassVar[type[RecipeOptions]] = RecipeOptions
+    output_version: ClassVar[int] = 1  # raise it when the same task would give other bytes
+    selection: Selection
+
+    @abstractmethod
+    def __init__(self, options: Any, source: Any) -> None: ...
+
+    @abstractmethod
+    def make(self, row: int, rng: np.random.Generator) -> Any:
+        """One sample. All randomness comes from `rng`, through the `draws` module."""
+
+    @abstractmethod
+    def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
+        """Nested dicts and lists of arrays, Tensors, strings and numbers."""
+
+    def meta(self) -> dict[str, Any]:
+        """JSON values that size a model."""
+        return {}
+
+    def notices(self) -> list[str]:
+        """What the user should know about this selection."""
+        return []
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Does slow one-time work, such as compiling, before a worker takes its first task."""
+
+    @staticmethod
+    def picture(batch: dict[str, Any], number: int, meta: dict[str, Any]) -> dict[str, Array]:
+        """Titled BGR panels that show one sample of an unnormalised batch."""
+        return {}

@@ -1,0 +1,38 @@
+"""What every source offers."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from batchwell_service.index import Index, Scan
+from batchwell_service.options import Options
+
+
+class Source(ABC):
+    """Random access to raw samples, called items.
+
+    A method that reads an item raises BadSample if it never will succeed, Changed if the data
+    differ from the index, and OSError for what may pass.
+    """
+
+    options_type: ClassVar[type[Options]] = Options
+    index_version: ClassVar[int] = 1  # raise it when scan() stores something else
+
+    @classmethod
+    @abstractmethod
+    def scan(cls, options: Any, previous: Index | None) -> Scan | Index:
+        """Looks at the data. Returns `previous`, the last scan's result, if that still holds."""
+
+    def __init__(self, options: Any, index: Index) -> None:
+        """Runs in every process, so it is quick and keeps no object per item."""
+        self.options, self.index = options, index
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def name(self, item: int) -> str:
+        """What a person would call the item, such as its relative path."""
+
+    def notices(self) -> list[str]:
+        """What the user should know about these data."""
+        return []

@@ -1,0 +1,5 @@
+"""Photos with a COCO-format annotation file."""
+
+from batchwell_service.sources.coco.source import CocoSource
+
+__all__ = ["CocoSource"]

@@ -1,0 +1,61 @@
+"""A task and its result: all that passes between a gateway and a worker, beside frames."""
+
+import functools
+from typing import Literal
+
+import msgspec
+import xxhash
+
+
+class Task(msgspec.Struct, frozen=True, dict=True):
+    """One rank's batch. It names neither rank nor job, so jobs that want the same share it."""
+
+    queue: str
+    overrides: str
+    seed: int
+    epoch: int
+    rows: list[int]
+    draws: list[int]
+    valid: list[bool]
+
+    @functools.cached_property
+    def encoded(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    @functools.cached_property
+    def id(self) -> str:
+        return xxhash.xxh3_128_hexdigest(self.encoded)
+
+    @property
+    def tag(self) -> int:
+        """Marks the task's frames."""
+        return int(self.id[:16], 16)
+
+
+class Manifest(msgspec.Struct, frozen=True, tag=True):
+    """Says that all frames of one attempt are stored."""
+
+    attempt: str
+    frames: int
+    size: int
+    bad_samples: int = 0
+    digests: list[tuple[int, str, int, int]] = []  # (row, table, file number, digest)
+
+
+class Failure(msgspec.Struct, frozen=True, tag=True):
+    attempt: str
+    # "unavailable" and "full" may pass, so the task is tried again. The others end the stream.
+    code: Literal["unavailable", "full", "changed", "invalid", "failed"]
+    message: str
+
+    @property
+    def may_pass(self) -> bool:
+        return self.code in ("unavailable", "full")
+
+
+Result = Manifest | Failure
+
+
+def printable(text: str) -> str:
+    """File names need not be valid UTF-8, but messages must."""
+    return text.encode(errors="backslashreplace").decode()[:20_000]

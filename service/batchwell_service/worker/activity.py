@@ -1,0 +1,40 @@
+"""A few shared words that tell the supervisor what a worker process is doing, or died doing."""
+
+import mmap
+import os
+
+_BEATS, _ROW, _DRAW, _READING = range(4)
+_SIZE = 4 * 8
+
+
+class Activity:
+    def __init__(self, descriptor: int) -> None:
+        os.ftruncate(descriptor, _SIZE)
+        self._words = memoryview(mmap.mmap(descriptor, _SIZE)).cast("q")
+
+    def enter_sample(self, row: int, draw: int) -> None:
+        self._words[_DRAW], self._words[_ROW] = draw, row
+        self.beat()
+
+    def leave_sample(self) -> None:
+        self._words[_ROW] = -1
+        self.beat()
+
+    def signal_reading(self, reading: bool) -> None:
+        self._words[_READING] = reading
+
+    def beat(self) -> None:
+        self._words[_BEATS] += 1
+
+    @property
+    def beats(self) -> int:
+        return self._words[_BEATS]
+
+    @property
+    def sample(self) -> tuple[int, int] | None:
+        """(row, draw)"""
+        return None if self._words[_ROW] < 0 else (self._words[_ROW], self._words[_DRAW])
+
+    @property
+    def is_reading(self) -> bool:
+        return bool(self._words[_READING])

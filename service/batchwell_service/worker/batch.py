@@ -1,0 +1,99 @@
+"""Makes a task's batch. The result depends on the task alone."""
+
+import dataclasses
+import itertools
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from batchwell._errors import BadSample, Error, InvalidInput, Unavailable
+from batchwell._wire.batch import MAX_BATCH_BYTES, BadRow, Envelope
+from batchwell_service.pipeline import Variant
+from batchwell_service.reads import ReadLog, logging_reads
+from batchwell_service.recipes.draws import sample_rng
+from batchwell_service.task import Task
+from batchwell_service.worker.activity import Activity
+
+_RETRY_PAUSES = (0.05, 0.2)  # beyond these, the gateway retries the whole task
+_MAX_STAND_INS_TRIED = 1000
+
+
+@dataclasses.dataclass
+class BatchMaker:
+    variant: Variant
+    task: Task
+    activity: Activity
+    # (row, draw) -> why it is bad, for samples that must not be tried again
+    condemned: Mapping[tuple[int, int], str]
+    digests: list[tuple[int, str, int, int]] = dataclasses.field(default_factory=list)
+
+    def batch(self) -> Envelope:
+        task, samples, size = self.task, [], 0
+        rows, valid, bad = list(task.rows), list(task.valid), []
+        for place, (row, draw) in enumerate(zip(task.rows, task.draws, strict=True)):
+            try:
+                sample = self.sample(row, draw)
+            except BadSample as error:
+                if valid[place]:
+                    bad.append(BadRow(row, self.variant.row_name(row), str(error)))
+                rows[place], sample = self._stand_in(row, draw, error)
+                valid[place] = False
+            samples.append(sample)
+            size += _nbytes(sample)
+            if size > MAX_BATCH_BYTES or (place == 0 and size * len(rows) > 4 * MAX_BATCH_BYTES):
+                raise InvalidInput("a batch is over the limit of 2 GiB; lower batch_size")
+        self.activity.leave_sample()
+        tree = self.variant.recipe.collate(samples, np.array(rows, np.int64), np.array(valid))
+        return Envelope(rows, valid, bad, tree)
+
+    def sample(self, row: int, draw: int) -> Any:
+        if reason := self.condemned.get((row, draw)):
+            raise BadSample(reason)
+        for pause in (*_RETRY_PAUSES, None):
+            self.activity.enter_sample(row, draw)
+            try:
+                with logging_reads(ReadLog(self.activity.signal_reading)) as log:
+                    rng = sample_rng(self.task.seed, self.task.epoch, draw)
+                    sample = self.variant.recipe.make(row, rng)
+                break
+            except Error:
+                raise
+            except OSError as error:
+                if pause is None:
+                    name = self.variant.row_name(row)
+                    raise Unavailable(f"a worker cannot read {name}: {error}") from None
+                time.sleep(pause)
+            except Exception:
+                name, details = self.variant.row_name(row), traceback.format_exc()
+                raise Error(f"row {row} ({name}) failed in a worker:\n{details}") from None
+        self.digests.extend((row, *digest) for digest in log.digests)
+        return sample
+
+    def _stand_in(self, row: int, draw: int, cause: BadSample) -> tuple[int, Any]:
+        tried = 0
+        for other in itertools.islice(self._group_after(row), _MAX_STAND_INS_TRIED):
+            try:
+                return other, self.sample(other, draw)
+            except BadSample:
+                tried += 1
+        raise Error(
+            f"{self.variant.row_name(row)} is a bad sample ({cause}), and so are the {tried} rows "
+            "that could stand in for it; check the source's paths and files"
+        )
+
+    def _group_after(self, row: int) -> Iterator[int]:
+        groups = self.variant.selection.groups
+        for other in itertools.chain(range(row + 1, len(self.variant)), range(row)):
+            if groups is None or groups[other] == groups[row]:
+                yield other
+
+
+def _nbytes(sample: Any) -> int:
+    if isinstance(sample, dict):
+        return sum(map(_nbytes, sample.values()))
+    if isinstance(sample, list | tuple):
+        return sum(map(_nbytes, sample))
+    return sample.nbytes if isinstance(sample, np.ndarray) else 0

@@ -1,0 +1,156 @@
+"""The supervisor's handle on one worker process."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import psutil
+
+from batchwell._errors import Error
+from batchwell_service.memory_file import memory_file
+from batchwell_service.pipeline import Pipeline
+from batchwell_service.task import Failure, Result
+from batchwell_service.tuning import worker_environment
+from batchwell_service.worker.activity import Activity
+from batchwell_service.worker.messages import LENGTH, Job, Served, Setup, pack
+
+TICK_SECONDS = 0.2
+_FROZEN_SECONDS = 1.0
+
+
+@dataclass
+class Death(Exception):
+    how: str
+    # The (row, draw) that may be to blame. None if the cause lay outside any sample.
+    suspect: tuple[int, int] | None = None
+    from_outside: bool = False
+
+
+class Child:
+    def __init__(self, pipelines: Sequence[Pipeline], redis_url: str | None) -> None:
+        self._channel, theirs = socket.socketpair()
+        self._channel.setblocking(False)
+        with theirs, memory_file() as shared:
+            self._activity = Activity(shared.fileno())
+            self._activity.leave_sample()
+            served = [
+                Served(each.spec.model_dump_json(), each.source.index.file.fileno(), each.queue)
+                for each in pipelines
+            ]
+            self._setup = Setup(served, shared.fileno(), redis_url)
+            inherited = [theirs.fileno(), shared.fileno(), *(s.index_descriptor for s in served)]
+            self._process = _spawn(theirs.fileno(), inherited)
+        self.pid = self._process.pid
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    async def start(self) -> None:
+        """Returns when the process has opened its pipelines."""
+        reply = await self._exchange(self._setup, None, float("inf"))
+        if isinstance(reply, Failure):
+            raise Error(f"a worker process cannot start: {reply.message}")
+
+    async def run(self, job: Job, descriptor: int | None, sample_timeout: float) -> Result:
+        """Raises Death, with the process gone, if it crashes, hangs or is frozen."""
+        return await self._exchange(job, descriptor, sample_timeout)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    async def close(self) -> None:
+        self.kill()
+        for _ in range(200):  # a process stuck in a disk's driver may outlast its kill
+            if not self.is_alive:
+                break
+            await asyncio.sleep(0.005)
+        self._channel.close()
+
+    async def _exchange(self, message: object, descriptor: int | None, patience: float) -> Result:
+        talk = asyncio.create_task(self._talk(pack(message), descriptor))
+        try:
+            await self._watch(talk, patience)
+            return talk.result()
+        except OSError:
+            raise await self._cause_of_death() from None
+        except BaseException:
+            self.kill()
+            raise
+        finally:
+            talk.cancel()
+
+    async def _watch(self, talk: asyncio.Task[Result], patience: float) -> None:
+        # Ticks, not the clock: time in which the supervisor itself was suspended doesn't count.
+        beats, stuck, frozen = -1, 0.0, 0.0
+        while not (await asyncio.wait([talk], timeout=TICK_SECONDS))[0]:
+            if not self.is_alive:  # its own children may keep the socket open
+                raise ConnectionError
+            stuck = stuck + TICK_SECONDS if beats == self._activity.beats else 0.0
+            beats = self._activity.beats
+            frozen = frozen + TICK_SECONDS if stuck and self._is_stopped() else 0.0
+            if frozen >= _FROZEN_SECONDS:
+                raise Death("was frozen", from_outside=True)
+            if stuck >= patience and not frozen:
+                if self._activity.is_reading:
+                    raise Death(f"waited {patience:g} s for a read", from_outside=True)
+                raise Death(f"hung for {patience:g} s (sample_timeout)", self._activity.sample)
+
+    async def _talk(self, message: bytes, descriptor: int | None) -> Result:
+        if descriptor is not None:
+            message = message[socket.send_fds(self._channel, [message[:4096]], [descriptor]) :]
+        if message:
+            await asyncio.get_running_loop().sock_sendall(self._channel, message)
+        (size,) = LENGTH.unpack(await self._receive(LENGTH.size))
+        result: Result = msgspec.msgpack.decode(await self._receive(size), type=Result)
+        return result
+
+    async def _receive(self, size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            part = await asyncio.get_running_loop().sock_recv(self._channel, size - len(data))
+            if not part:
+                raise ConnectionError
+            data += part
+        return data
+
+    def _is_stopped(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+        return False
+
+    async def _cause_of_death(self) -> Death:
+        for _ in range(100):
+            if not self.is_alive:
+                break
+            await asyncio.sleep(0.01)
+        self.kill()
+        code, suspect = self._process.returncode or 0, self._activity.sample
+        if code >= 0:
+            return Death(f"exited with status {code}", suspect, from_outside=code == 0)
+        if code == -signal.SIGKILL:
+            return Death("was killed, perhaps for lack of memory", suspect, from_outside=True)
+        return Death(f"crashed ({signal.strsignal(-code)})", suspect)
+
+
+def _spawn(channel: int, inherited: list[int]) -> "subprocess.Popen[bytes]":
+    """A fresh interpreter: nothing is forked, and the trainer's script is not run again."""
+    module = "batchwell_service.worker.process"
+    # Blocked until the child has its handlers, so that an early Ctrl-C prints no traceback.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", module, str(channel), str(os.getpid())],
+            stdin=subprocess.DEVNULL,
+            pass_fds=inherited,
+            env=worker_environment(),
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -1,0 +1,36 @@
+"""What a supervisor and its worker processes say to each other, in length-prefixed msgpack."""
+
+import struct
+
+import msgspec
+
+from batchwell_service.task import Task
+
+LENGTH = struct.Struct("<I")
+
+
+class Served(msgspec.Struct):
+    spec: str  # a PipelineSpec as JSON
+    index_descriptor: int
+    queue: str
+
+
+class Setup(msgspec.Struct):
+    pipelines: list[Served]
+    activity_descriptor: int
+    redis_url: str | None
+
+
+class Job(msgspec.Struct):
+    """Its frames go to the file that is passed with it, or else to Redis."""
+
+    task: Task
+    attempt: str
+    condemned: list[tuple[int, int, str]] = []  # (row, draw, reason)
+    probe: tuple[int, int] | None = None  # make only this (row, draw), and store nothing
+    cluster_nodes: list[tuple[str, int]] = []  # since those in the URL may have died
+
+
+def pack(message: object) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return LENGTH.pack(len(body)) + body

@@ -1,0 +1,110 @@
+"""Keeps a number of worker processes alive, and lends them out."""
+
+import asyncio
+import collections
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Sequence
+
+from batchwell._errors import Error
+from batchwell_service.pipeline import Pipeline
+from batchwell_service.worker.child import TICK_SECONDS, Child, Death
+
+log = logging.getLogger("batchwell")
+
+
+class Pool:
+    def __init__(self, pipelines: Sequence[Pipeline], size: int, redis_url: str | None) -> None:
+        self.pipelines = {pipeline.queue: pipeline for pipeline in pipelines}
+        self.size = size
+        self.ready: set[Child] = set()
+        self.restarts = 0
+        self.draining = False
+        self.trouble: str | None = None  # why the last process failed to start
+        self._redis_url = redis_url
+        self._idle: collections.deque[Child] = collections.deque()
+        self._changed = asyncio.Event()
+        self._keepers: list[asyncio.Task[None]] = []
+        self._has_started = False
+
+    async def start(self) -> None:
+        """Returns when every process is ready. Raises if they cannot start."""
+        self._keepers = [asyncio.create_task(self._keep_one()) for _ in range(self.size)]
+        while len(self.ready) < self.size:
+            await self.changed()
+            for keeper in self._keepers:
+                if keeper.done():
+                    keeper.result()
+
+    async def close(self) -> None:
+        for keeper in self._keepers:
+            keeper.cancel()
+        await asyncio.gather(*self._keepers, return_exceptions=True)
+
+    async def changed(self) -> None:
+        """Waits for a process to become ready, idle or lost."""
+        await self._changed.wait()
+
+    def announce_change(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def borrowed(self) -> AsyncIterator[Child]:
+        while True:
+            while not self._idle:
+                if self.trouble and not self.ready:
+                    raise Death(f"could not be restarted ({self.trouble})", from_outside=True)
+                await self.changed()
+            if (child := self._idle.popleft()).is_alive:
+                break
+            self.ready.discard(child)
+        try:
+            yield child
+        except BaseException:
+            self.ready.discard(child)
+            child.kill()
+            raise
+        else:
+            self._idle.append(child)
+        finally:
+            self.announce_change()
+
+    async def _keep_one(self) -> None:
+        failures = 0
+        while True:
+            try:
+                await self._live_once()
+                failures = 0
+            except (Error, Death, OSError) as error:
+                if isinstance(error, Death) and error.from_outside and not failures:
+                    failures = 1
+                    continue
+                how = f"a worker process {error.how}" if isinstance(error, Death) else str(error)
+                if not self._has_started:
+                    self.announce_change()
+                    raise Error(how) from None
+                failures, self.trouble = failures + 1, how
+                log.error("%s", how)
+                self.announce_change()
+                await asyncio.sleep(min(0.25 * 2.0 ** min(failures, 8), 30))
+            self.restarts += 1
+
+    async def _live_once(self) -> None:
+        child = Child(list(self.pipelines.values()), self._redis_url)
+        try:
+            await child.start()
+            self._has_started, self.trouble = True, None
+            self.ready.add(child)
+            self._idle.append(child)
+            self.announce_change()
+            # While it is lent, the borrower finds out what became of it and discards it.
+            while child in self.ready and (child.is_alive or child not in self._idle):
+                await asyncio.sleep(TICK_SECONDS)
+            if not self.draining:
+                log.warning("worker process %d has ended; starting another", child.pid)
+        finally:
+            self.ready.discard(child)
+            with contextlib.suppress(ValueError):
+                self._idle.remove(child)
+            await child.close()

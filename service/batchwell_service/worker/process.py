@@ -1,0 +1,156 @@
+"""A worker process: takes jobs from its supervisor's socket, one at a time."""
+
+import contextlib
+import ctypes
+import functools
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from batchwell._errors import BadSample, Error
+from batchwell._wire.encode import encode_batch
+from batchwell._wire.frames import data_frames
+from batchwell_service.broker.base import BrokerFull
+from batchwell_service.config import PipelineSpec
+from batchwell_service.index import Index
+from batchwell_service.pipeline import Blueprint, Pipeline
+from batchwell_service.task import Failure, Manifest, Result, printable
+from batchwell_service.worker.activity import Activity
+from batchwell_service.worker.batch import BatchMaker
+from batchwell_service.worker.messages import LENGTH, Job, Served, Setup, pack
+
+if TYPE_CHECKING:
+    from batchwell_service.broker.redis.store import FrameStore
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Worker:
+    def __init__(self, setup: Setup) -> None:
+        self._activity = Activity(setup.activity_descriptor)
+        self._pipelines = {served.queue: _open(served) for served in setup.pipelines}
+        self._store: FrameStore | None = None
+        if setup.redis_url:
+            from batchwell_service.broker.redis import link, store
+
+            self._store = store.FrameStore(link.RedisLink(setup.redis_url))
+
+    def run(self, job: Job, descriptor: int | None) -> Result:
+        try:
+            return self._make(job, descriptor)
+        except Error as error:
+            code: Any = "full" if isinstance(error, BrokerFull) else error.code
+            return Failure(job.attempt, code, printable(str(error)))
+        except Exception:
+            details = printable(traceback.format_exc())
+            return Failure(job.attempt, "failed", f"a batch failed in a worker:\n{details}")
+        finally:
+            self._activity.leave_sample()
+
+    def _make(self, job: Job, descriptor: int | None) -> Manifest:
+        task = job.task
+        variant = self._pipelines[task.queue].variant(json.loads(task.overrides))
+        condemned = {(row, draw): reason for row, draw, reason in job.condemned}
+        maker = BatchMaker(variant, task, self._activity, condemned)
+        if job.probe:
+            with contextlib.suppress(BadSample):
+                maker.sample(*job.probe)
+            return Manifest(job.attempt, 0, 0)
+        envelope = maker.batch()
+        pieces = encode_batch(envelope)
+        if self._store:
+            self._store.link.learn_nodes(job.cluster_nodes)
+            write = functools.partial(self._store.put, task, job.attempt)
+        else:
+            write = functools.partial(_append, descriptor)
+        count = size = 0
+        for frame in data_frames(pieces, task.tag):
+            write(count, frame)
+            count, size = count + 1, size + len(frame)
+            self._activity.beat()
+        return Manifest(job.attempt, count, size, len(envelope.bad), maker.digests)
+
+
+def _open(served: Served) -> Pipeline:
+    blueprint = Blueprint(PipelineSpec.model_validate_json(served.spec))
+    pipeline = Pipeline(blueprint, Index(os.fdopen(served.index_descriptor, "rb")))
+    if pipeline.queue != served.queue:
+        raise Error(f"the code of {pipeline.name!r} has changed since the start; restart Batchwell")
+    pipeline.default.recipe.warm_up()
+    return pipeline
+
+
+def _append(descriptor: Any, number: int, frame: memoryview) -> None:
+    try:
+        while frame:
+            frame = frame[os.write(descriptor, frame) :]
+    except OSError as error:
+        raise BrokerFull(f"a worker cannot store a batch in shared memory: {error}") from None
+
+
+def _receive(channel: socket.socket) -> tuple[bytes, int | None]:
+    prefix, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 1)
+    if len(prefix) < LENGTH.size:
+        raise ConnectionError
+    body, (size,) = bytearray(), LENGTH.unpack(prefix)
+    while len(body) < size:
+        if not (part := channel.recv(size - len(body))):
+            raise ConnectionError
+        body += part
+    return bytes(body), descriptors[0] if descriptors else None
+
+
+def _die_with(supervisor: int) -> None:
+    def watch() -> None:
+        while os.getppid() == supervisor:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if sys.platform == "linux":  # works even while a sample holds the interpreter's lock
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _serve(channel: socket.socket, draining: threading.Event) -> None:
+    try:
+        worker = Worker(msgspec.msgpack.decode(_receive(channel)[0], type=Setup))
+    except Exception as error:
+        details = str(error) if isinstance(error, Error) else traceback.format_exc()
+        channel.sendall(pack(Failure("", "failed", printable(details))))
+        return
+    channel.sendall(pack(Manifest("", 0, 0)))
+    poller = select.poll()
+    poller.register(channel, select.POLLIN)
+    while not draining.is_set():
+        if poller.poll(250):
+            body, descriptor = _receive(channel)
+            result = worker.run(msgspec.msgpack.decode(body, type=Job), descriptor)
+            if descriptor is not None:
+                os.close(descriptor)
+            channel.sendall(pack(result))
+
+
+def main() -> None:
+    descriptor, supervisor = map(int, sys.argv[1:])
+    _die_with(supervisor)
+    draining = threading.Event()
+    # Ctrl-C reaches the whole process group, and it is for the supervisor to answer.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: draining.set())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+    os.set_inheritable(descriptor, False)
+    with contextlib.suppress(ConnectionError), socket.socket(fileno=descriptor) as channel:
+        _serve(channel, draining)
+
+
+if __name__ == "__main__":
+    main()

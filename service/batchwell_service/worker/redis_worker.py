@@ -1,0 +1,114 @@
+"""Feeds a pool from Redis: takes tasks, keeps their leases, and publishes their results.
+
+Leases are renewed here, not in the worker processes, so a sample that holds the interpreter's
+lock for minutes does not lose its task.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+
+from batchwell._errors import Unavailable
+from batchwell_service.broker.redis.link import RedisLink
+from batchwell_service.broker.redis.queue import Claim, TaskQueue
+from batchwell_service.broker.redis.roster import Roster
+from batchwell_service.broker.redis.store import FrameStore
+from batchwell_service.pipeline import Pipeline
+from batchwell_service.task import Failure
+from batchwell_service.worker.pool import Pool
+from batchwell_service.worker.runner import Runner
+
+log = logging.getLogger("batchwell")
+
+_HEARTBEAT_SECONDS = 0.5
+_RETRY_SECONDS = 0.2
+
+
+class RedisWorker:
+    def __init__(self, pipelines: Sequence[Pipeline], size: int, url: str) -> None:
+        self._link = RedisLink(url)
+        self._queue, self._store = TaskQueue(self._link), FrameStore(self._link)
+        self._roster = Roster(self._link)
+        self._runner = Runner(Pool(pipelines, size, url))
+        self._queues = list(self._runner.pool.pipelines)
+        self._claims: dict[bytes, Claim] = {}
+        self._stopping = False
+        self._taking: asyncio.Task[None] | None = None
+        self._beating: asyncio.Task[None] | None = None
+        self._is_blocked_in_redis = False
+
+    async def start(self) -> None:
+        self._beating = asyncio.create_task(self._beat())
+        self._taking = asyncio.create_task(self._take())
+        await self._runner.pool.start()
+
+    async def drain(self, seconds: float) -> None:
+        """Takes no more tasks, and finishes those in hand."""
+        self._stopping = self._runner.pool.draining = True
+        if self._taking and self._is_blocked_in_redis:  # it may yet come back with a task
+            await asyncio.wait([self._taking], timeout=2)
+        await self._runner.drain(seconds)
+
+    async def close(self) -> None:
+        loops = [loop for loop in (self._taking, self._beating) if loop]
+        for loop in loops:
+            loop.cancel()
+        await asyncio.gather(*loops, return_exceptions=True)
+        await self._runner.close()
+        with contextlib.suppress(Unavailable, TimeoutError):
+            await asyncio.wait_for(self._link.call(self._roster.leave, self._runner.id), 1)
+        self._link.close()
+
+    async def _take(self) -> None:
+        prepared = False
+        while (room := await self._runner.room()) and not self._stopping:
+            self._is_blocked_in_redis = True
+            try:
+                if not prepared:
+                    await self._link.call(self._queue.forget_idle_consumers, self._queues)
+                    prepared = True
+                claims = await self._link.call(
+                    self._queue.take, self._runner.id, self._queues, room
+                )
+            except Unavailable:
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            finally:
+                self._is_blocked_in_redis = False
+            for claim in claims:
+                self._claims[claim.key] = claim
+                self._runner.launch(self._serve(claim))
+
+    async def _serve(self, claim: Claim) -> None:
+        # Whatever Redis misses here, the gateway asks for again.
+        try:
+            with contextlib.suppress(Unavailable):
+                if await self._link.call(self._store.is_wanted, claim.task):
+                    result = await self._runner.run(claim.task)
+                    if isinstance(result, Failure):
+                        log.warning("a batch failed: %s", result.message)
+                    await self._link.call(self._store.publish, claim.task, result)
+        finally:
+            self._claims.pop(claim.key, None)
+        with contextlib.suppress(Unavailable):
+            await self._link.call(self._queue.finish, claim)
+
+    async def _beat(self) -> None:
+        trouble = None
+        while True:
+            try:
+                claims = list(self._claims.values())
+                await self._link.call(
+                    self._queue.renew, self._runner.id, self._queues, claims, urgent=True
+                )
+                await self._link.call(self._roster.report, self._runner.info(), urgent=True)
+                self._runner.cluster_nodes = self._link.known_nodes()
+                if trouble:
+                    log.info("Redis answers again")
+                trouble = None
+            except Unavailable as error:
+                if not trouble:
+                    log.warning("%s; trying again", error)
+                trouble = error
+            await asyncio.sleep(_HEARTBEAT_SECONDS)

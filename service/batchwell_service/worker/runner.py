@@ -1,0 +1,124 @@
+"""Runs tasks on a pool, and finds out which sample, if any, is killing its processes."""
+
+import asyncio
+import json
+import logging
+import secrets
+import socket
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from batchwell import __version__
+from batchwell_service.broker.base import Offer, WorkerInfo
+from batchwell_service.task import Failure, Manifest, Result, Task, printable
+from batchwell_service.worker.child import Death
+from batchwell_service.worker.messages import Job
+from batchwell_service.worker.pool import Pool
+
+log = logging.getLogger("batchwell")
+
+_MAX_UNEXPLAINED_DEATHS = 3
+_PROBES = 2
+
+
+class Runner:
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.id = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        self.cluster_nodes: list[tuple[str, int]] = []
+        self._running: set[asyncio.Task[None]] = set()
+        self._batches = self._samples = 0
+
+    async def room(self) -> int:
+        """Waits until processes are free for further tasks, and says for how many."""
+        while (free := len(self.pool.ready) - len(self._running)) <= 0:
+            await self.pool.changed()
+        return free
+
+    def launch(self, work: Coroutine[Any, Any, None]) -> None:
+        """Starts a coroutine that calls `run`. It takes up room until it ends."""
+        running = asyncio.create_task(work)
+        self._running.add(running)
+        running.add_done_callback(self._finished)
+
+    async def drain(self, seconds: float) -> None:
+        self.pool.draining = True
+        if self._running:
+            await asyncio.wait(self._running, timeout=seconds)
+
+    async def close(self) -> None:
+        for running in self._running:
+            running.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await self.pool.close()
+
+    def info(self) -> WorkerInfo:
+        return WorkerInfo(
+            id=self.id,
+            version=__version__,
+            offers=[
+                Offer(each.name, each.queue, each.source.index.content)
+                for each in self.pool.pipelines.values()
+            ],
+            pids=sorted(child.pid for child in self.pool.ready),
+            busy=len(self._running),
+            batches=self._batches,
+            samples=self._samples,
+            restarts=self.pool.restarts,
+        )
+
+    async def run(self, task: Task, empty_file: Callable[[], int] | None = None) -> Result:
+        """`empty_file` gives each attempt a descriptor to write to; without it, Redis is used."""
+        condemned: list[tuple[int, int, str]] = []
+        unexplained = 0
+        while True:
+            job = Job(task, secrets.token_hex(8), condemned, cluster_nodes=self.cluster_nodes)
+            try:
+                result = await self._attempt(job, empty_file() if empty_file else None)
+            except Death as death:
+                log.warning("a worker process %s%s", death.how, self._place(task, death))
+                if death.suspect and (how := await self._fails_alone(task, death.suspect)):
+                    condemned.append((*death.suspect, f"its worker process {how}"))
+                elif (unexplained := unexplained + 1) == _MAX_UNEXPLAINED_DEATHS:
+                    message = (
+                        f"a worker process {death.how}{self._place(task, death)}, {unexplained} "
+                        "times on one batch, and no single sample is the cause"
+                    )
+                    code: Any = "unavailable" if death.from_outside else "failed"
+                    return Failure(job.attempt, code, printable(message))
+            else:
+                if isinstance(result, Manifest):
+                    self._batches += 1
+                    self._samples += len(task.rows)
+                return result
+
+    async def _attempt(self, job: Job, descriptor: int | None) -> Result:
+        sample_timeout = self.pool.pipelines[job.task.queue].spec.entry.sample_timeout
+        async with self.pool.borrowed() as child:
+            return await child.run(job, descriptor, sample_timeout)
+
+    async def _fails_alone(self, task: Task, sample: tuple[int, int]) -> str | None:
+        """How the sample ends a process, if it does so every time that it is run alone."""
+        how = None
+        for _ in range(_PROBES):
+            try:
+                await self._attempt(Job(task, "", probe=sample), None)
+            except Death as death:
+                if death.suspect != sample:
+                    return None
+                how = death.how
+            else:
+                return None
+        return how
+
+    def _place(self, task: Task, death: Death) -> str:
+        if not death.suspect:
+            return ""
+        variant = self.pool.pipelines[task.queue].variant(json.loads(task.overrides))
+        return f" at {variant.row_name(death.suspect[0])!r}"
+
+    def _finished(self, running: asyncio.Task[None]) -> None:
+        self._running.discard(running)
+        self.pool.announce_change()
+        if not running.cancelled() and (error := running.exception()):
+            log.error("a task failed in the supervisor", exc_info=error)

@@ -1,0 +1,36 @@
+"""The `worker` command's process: a supervisor of worker processes, fed by Redis."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from batchwell_service import lifecycle
+from batchwell_service.pipeline import Blueprint
+from batchwell_service.worker.redis_worker import RedisWorker
+
+log = logging.getLogger("batchwell")
+
+
+async def work(blueprints: Sequence[Blueprint], cache_dir: Path, size: int, url: str) -> None:
+    signals = lifecycle.Signals()
+    worker: RedisWorker | None = None
+
+    async def run() -> None:
+        nonlocal worker
+        await lifecycle.abandonable(lambda: lifecycle.await_redis(url))
+        pipelines = await lifecycle.abandonable(
+            lambda: lifecycle.open_pipelines(blueprints, cache_dir)
+        )
+        worker = RedisWorker(pipelines, size, url)
+        await worker.start()
+        log.info("ready with %d workers", size)
+        await asyncio.Event().wait()
+
+    try:
+        await signals.until_stopped(run())
+        if worker:
+            await signals.until_hurried(worker.drain(lifecycle.DRAIN_SECONDS))
+    finally:
+        if worker:
+            await worker.close()
