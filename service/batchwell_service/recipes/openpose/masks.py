@@ -1,9 +1,12 @@
 """The ignore mask: where people are whose joints are not labelled, so that no loss is taken."""
 
+import itertools
+
 import cv2
 import numpy as np
 
 from batchwell._wire.batch import Array
+from batchwell_service.imaging import warp
 from batchwell_service.recipes.openpose.options import OpenPoseOptions
 from batchwell_service.sources.pose import PoseSource
 
@@ -27,18 +30,35 @@ def ignored_pixels(
 
 def loss_weights(ignored: Array | None, transform: Array, options: OpenPoseOptions) -> Array:
     """1 = train, for each cell. The mask is warped, dilated, and shrunk bilinearly."""
-    rows, columns = options.grid
-    if ignored is None:
-        return np.ones((rows, columns), np.float32)
-    warped = cv2.warpAffine(ignored * np.uint8(255), transform, options.size[::-1])
+    weights, stride = np.ones(options.grid, np.float32), options.stride
+    if ignored is None or not (cells := _cells_reached(ignored, transform, options)):
+        return weights
+    rows, columns = cells
+    # Only these cells are warped. They include the dilation's reach, so nothing is cut off.
+    shifted = transform - [[0, 0, columns.start * stride], [0, 0, rows.start * stride]]
+    height, width = (
+        min((span.stop + 1) * stride, side) - span.start * stride
+        for span, side in zip(cells, options.size, strict=True)
+    )
+    warped = cv2.warpAffine(ignored * np.uint8(255), shifted, (width, height))
     if options.mask_dilation > 1:
         warped = cv2.dilate(warped, np.ones((options.mask_dilation,) * 2, np.uint8))
     # Shrinking by the stride reads just the one or two pixels nearest each cell's centre.
-    stride = options.stride
-    near = ((stride - 1) // 2, stride // 2)
-    hits = sum(
-        (warped[y::stride, x::stride][:rows, :columns] > 0).view(np.uint8)
-        for y in near
-        for x in near
-    )
-    return 1 - np.asarray(hits, np.float32) / 4
+    reached = weights[rows, columns]
+    for y, x in itertools.product(((stride - 1) // 2, stride // 2), repeat=2):
+        pixels = warped[y::stride, x::stride][: reached.shape[0], : reached.shape[1]]
+        reached -= (pixels > 0) * np.float32(0.25)
+    return weights
+
+
+def _cells_reached(
+    ignored: Array, transform: Array, options: OpenPoseOptions
+) -> tuple[slice, slice] | None:
+    x, y, width, height = cv2.boundingRect(ignored)
+    box = np.array(list(itertools.product((x - 1, x + width), (y - 1, y + height))))
+    corners, reach = warp.apply(transform, box)[:, ::-1], options.mask_dilation / 2 + 1
+    first = np.maximum((corners.min(axis=0) - reach) // options.stride, 0).astype(int)
+    end = np.minimum((corners.max(axis=0) + reach) // options.stride + 1, options.grid).astype(int)
+    if not width or (first >= end).any():
+        return None
+    return slice(first[0], end[0]), slice(first[1], end[1])

@@ -8,7 +8,6 @@ import numpy as np
 from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array, Normalization, Tensor
 from batchwell_service.imaging import warp
-from batchwell_service.imaging.color import shift_hsv
 from batchwell_service.recipes.base import Recipe, Selection
 from batchwell_service.recipes.openpose import masks, skeleton
 from batchwell_service.recipes.openpose.augmentation import Augmentation, draw_augmentation
@@ -49,15 +48,17 @@ class OpenPoseRecipe(Recipe):
                 warp.fit_inside(photo.shape, options.size)
             )
 
-        image = warp.warp_image(photo, transform, options.size, options.padding[::-1])
+        image = warp.planes(warp.warp_image(photo, transform, options.size, options.padding[::-1]))
         if hsv_shift:
+            from batchwell_service.imaging.color import shift_hsv
+
             shift_hsv(image, *hsv_shift)
         poses[..., :2] = warp.apply(transform, poses[..., :2]) * (poses[..., 2:] > 0)
         keypoints = np.zeros((self._most_people, *poses.shape[1:]), np.float32)
         keypoints[: len(poses)] = poses[:, skeleton.MIRRORED] if is_flipped else poses
         ignored = masks.ignored_pixels(source, item, self._is_counted, photo.shape[:2])
         return {
-            "image": warp.planes(image)[:: 1 if options.channel_order == "bgr" else -1],
+            "image": image[:: 1 if options.channel_order == "bgr" else -1],
             **self._targets(keypoints[: len(poses)]),
             "ignore_mask": masks.loss_weights(ignored, transform, options),
             "keypoints": keypoints,
@@ -101,10 +102,12 @@ class OpenPoseRecipe(Recipe):
         }
 
     def warm_up(self) -> None:
+        from batchwell_service.imaging.color import shift_hsv
+
+        shift_hsv(np.zeros((3, 1, 1), np.uint8), 0, 0, 0)
         self._targets(np.zeros((1, len(skeleton.JOINTS), 3), np.float32))
 
     def _targets(self, keypoints: Array) -> dict[str, Array]:
-        # Only here, so that a gateway or a trainer never pays for importing numba.
         from batchwell_service.recipes.openpose import targets
 
         options, poses = self._options, keypoints.astype(np.float64)

@@ -1,10 +1,8 @@
 """Rasterises annotations' segmentations, with pycocotools so that pixels agree with COCO's."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
-import cv2
 import msgspec
 import numpy as np
 from pycocotools import mask as rle
@@ -15,30 +13,26 @@ from batchwell._wire.batch import Array
 
 def rasterize(outlines: Iterable[tuple[str, Array]], shape: tuple[int, int]) -> Array:
     """The union of (segmentation as JSON, box) pairs. The box serves if there is no outline."""
+    from batchwell_service.sources.coco.runs import paint_runs
+
+    mask = np.zeros(shape, np.uint8)
     try:
-        runs = [
-            run
-            for segmentation, box in outlines
-            for run in _runs(msgspec.json.decode(segmentation), box, shape)
-        ]
+        for segmentation, box in outlines:
+            for counts in _counts(msgspec.json.decode(segmentation), box, shape):
+                if not paint_runs(np.frombuffer(counts, np.uint8), mask):
+                    raise ValueError("its runs do not add up to its size")
     except (ValueError, TypeError, LookupError, OverflowError, msgspec.DecodeError) as error:
         raise BadSample(f"an annotation's segmentation is malformed: {error}") from None
-    if not runs:
-        return np.zeros(shape, np.uint8)
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        by_column: Array = rle.decode(rle.merge(runs))
-    return cv2.transpose(by_column.T)
+    return mask
 
 
-def _runs(segmentation: Any, box: Array, shape: tuple[int, int]) -> list[Any]:
+def _counts(segmentation: Any, box: Array, shape: tuple[int, int]) -> list[bytes]:
     if isinstance(segmentation, dict):
         if tuple(segmentation["size"]) != shape:
             raise ValueError(f"its size is {segmentation['size']}, the photo's {list(shape)}")
         if isinstance(segmentation["counts"], str):
-            return [segmentation]
-        if sum(segmentation["counts"]) != shape[0] * shape[1]:
-            raise ValueError("its runs do not add up to its size")
-        return [rle.frPyObjects(segmentation, *shape)]
+            return [segmentation["counts"].encode()]
+        return [rle.frPyObjects(segmentation, *shape)["counts"]]
     if segmentation and not isinstance(segmentation[0], list):
         segmentation = [segmentation]
     polygons = [polygon for polygon in segmentation or () if len(polygon) >= 6]
@@ -48,4 +42,4 @@ def _runs(segmentation: Any, box: Array, shape: tuple[int, int]) -> list[Any]:
     # pycocotools allocates memory by an outline's length.
     if any(max(max(polygon), -min(polygon)) > 100 * max(shape) for polygon in polygons):
         raise ValueError("it lies far outside the photo")
-    return list(rle.frPyObjects(polygons, *shape))
+    return [each["counts"] for each in rle.frPyObjects(polygons, *shape)]

@@ -1,0 +1,1 @@
+"""Real processes, sockets and data for the tests and the benchmarks."""
