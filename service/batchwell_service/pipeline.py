@@ -41,7 +41,7 @@ class Blueprint:
             index = current_index(
                 self.source_type, self.source_options, self.source_code, cache_dir
             )
-            return Pipeline(self, index)
+            return Pipeline(self, [index])
         except (InvalidInput, OSError) as error:
             raise InvalidInput(f"pipeline {self.spec.name!r}: {error}") from error
 
@@ -66,6 +66,7 @@ class Variant:
             self.source.index.identity,
             np.asarray(items, np.int64),
             None if groups is None else np.asarray(groups, np.int64),
+            self.selection.signature,
         )
         self.output_fingerprint = fingerprint(
             self.plan_fingerprint,
@@ -84,9 +85,11 @@ class Variant:
 
 
 class Pipeline:
-    def __init__(self, blueprint: Blueprint, index: Index) -> None:
+    def __init__(self, blueprint: Blueprint, indexes: list[Index]) -> None:
+        """`indexes` begins with the source's. Worker processes inherit them, and never scan."""
+        self.indexes = indexes
         self.blueprint, self.spec, self.name = blueprint, blueprint.spec, blueprint.spec.name
-        self.source: Source = blueprint.source_type(blueprint.source_options, index)
+        self.source: Source = blueprint.source_type(blueprint.source_options, indexes[0])
         self.default = Variant(self, blueprint.recipe_options)
         # Workers of another release, or with other data or options, read another queue.
         self.queue = fingerprint(self.default.output_fingerprint, __version__)

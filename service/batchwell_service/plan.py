@@ -43,6 +43,7 @@ class Step(NamedTuple):
     last: bool
     rows: Array
     draws: Array  # each row's place in the shuffle, which seeds its sample
+    group: int
 
     def share(self, rank: int, world_size: int, batch_size: int) -> tuple[Array, Array, Array]:
         """A rank's (rows, draws, valid). Rows are dealt like cards, which spreads the repeats."""
@@ -89,6 +90,7 @@ class Epoch:
     def __init__(self, plan: Plan, number: int, order: Array) -> None:
         self.number = number
         self._size, self._drop_last, self._order = plan.global_batch_size, plan.drop_last, order
+        self._groups = plan.groups
         self._grouped = None if plan.groups is None else _group(plan.groups[order], self._size)
 
     def step_at(self, position: int) -> Step | None:
@@ -114,9 +116,9 @@ class Epoch:
         least = self._size if self._drop_last else 1
         if len(draws) < least:
             return None
-        return Step(
-            self.number, number, position, end, following < least, self._order[draws], draws
-        )
+        rows = self._order[draws]
+        group = 0 if self._groups is None else int(self._groups[rows[0]])
+        return Step(self.number, number, position, end, following < least, rows, draws, group)
 
 
 def _group(groups: Array, size: int) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ class Task(msgspec.Struct, frozen=True, dict=True):
     rows: list[int]
     draws: list[int]
     valid: list[bool]
+    group: int = 0  # the shape of the batch, such as its bucket
 
     @functools.cached_property
     def encoded(self) -> bytes:

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from batchwell._wire.batch import Tensor
 from batchwell._wire.decode import decode_batch, map_leaves
 from batchwell._wire.encode import encode_batch
-from batchwell._wire.batch import Tensor
 from batchwell._wire.messages import Request
 from batchwell_service.config import read_pipelines
 from batchwell_service.gateway.requests import resolve
@@ -29,8 +29,14 @@ def real_data():
 
 
 def coco_entry(folder, source=(), **recipe):
-    paths = {"annotations": f"{folder}/annotations/person_keypoints.json", "images": f"{folder}/images"}
-    return {"source": {"type": "coco", **paths, **dict(source)}, "recipe": {"type": "openpose", **recipe}}
+    paths = {
+        "annotations": f"{folder}/annotations/person_keypoints.json",
+        "images": f"{folder}/images",
+    }
+    return {
+        "source": {"type": "coco", **paths, **dict(source)},
+        "recipe": {"type": "openpose", **recipe},
+    }
 
 
 def digest(batch):
@@ -72,6 +78,8 @@ def undisturbed(file, name, batch_size, epochs=1, shuffle=True, normalize=True, 
         epoch, position = plan.epoch(number), 0
         while step := epoch.step_at(position):
             share = step.share(request.rank, request.world_size, batch_size)
-            task = Task("", "", request.seed, number, *(part.tolist() for part in share))
+            task = Task(
+                "", "", request.seed, number, *(part.tolist() for part in share), step.group
+            )
             yield through_the_wire(BatchMaker(variant, task, activity, {}).batch(), normalize)
             position = step.end

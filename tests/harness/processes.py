@@ -46,7 +46,8 @@ def is_running(process):
 def environment(**extra):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("BATCHWELL_")}
     kept = {k: os.environ[k] for k in ("BATCHWELL_CACHE_DIR",) if k in os.environ}
-    return inherited | kept | {"PYTHONPATH": str(ROOT)} | extra
+    paths = [str(ROOT / folder) for folder in ("", "clients/python", "service")]
+    return inherited | kept | {"PYTHONPATH": os.pathsep.join(paths)} | extra
 
 
 def run_batchwell(*arguments, cwd=None, **variables):
@@ -114,7 +115,9 @@ class Redis(Process):
         self.client = redis.Redis("127.0.0.1", self.port, password=password, protocol=2, retry=None)
         program = os.environ.get("BATCHWELL_TEST_REDIS", "redis-server")
         command = [program, "--port", self.port, "--bind", "127.0.0.1", "--save", ""]
-        super().__init__([*command, *settings, *(["--requirepass", password] if password else [])], log_path)
+        super().__init__(
+            [*command, *settings, *(["--requirepass", password] if password else [])], log_path
+        )
 
     def ready(self):
         self.await_log("Ready to accept connections")
@@ -137,7 +140,9 @@ class RedisCluster:
         masters, replicas = self.nodes[:3], self.nodes[3:]
         for number, master in enumerate(masters):
             master.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
-            master.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384)[number * 5462 :][:5462])
+            master.client.execute_command(
+                "CLUSTER", "ADDSLOTS", *range(16384)[number * 5462 :][:5462]
+            )
         for node in self.nodes[1:]:
             bus_port = node.command[node.command.index("--cluster-port") + 1]
             masters[0].client.execute_command("CLUSTER", "MEET", "127.0.0.1", node.port, bus_port)
@@ -146,9 +151,13 @@ class RedisCluster:
             master_id = master.client.execute_command("CLUSTER", "MYID")
             replica.client.execute_command("CLUSTER", "REPLICATE", master_id)
         wait_until(
-            lambda: self._all_see("slave", 3)
-            and all(r.client.info("replication")["master_link_status"] == "up" for r in replicas)
-            and all(b"cluster_state:ok" in self._ask(node, "INFO") for node in self.nodes),
+            lambda: (
+                self._all_see("slave", 3)
+                and all(
+                    r.client.info("replication")["master_link_status"] == "up" for r in replicas
+                )
+                and all(b"cluster_state:ok" in self._ask(node, "INFO") for node in self.nodes)
+            ),
             "the cluster to form",
         )
         self.masters = masters
@@ -191,7 +200,9 @@ class Gateway(Process):
 
     def metric(self, name):
         lines = self.get("/metrics").text.splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"batchwell_{name}"))
+        return sum(
+            float(line.split()[-1]) for line in lines if line.startswith(f"batchwell_{name}")
+        )
 
 
 class Fleet(contextlib.ExitStack):

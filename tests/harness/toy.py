@@ -50,7 +50,9 @@ class Toy(Recipe):
 
     def __init__(self, options, source):
         self.options, rows = options, np.arange(len(source))
-        self.selection = Selection(rows, rows * rows % 7 % options.groups if options.groups else None)
+        self.selection = Selection(
+            rows, rows * rows % 7 % options.groups if options.groups else None
+        )
 
     def make(self, row, rng):
         time.sleep(self.options.sleep)

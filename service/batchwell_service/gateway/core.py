@@ -15,16 +15,17 @@ from batchwell._wire.messages import Description, Request
 from batchwell_service.broker.base import Broker
 from batchwell_service.gateway.contents import ContentLedger
 from batchwell_service.gateway.epochs import EpochCache
-from batchwell_service.gateway.lookahead import Lookahead, Schedule
+from batchwell_service.gateway.lookahead import Lookahead
 from batchwell_service.gateway.metrics import Metrics
 from batchwell_service.gateway.requests import Resolved, resolve
+from batchwell_service.gateway.schedule import Schedule
 from batchwell_service.gateway.stream import Stream
 from batchwell_service.gateway.tickets import Tickets
 from batchwell_service.gateway.workforce import process_count, serves, why_turned_away
 from batchwell_service.pipeline import Pipeline
 
 DEFAULT_BUDGET = 512 << 20
-LINGER_SECONDS = 8.0
+LINGER_SECONDS = 5.0
 STALL_SECONDS = 30.0  # longer than a client waits before it closes a paused stream itself
 MAX_STREAMS = 4096
 

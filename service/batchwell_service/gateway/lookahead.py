@@ -1,65 +1,18 @@
 """Decides how far each stream looks ahead, within the gateway's budget of bytes."""
 
-import asyncio
 import collections
 import math
 import time
-from collections.abc import Callable
-from typing import NamedTuple
 
-from batchwell._wire.messages import Request
+from batchwell_service.gateway.schedule import Planned, Schedule
 from batchwell_service.gateway.tickets import MIN_TICKET_BYTES, Ticket, Tickets
 from batchwell_service.gateway.workforce import process_count
-from batchwell_service.pipeline import Pipeline, Variant
-from batchwell_service.plan import Epoch, Plan, Step
-from batchwell_service.task import Manifest, Task
+from batchwell_service.task import Manifest
 
 _MIN_WINDOW = 2
 _HUNGRY_SECONDS = 5.0
 _SIZE_MARGIN = 1.03
 _MAX_REMEMBERED_SIZES = 1024
-
-
-class Planned(NamedTuple):
-    step: Step
-    task: Task
-
-
-class Schedule:
-    """A stream's steps without end, epoch after epoch."""
-
-    def __init__(
-        self,
-        request: Request,
-        pipeline: Pipeline,
-        variant: Variant,
-        plan: Plan,
-        order_epoch: Callable[[Plan, int], Epoch],
-    ) -> None:
-        self.queue = pipeline.queue
-        self.kind = (variant.output_fingerprint, request.batch_size)
-        self._request, self._variant, self._plan = request, variant, plan
-        self._order_epoch = order_epoch
-        self._epoch: Epoch | None = None
-        self._next = (request.epoch, request.position)
-
-    async def next(self) -> Planned:
-        while True:
-            number, position = self._next
-            if self._epoch is None or self._epoch.number != number:
-                self._epoch = await asyncio.to_thread(self._order_epoch, self._plan, number)
-            step = self._epoch.step_at(position)
-            self._next = (number + 1, 0) if step is None or step.last else (number, step.end)
-            if step:
-                return Planned(step, self._task(step))
-
-    def _task(self, step: Step) -> Task:
-        request = self._request
-        share = step.share(request.rank, request.world_size, request.batch_size)
-        rows, draws, valid = (array.tolist() for array in share)
-        return Task(
-            self.queue, self._variant.overrides, request.seed, step.epoch, rows, draws, valid
-        )
 
 
 class Window:

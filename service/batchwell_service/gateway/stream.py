@@ -13,9 +13,10 @@ from batchwell._wire.frames import Kind, control_frame
 from batchwell._wire.messages import Request, StepHeader
 from batchwell_service.broker.base import Pending
 from batchwell_service.gateway.contents import ContentLedger
-from batchwell_service.gateway.lookahead import Lookahead, Planned, Window
+from batchwell_service.gateway.lookahead import Lookahead, Window
 from batchwell_service.gateway.metrics import Metrics
 from batchwell_service.gateway.requests import Resolved
+from batchwell_service.gateway.schedule import Planned
 from batchwell_service.gateway.tickets import POLL_SECONDS, Ticket, Tickets
 from batchwell_service.gateway.workforce import why_no_workers
 from batchwell_service.task import Failure, Manifest

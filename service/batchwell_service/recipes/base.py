@@ -22,6 +22,7 @@ class Selection:
     items: Array  # for each row, the source's item
     groups: Array | None = None  # for each row, a number from 0; a batch holds one group
     left_out: dict[str, int] = field(default_factory=dict)  # reason -> count
+    signature: str = ""  # names whatever else decides the steps, for the plan's fingerprint
 
 
 class Recipe(ABC):
@@ -41,6 +42,10 @@ class Recipe(ABC):
     @abstractmethod
     def make(self, row: int, rng: np.random.Generator) -> Any:
         """One sample. All randomness comes from `rng`, through the `draws` module."""
+
+    def make_in_group(self, row: int, rng: np.random.Generator, group: int) -> Any:
+        """What workers call. Only a recipe whose rows can move between groups overrides it."""
+        return self.make(row, rng)
 
     @abstractmethod
     def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:

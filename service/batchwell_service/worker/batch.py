@@ -57,7 +57,7 @@ class BatchMaker:
             try:
                 with logging_reads(ReadLog(self.activity.signal_reading)) as log:
                     rng = sample_rng(self.task.seed, self.task.epoch, draw)
-                    sample = self.variant.recipe.make(row, rng)
+                    sample = self.variant.recipe.make_in_group(row, rng, self.task.group)
                 break
             except Error:
                 raise

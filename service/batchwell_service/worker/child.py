@@ -41,11 +41,14 @@ class Child:
             self._activity = Activity(shared.fileno())
             self._activity.leave_sample()
             served = [
-                Served(each.spec.model_dump_json(), each.source.index.file.fileno(), each.queue)
+                Served(
+                    each.spec.model_dump_json(), [i.file.fileno() for i in each.indexes], each.queue
+                )
                 for each in pipelines
             ]
             self._setup = Setup(served, shared.fileno(), redis_url)
-            inherited = [theirs.fileno(), shared.fileno(), *(s.index_descriptor for s in served)]
+            indexes = [number for each in served for number in each.index_descriptors]
+            inherited = [theirs.fileno(), shared.fileno(), *indexes]
             self._process = _spawn(theirs.fileno(), inherited)
         self.pid = self._process.pid
 

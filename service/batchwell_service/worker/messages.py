@@ -11,7 +11,7 @@ LENGTH = struct.Struct("<I")
 
 class Served(msgspec.Struct):
     spec: str  # a PipelineSpec as JSON
-    index_descriptor: int
+    index_descriptors: list[int]
     queue: str
 
 

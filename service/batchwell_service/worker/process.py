@@ -82,7 +82,8 @@ class Worker:
 
 def _open(served: Served) -> Pipeline:
     blueprint = Blueprint(PipelineSpec.model_validate_json(served.spec))
-    pipeline = Pipeline(blueprint, Index(os.fdopen(served.index_descriptor, "rb")))
+    indexes = [Index(os.fdopen(number, "rb")) for number in served.index_descriptors]
+    pipeline = Pipeline(blueprint, indexes)
     if pipeline.queue != served.queue:
         raise Error(f"the code of {pipeline.name!r} has changed since the start; restart Batchwell")
     pipeline.default.recipe.warm_up()

@@ -1,0 +1,59 @@
+import importlib.util
+import os
+
+import pytest
+
+from batchwell_service.figures import write_figure_set
+from tests.harness.batches import real_data
+from tests.harness.processes import Fleet
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            is_setting = name.startswith("BATCHWELL_") and not name.startswith("BATCHWELL_TEST_")
+            if is_setting or name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+                patch.delenv(name)
+        patch.setenv("BATCHWELL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    with Fleet(tmp_path / "logs") as processes:
+        yield processes
+        for process in processes.processes:  # pytest shows this if the test fails
+            print(f"--- {process.log_path.name}\n{process.log[-3000:]}")
+
+
+@pytest.fixture(scope="module")
+def module_fleet(tmp_path_factory):
+    with Fleet(tmp_path_factory.mktemp("logs")) as processes:
+        yield processes
+
+
+@pytest.fixture(scope="session")
+def figures(tmp_path_factory):
+    """A generated COCO-format folder with its pipelines.yaml. Copy it before changing it."""
+    return write_figure_set(tmp_path_factory.mktemp("figures"), photos=24).parent
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not real_data():
+        pytest.skip("needs real files; set BATCHWELL_TEST_DATA")
+    return real_data()
+
+
+@pytest.fixture(scope="session")
+def reference(data):
+    """The original loaders, which lie beside the real files."""
+    path = data.parent / "reference/reference.py"
+    if not path.exists():
+        pytest.skip("needs the original loaders beside BATCHWELL_TEST_DATA")
+    module = importlib.util.module_from_spec(
+        importlib.util.spec_from_file_location("reference", path)
+    )
+    exec(compile(path.read_text(), str(path), "exec"), vars(module))  # writes no __pycache__ there
+    return module
