@@ -15,6 +15,7 @@ import psutil
 
 from batchwell_service.figures import write_figure_set
 from tests.harness.batches import real_data
+from tests.harness.vision import run_script_with_torchvision
 
 BATCH_SIZE = 32
 _WARM_UP_BATCHES = 8
@@ -43,8 +44,16 @@ def peer_rate(peer: str, workload: str, seconds: float) -> float | None:
     script = data and data.parent / "peers/peers.py"
     if not script or not script.exists():
         return None
-    command = [sys.executable, str(script), peer, workload, f"--seconds={seconds}"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    arguments = [peer, workload, f"--seconds={seconds}"]
+    if peer == "original":
+        output = run_script_with_torchvision(script, *arguments)
+    else:  # the peers' packages clash, so each may name an interpreter of its own
+        python = os.environ.get(f"BATCHWELL_BENCH_{peer.upper()}", sys.executable)
+        run = subprocess.run([python, script, *arguments], capture_output=True, text=True)
+        if "ModuleNotFoundError" in run.stderr:
+            return None
+        run.check_returncode()
+        output = run.stdout
     return float(json.loads(output.splitlines()[-1])["samples_per_s"])
 
 

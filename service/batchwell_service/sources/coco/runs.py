@@ -17,7 +17,7 @@ def paint_runs(text: Array, mask: Array) -> bool:
     lengths = np.zeros(2, np.int64)
     run = at = number = shift = 0
     for character in text:
-        bits = np.int64(character) - 48
+        bits = int(np.int64(character)) - 48
         number |= (bits & 31) << shift
         shift += 5
         if bits & 32:
