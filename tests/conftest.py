@@ -6,6 +6,7 @@ import pytest
 from batchwell_service.figures import write_figure_set
 from tests.harness.batches import real_data
 from tests.harness.processes import Fleet
+from tests.harness.toy import Gate, toy_entry, write_pipelines
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -57,3 +58,19 @@ def reference(data):
     )
     exec(compile(path.read_text(), str(path), "exec"), vars(module))  # writes no __pycache__ there
     return module
+
+
+@pytest.fixture(scope="session")
+def toys(tmp_path_factory):
+    """A gateway with the embedded broker, for tests that do it no harm."""
+    folder = tmp_path_factory.mktemp("toys")
+    entries = {"toy": toy_entry(22), "grouped": toy_entry(22, groups=3), "other": toy_entry(23)}
+    with Fleet(folder) as processes:
+        gateway = processes.gateway(write_pipelines(folder, **entries), workers=2)
+        gateway.file = folder / "pipelines.yaml"
+        yield gateway
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return Gate(tmp_path / "gate")

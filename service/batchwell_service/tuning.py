@@ -23,6 +23,7 @@ def worker_environment() -> dict[str, str]:
         "MALLOC_MMAP_THRESHOLD_": str(_MMAP_THRESHOLD),
         "MALLOC_TRIM_THRESHOLD_": str(_TRIM_THRESHOLD),
         **os.environ,
+        "PYTHONHASHSEED": "0",  # or the order of a set would differ between processes
         **dict.fromkeys(_THREAD_VARIABLES, "1"),
         "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
     }

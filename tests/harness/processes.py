@@ -26,7 +26,7 @@ def wait_until(condition, what="the condition", seconds=60):
     return result
 
 
-_ports = iter(range(20000 + os.getpid() % 100 * 100, 32000))
+_ports = iter(range(12000 + os.getpid() % 40 * 500, 32500))
 
 
 def free_port():

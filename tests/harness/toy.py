@@ -106,3 +106,22 @@ def write_pipelines(folder, **entries):
     path = Path(folder, "pipelines.yaml")
     path.write_text(yaml.safe_dump({"pipelines": entries}, sort_keys=False))
     return path
+
+
+class Gate:
+    """Holds a worker inside one row's sample until the test opens it."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def at(self, row, fault="gate"):
+        return {"faults": {str(row): fault}, "gate": str(self.path)}
+
+    @property
+    def entered(self):
+        """The processes that have reached it."""
+        log = self.path.with_suffix(".entered")
+        return list(map(int, log.read_text().split())) if log.exists() else []
+
+    def open(self):
+        self.path.touch()

@@ -3,14 +3,15 @@
 import asyncio
 import collections
 import functools
+import logging
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 
 from batchwell import __version__
-from batchwell._errors import Unavailable
+from batchwell._errors import Error, Unavailable
 from batchwell._wire.messages import Description, Request
 from batchwell_service.broker.base import Broker
 from batchwell_service.gateway.contents import ContentLedger
@@ -23,6 +24,10 @@ from batchwell_service.gateway.stream import Stream
 from batchwell_service.gateway.tickets import Tickets
 from batchwell_service.gateway.workforce import process_count, serves, why_turned_away
 from batchwell_service.pipeline import Pipeline
+
+log = logging.getLogger("batchwell")
+
+T = TypeVar("T")
 
 DEFAULT_BUDGET = 512 << 20
 LINGER_SECONDS = 5.0
@@ -79,7 +84,7 @@ class Gateway:
             await self._tickets.close()
 
     async def describe(self, request: Request) -> Description:
-        return await asyncio.to_thread((await self._resolve(request)).description)
+        return await _off_the_loop((await self._resolve(request)).description)
 
     async def open(self, request: Request) -> Stream:
         """The caller must close the stream."""
@@ -140,7 +145,7 @@ class Gateway:
 
     async def _resolve(self, request: Request) -> Resolved:
         self._serving()
-        return await asyncio.to_thread(resolve, request, self._pipelines)
+        return await _off_the_loop(resolve, request, self._pipelines)
 
     def _serving_processes(self) -> int:
         return sum(
@@ -155,3 +160,14 @@ class Gateway:
             for stream in list(self._streams):
                 if stream.blocked_since and time.monotonic() - stream.blocked_since > self._stall:
                     stream.close("the stream was ended because the trainer had stopped reading")
+
+
+async def _off_the_loop(function: Callable[..., T], *arguments: Any) -> T:
+    """A bug becomes an Error, since a client would take anything else for an outage and wait."""
+    try:
+        return await asyncio.to_thread(function, *arguments)
+    except Error:
+        raise
+    except Exception as error:
+        log.exception("a request failed")
+        raise Error(f"the gateway failed: {error!r}; see its log") from error

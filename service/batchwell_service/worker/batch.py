@@ -74,7 +74,7 @@ class BatchMaker:
 
     def _stand_in(self, row: int, draw: int, cause: BadSample) -> tuple[int, Any]:
         tried = 0
-        for other in itertools.islice(self._group_after(row), _MAX_STAND_INS_TRIED):
+        for other in itertools.islice(self._candidates(row), _MAX_STAND_INS_TRIED):
             try:
                 return other, self.sample(other, draw)
             except BadSample:
@@ -84,11 +84,13 @@ class BatchMaker:
             "that could stand in for it; check the source's paths and files"
         )
 
-    def _group_after(self, row: int) -> Iterator[int]:
+    def _candidates(self, row: int) -> Iterator[int]:
+        """Its group's following rows. Failing those, any, which are made in the batch's shape."""
         groups = self.variant.selection.groups
-        for other in itertools.chain(range(row + 1, len(self.variant)), range(row)):
-            if groups is None or groups[other] == groups[row]:
-                yield other
+        for is_own_group in (True, False):
+            for other in itertools.chain(range(row + 1, len(self.variant)), range(row)):
+                if (groups is None or groups[other] == groups[row]) == is_own_group:
+                    yield other
 
 
 def _nbytes(sample: Any) -> int:

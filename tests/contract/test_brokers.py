@@ -1,0 +1,126 @@
+"""What every broker must do, with real worker processes."""
+
+import asyncio
+import contextlib
+import json
+import time
+
+import pytest
+
+from batchwell._wire.decode import decode_batch
+from batchwell._wire.frames import parse_frame
+from batchwell_service.broker.base import Pending
+from batchwell_service.broker.embedded import EmbeddedBroker
+from batchwell_service.broker.redis.broker import RedisBroker
+from batchwell_service.task import Failure, Manifest, Task
+from tests.harness.batches import open_pipeline
+from tests.harness.toy import Gate, toy_entry, write_pipelines
+
+
+class Bench:
+    """A broker with one worker process, driven from plain functions."""
+
+    def __init__(self, run, broker, queue):
+        self.run, self.broker, self.queue, self.hints = run, broker, queue, []
+        run(broker.start(self.hints.append))
+
+    def task(self, *rows, **options):
+        return Task(
+            self.queue, json.dumps(options), 0, 0, list(rows), list(rows), [True] * len(rows)
+        )
+
+    def until(self, condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            self.run(asyncio.sleep(0.01))
+
+    def state(self, task):
+        return self.run(self.broker.want([task]))[0]
+
+    def result(self, task):
+        self.until(lambda: not isinstance(self.state(task), Pending))
+        return self.state(task)
+
+    def frames(self, task, manifest):
+        return [self.run(self.broker.read(task, manifest, n)) for n in range(manifest.frames)]
+
+
+@pytest.fixture(scope="module", params=["embedded", "redis", "cluster"])
+def bench(request, module_fleet):
+    file = write_pipelines(module_fleet.folder, toy=toy_entry())
+    pipeline = open_pipeline(file, "toy")
+    if request.param == "embedded":
+        broker = EmbeddedBroker([pipeline], 1)
+    else:
+        url = (module_fleet.redis() if request.param == "redis" else module_fleet.cluster()).url
+        module_fleet.worker(file, url)
+        broker = RedisBroker(url, lease_seconds=30)
+    with asyncio.Runner() as runner, contextlib.ExitStack() as cleanup:
+        cleanup.callback(lambda: runner.run(broker.close()))
+        yield Bench(runner.run, broker, pipeline.queue)
+
+
+def test_a_task_becomes_its_frames(bench):
+    task = bench.task(3, 1, 2, size=900_000)
+    manifest = bench.result(task)
+    frames = bench.frames(task, manifest)
+    assert (manifest.frames, manifest.size) == (3, sum(map(len, frames)))
+    assert {parse_frame(frame).tag for frame in frames} == {task.tag}
+    assert decode_batch((parse_frame(f).payload for f in frames), 3).rows == [3, 1, 2]
+    assert bench.frames(task, manifest) == frames
+
+
+def test_asking_again_makes_nothing_twice_and_the_end_is_announced(bench, gate):
+    task = bench.task(4, **gate.at(4))
+    bench.until(lambda: bench.state(task) is Pending.RUNNING and gate.entered)
+    behind = bench.task(5)
+    assert bench.run(bench.broker.want([behind, task])) == [Pending.QUEUED, Pending.RUNNING]
+    gate.open()
+    bench.until(lambda: task.id in bench.hints)
+    assert isinstance(bench.state(task), Manifest)
+    bench.result(behind)
+    assert len(gate.entered) == 1
+
+
+def test_a_discarded_result_is_made_again_alike_and_attempts_never_mix(bench):
+    task = bench.task(6)
+    first = bench.result(task)
+    frames = bench.frames(task, first)
+    bench.run(bench.broker.discard(task, first))
+    second = bench.result(task)
+    assert second.attempt != first.attempt and bench.frames(task, second) == frames
+    assert bench.frames(task, first) == [None]
+    bench.run(bench.broker.discard(task, first))
+    assert bench.state(task) == second
+
+
+def test_a_released_batch_is_freed(bench):
+    task = bench.task(7)
+    manifest = bench.result(task)
+    bench.run(bench.broker.release([task]))
+    assert bench.frames(task, manifest) == [None]
+
+
+def test_a_task_released_in_the_queue_is_never_made(bench, tmp_path):
+    first, second = Gate(tmp_path / "first"), Gate(tmp_path / "second")
+    blocker, unwanted = bench.task(8, **first.at(8)), bench.task(9, **second.at(9))
+    bench.until(lambda: bench.state(blocker) is Pending.RUNNING)
+    assert bench.state(unwanted) is Pending.QUEUED
+    bench.run(bench.broker.release([unwanted]))
+    first.open()
+    second.open()
+    bench.result(bench.task(10))
+    assert second.entered == []
+
+
+def test_a_failure_is_a_result_too(bench):
+    failure = bench.result(bench.task(11, faults={"11": "raise"}))
+    assert isinstance(failure, Failure) and not failure.may_pass
+    assert "toy-11" in failure.message and "a bug in the recipe" in failure.message
+
+
+def test_workers_are_listed_with_what_they_serve(bench):
+    bench.until(lambda: any(each.pids for each in bench.run(bench.broker.survey()).workers))
+    (worker,) = bench.run(bench.broker.survey()).workers
+    assert [(offer.name, offer.queue) for offer in worker.offers] == [("toy", bench.queue)]

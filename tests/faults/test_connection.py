@@ -1,0 +1,92 @@
+"""Gateways die, connections break, trainers pause. The trainer sees the undisturbed bytes."""
+
+import signal
+
+import pytest
+
+import batchwell
+from batchwell import _feed
+from tests.harness.batches import digests
+from tests.harness.processes import free_port, wait_until
+from tests.harness.proxy import Proxy
+from tests.harness.toy import toy_entry, write_pipelines
+
+INSIDE_A_FRAME = 5_500_000
+
+
+@pytest.fixture(scope="module")
+def service(module_fleet, file):
+    redis = module_fleet.redis()
+    module_fleet.worker(file, redis.url, wait=False)
+    return redis, module_fleet.gateway(file, redis.url)
+
+
+def through(proxy, transport):
+    return f"{transport}://127.0.0.1:{proxy.port}"
+
+
+@pytest.mark.parametrize("transport", ["grpc", "http"])
+@pytest.mark.parametrize("fault", ["cut", "silence", "damage", "gateway killed"])
+def test_a_fault_in_mid_frame(service, connect, expected, transport, fault):
+    gateway = service[1]
+    with Proxy(getattr(gateway, f"{transport}_port")) as proxy:
+        proxy.arm(gateway.restart if fault == "gateway killed" else fault, INSIDE_A_FRAME)
+        assert digests(connect(through(proxy, transport), timeout=20), 8) == expected[:8]
+        assert proxy.struck.is_set() and proxy.connections >= 3  # describe, stream, stream
+
+
+def test_the_client_moves_on_among_several_addresses(service, fleet, file, connect, expected):
+    redis, last = service
+    gateways = [fleet.gateway(file, redis.url, wait=False) for _ in range(3)]
+    killed, frozen, stopped = (gateway.ready() for gateway in gateways)
+    addresses = [
+        f"grpc://127.0.0.1:{free_port()}",
+        killed.grpc,
+        frozen.http,
+        stopped.grpc,
+        last.http,
+    ]
+    loader, received = connect(addresses), []
+    for gateway, number in zip(
+        gateways, (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM), strict=True
+    ):
+        batches = iter(loader)
+        received += digests(batches, 2)
+        assert gateway.status()["streams"]
+        gateway.signal_group(number)
+        received += digests(batches)
+    assert received == expected[:90]
+
+
+def test_a_gateway_that_stays_away_is_named(fleet, file, connect):
+    gateway = fleet.gateway(file)
+    batches = iter(connect(gateway.grpc, timeout=4))
+    next(batches)
+    gateway.kill()
+    with pytest.raises(batchwell.Error, match=f"in 4 s: no gateway answers at {gateway.grpc}"):
+        digests(batches)
+
+
+def test_edits_apply_at_a_restart(fleet, tmp_path, connect, expected):
+    entry = toy_entry(120, size=500_000)
+    gateway = fleet.gateway(write_pipelines(tmp_path, toy=entry, edited=entry))
+    unchanged, edited = (iter(connect(gateway.grpc, name)) for name in ("toy", "edited"))
+    received = digests(unchanged, 2)
+    next(edited)
+    write_pipelines(tmp_path, toy=entry, edited=toy_entry(120, size=8))
+    gateway.restart()
+    assert received + digests(unchanged) == expected[:30]
+    with pytest.raises(batchwell.Error, match="'edited' has changed since this loader began"):
+        digests(edited)
+
+
+def test_a_pause_past_every_expiry_holds_nothing_and_loses_nothing(
+    service, connect, expected, monkeypatch
+):
+    redis, gateway = service
+    monkeypatch.setattr(_feed, "PARK_SECONDS", 0.3)
+    passes = [iter(connect(address, timeout=5)) for address in (gateway.grpc, gateway.http)]
+    received = [digests(batches, 3) for batches in passes]
+    wait_until(lambda: not gateway.status()["streams"] and not gateway.status()["held_bytes"])
+    redis.client.flushall()  # whatever was left has now expired too
+    assert [a + digests(b) for a, b in zip(received, passes, strict=True)] == [expected[:30]] * 2

@@ -1,0 +1,141 @@
+"""Sharing, fairness and the byte budget."""
+
+import signal
+import threading
+
+import pytest
+
+from batchwell import Loader
+from batchwell_service.broker.redis.link import PREFIX
+from tests.harness.batches import digests, undisturbed
+from tests.harness.processes import wait_until
+
+BUDGET = 32 << 20
+_STORED_BYTES = """
+local total = 0
+for _, key in ipairs(redis.call('KEYS', ARGV[1])) do total = total + redis.call('STRLEN', key) end
+return total
+"""
+_TRAINER = """
+import sys
+from batchwell import Loader
+from tests.harness.batches import digest
+with Loader(sys.argv[1], "toy", 4, shuffle=False, options={"gate": "paused"}) as loader:
+    for number, batch in enumerate(loader.forever()):
+        print("batch", digest(batch))
+        if number == 1:
+            import os, signal
+            os.kill(os.getpid(), signal.SIGSTOP)
+        if number == 59:
+            break
+"""
+
+
+@pytest.fixture(scope="module")
+def service(module_fleet, file):
+    redis = module_fleet.redis()
+    worker = module_fleet.worker(file, redis.url, 4, wait=False)
+    gateways = [
+        module_fleet.gateway(file, redis.url, 0, "--budget", BUDGET, wait=False) for _ in range(2)
+    ]
+    worker.ready()
+    return redis, *(gateway.ready() for gateway in gateways)
+
+
+def batches_made(gateway):
+    return gateway.status()["workers"][0]["batches"]
+
+
+def task_keys(redis):
+    return [
+        key for key in redis.client.keys() if not key.startswith(f"{PREFIX}:{{tasks}}".encode())
+    ]
+
+
+def await_quiet(redis, *gateways):
+    """Returns when the workers' report has caught up with all that they have done."""
+    wait_until(lambda: not any(g.status()["held_bytes"] or g.status()["streams"] for g in gateways))
+    wait_until(lambda: not task_keys(redis) and not gateways[0].status()["workers"][0]["busy"])
+
+
+def test_four_jobs_on_two_gateways_cost_about_as_much_as_one(service, file, in_background):
+    redis, *gateways = service
+    options, ready = {"size": 1000, "sleep": 0.01}, threading.Barrier(4)
+
+    def job(address):
+        with Loader(address, "toy", 4, options=options) as loader:
+            len(loader)
+            ready.wait()
+            return digests(loader.forever(), 90)
+
+    jobs = [in_background(job, address) for g in gateways for address in (g.grpc, g.http)]
+    expected = digests(undisturbed(file, "toy", 4, epochs=3, options={"size": 1000}))
+    assert [each.result() for each in jobs] == [expected] * 4
+    await_quiet(redis, *gateways)
+    assert 90 <= batches_made(gateways[0]) <= 1.3 * 90
+
+
+def test_64_streams_stay_within_the_budget_and_leave_nothing(service, file, in_background):
+    redis, gateway, _ = service
+    options, all_open = {"size": 100_000}, threading.Barrier(64)
+
+    def job(seed):
+        with Loader(gateway.grpc, "toy", 4, seed=seed, options=options) as loader:
+            batches = iter(loader)
+            first = digests(batches, 1)
+            all_open.wait()
+            return first + digests(batches, 5)
+
+    jobs, peak = [in_background(job, seed) for seed in range(64)], 0
+
+    def all_are_done():
+        nonlocal peak
+        peak = max(peak, redis.client.eval(_STORED_BYTES, 0, f"{PREFIX}:{{*}}:*:[0-9]"))
+        return all(each.done() for each in jobs)
+
+    wait_until(all_are_done, seconds=180)
+    for seed, each in enumerate(jobs):
+        assert each.result() == digests(undisturbed(file, "toy", 4, seed=seed, options=options), 6)
+    assert BUDGET / 2 < peak <= BUDGET
+    await_quiet(redis, gateway)
+    streams = [key for key in redis.client.keys() if redis.client.type(key) == b"stream"]
+    assert [redis.client.xlen(key) for key in streams] == [0]
+
+
+@pytest.mark.parametrize("transport", ["grpc", "http"])
+def test_a_frozen_trainer_neither_starves_others_nor_grows_memory(
+    service, fleet, connect, expected, transport
+):
+    _, gateway, _ = service
+    frozen = fleet.script(_TRAINER, getattr(gateway, transport))
+    frozen.await_log(f"batch {expected[1]}")
+    loader = connect(gateway.grpc)
+    for epoch in range(2):
+        assert digests(loader) == expected[30 * epoch :][:30]
+        assert gateway.status()["held_bytes"] <= BUDGET
+    loader.close()
+    (stream,) = wait_until(lambda: len(s := gateway.status()["streams"]) == 1 and s)
+    assert stream["epoch"] == 0  # it was sent only what its buffers hold
+    frozen.signal_group(signal.SIGCONT)
+    assert frozen.popen.wait() == 0
+    assert frozen.log.split()[1::2] == expected[:60]
+
+
+def test_a_vanished_trainer_is_forgotten(service, fleet, expected):
+    redis, gateway, _ = service
+    trainer = fleet.script(_TRAINER, gateway.grpc)
+    trainer.await_log(f"batch {expected[1]}")
+    trainer.kill()
+    await_quiet(redis, gateway)
+    assert gateway.metric("streams") == 0
+
+
+def test_one_stream_keeps_all_workers_busy_across_the_end_of_an_epoch(service, gate, in_background):
+    _, gateway, _ = service
+    # Each epoch is one quick batch and one that waits, so four waiting workers span four epochs.
+    options = gate.at(1) | {"size": 8}
+    with Loader(gateway.grpc, "toy", 1, shuffle=False, subset=2, options=options) as loader:
+        trainer = in_background(digests, loader)
+        wait_until(lambda: len(set(gate.entered)) == 4)
+        gate.open()
+        assert len(trainer.result()) == 2

@@ -1,0 +1,122 @@
+"""Redis is flushed, killed, frozen or full. The trainer sees the undisturbed bytes."""
+
+import signal
+
+import pytest
+import trustme
+
+import batchwell
+from batchwell_service.broker.redis.link import PREFIX
+from tests.harness.batches import digests
+from tests.harness.processes import free_port, run_batchwell, wait_until
+
+
+@pytest.fixture(scope="module")
+def service(module_fleet, file):
+    redis = module_fleet.redis(password="s3cret")
+    worker = module_fleet.worker(file, redis.url, 2, wait=False)
+    gateway = module_fleet.gateway(file, redis.url)
+    return redis, gateway, worker.ready()
+
+
+def frame_keys(client):
+    return client.keys(f"{PREFIX}:{{*}}:*:[0-9]")
+
+
+def test_flushes_and_damaged_frames(service, connect, expected):
+    redis, gateway, _ = service
+    loader, received = connect(gateway.grpc), []
+    for _ in range(3):
+        batches = iter(loader)
+        received += digests(batches, 5)
+        redis.client.flushall()
+        received += digests(batches, 10)
+        for key in wait_until(lambda: frame_keys(redis.client)):
+            redis.client.eval("return redis.call('EXISTS', KEYS[1]) == 1 and " + DAMAGE, 1, key)
+        received += digests(batches)
+    assert received == expected[:90]
+
+
+DAMAGE = "redis.call('SETRANGE', KEYS[1], 100, 'damage')"
+
+
+def test_killed_and_back_empty(service, connect, expected, in_background):
+    redis, gateway, worker = service
+    batches = iter(connect(gateway.http))
+    received = digests(batches, 3)
+    redis.kill()
+    trainer = in_background(digests, batches)
+    wait_until(lambda: gateway.get("/readyz").status_code == 503)
+    assert gateway.get("/healthz").status_code == 200
+    with pytest.raises(batchwell.Error, match=r"Redis at redis://127.0.0.1:\d+ is down") as caught:
+        digests(connect(gateway.grpc, seed=1, timeout=3))
+    redis.restart()
+    assert received + trainer.result() == expected[:30]
+    wait_until(lambda: gateway.get("/readyz").status_code == 200)
+    assert "s3cret" not in str(caught.value) + gateway.log + worker.log
+
+
+def test_frozen(service, connect, expected, in_background):
+    redis, gateway, _ = service
+    batches = iter(connect(gateway.grpc))
+    received = digests(batches, 3)
+    redis.signal_group(signal.SIGSTOP)
+    try:
+        trainer = in_background(digests, batches)
+        wait_until(lambda: gateway.get("/readyz").status_code == 503)
+    finally:
+        redis.signal_group(signal.SIGCONT)
+    assert received + trainer.result() == expected[:30]
+
+
+@pytest.mark.parametrize("policy", ["noeviction", "allkeys-lru"])
+def test_maxmemory_is_back_pressure(service, connect, expected, policy, request):
+    redis, gateway, _ = service
+    request.addfinalizer(lambda: (redis.client.config_set("maxmemory", 0), redis.client.flushall()))
+    batches = iter(connect(gateway.grpc, options={"gate": policy}))  # shares no earlier batch
+    received = digests(batches, 2)
+    # Half of it is somebody else's, so the gateway's own limit does not save it.
+    redis.client.set("ballast", bytes(14 << 20))
+    redis.client.config_set("maxmemory-policy", policy)
+    redis.client.config_set("maxmemory", 24 << 20)
+    assert received + digests(batches) == expected[:30]
+
+
+def test_a_redis_with_no_room_at_all_is_named_and_then_waited_out(
+    service, connect, expected, in_background
+):
+    redis, gateway, _ = service
+    redis.client.config_set("maxmemory-policy", "noeviction")
+    redis.client.config_set("maxmemory", 1)
+    try:
+        trainer = in_background(digests, connect(gateway.grpc, options={"gate": "full"}))
+        with pytest.raises(batchwell.Error, match="out of memory; raise its maxmemory"):
+            digests(connect(gateway.grpc, seed=2, timeout=5))
+    finally:
+        redis.client.config_set("maxmemory", 0)
+    assert trainer.result() == expected[:30]
+
+
+def test_every_key_expires(service, connect):
+    redis, gateway, _ = service
+    digests(connect(gateway.grpc, seed=3), 3)
+    lives = {key: redis.client.pttl(key) for key in redis.client.keys(f"{PREFIX}:*")}
+    assert len(lives) > 5 and [key for key, life in lives.items() if life == -1] == []
+
+
+def test_a_wrong_password_is_refused_at_once(service, file):
+    result = run_batchwell("worker", file, "--redis", service[0].url.replace("s3cret", "guess"))
+    assert result.returncode == 1 and result.stderr.count("\n") == 1
+    assert "refuses the password" in result.stderr and "guess" not in result.stderr
+
+
+def test_tls(fleet, file, connect, expected):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(fleet.folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        fleet.folder / "r.pem"
+    )
+    files = ("--tls-cert-file", "r.pem", "--tls-key-file", "r.pem", "--tls-auth-clients", "no")
+    fleet.redis("--tls-port", port, *files)
+    url = f"rediss://127.0.0.1:{port}?ssl_ca_certs={fleet.folder}/ca.pem"
+    assert digests(connect(fleet.gateway(file, url, workers=1).grpc), 5) == expected[:5]

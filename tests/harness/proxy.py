@@ -1,0 +1,69 @@
+"""A loopback TCP relay that cuts, silences or damages connections at a chosen byte."""
+
+import contextlib
+import socket
+import threading
+
+
+class Proxy(contextlib.AbstractContextManager):
+    def __init__(self, port):
+        self._upstream = ("127.0.0.1", port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.connections = 0
+        self.struck = threading.Event()
+        self._sockets, self._fault, self._countdown = [self._listener], None, 0
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def arm(self, fault, after_bytes=0):
+        """`fault` is "cut", "silence", "damage", or a function to call before cutting."""
+        self.struck.clear()
+        self._countdown, self._fault = after_bytes, fault
+
+    def __exit__(self, *_):
+        _close(*self._sockets)
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                self.connections += 1
+                try:
+                    server = socket.create_connection(self._upstream)
+                except OSError:
+                    client.close()
+                    continue
+                self._sockets = [each for each in self._sockets if each.fileno() >= 0]
+                self._sockets += [client, server]
+                silenced = threading.Event()
+                for ends in ((client, server, silenced, False), (server, client, silenced, True)):
+                    threading.Thread(target=self._relay, args=ends, daemon=True).start()
+
+    def _relay(self, source, target, silenced, may_strike):
+        with contextlib.suppress(OSError):
+            while (data := bytearray(source.recv(1 << 16))) and not silenced.is_set():
+                fault = self._fault if may_strike else None
+                if fault and self._countdown >= len(data):
+                    self._countdown -= len(data)
+                elif fault:
+                    self._fault = None
+                    self.struck.set()
+                    if fault == "damage":
+                        data[self._countdown] ^= 0x10
+                    else:
+                        target.sendall(data[: self._countdown])
+                        if fault == "silence":
+                            silenced.set()
+                        elif callable(fault):
+                            fault()
+                        break
+                target.sendall(data)
+        if not silenced.is_set():
+            _close(source, target)
+
+
+def _close(*sockets):
+    for each in sockets:
+        with contextlib.suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
+        each.close()

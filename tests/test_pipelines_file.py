@@ -1,0 +1,73 @@
+import pytest
+
+import batchwell
+from batchwell_service.config import read_pipelines
+from batchwell_service.pipeline import Blueprint
+
+CLEAN = """\
+pipelines:
+  pose:
+    source: {type: coco, annotations: annotations/a.json, images: images}
+    recipe: {type: openpose, size: 256, augment: false}
+"""
+
+
+def read(tmp_path, text, encoding="utf-8", newline=None):
+    (tmp_path / "p.yaml").write_text(text, encoding, newline=newline)
+    return [Blueprint(spec) for spec in read_pipelines(tmp_path / "p.yaml")]
+
+
+def test_paths_start_at_the_files_folder_and_variables_are_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("PHOTOS", "/mnt/a: b")
+    monkeypatch.setenv("SIDE", "128")
+    text = CLEAN.replace("images}", '"${PHOTOS}/${PART:-train}"}').replace("256", '"${SIDE}"')
+    (pose,) = read(tmp_path, text)
+    assert pose.source_options.annotations == tmp_path / "annotations/a.json"
+    assert str(pose.source_options.images) == "/mnt/a: b/train"
+    assert pose.recipe_options.size == (128, 128)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8-sig"),
+        (CLEAN, "utf-16"),
+        (CLEAN.replace("annotations/", "annotations\\"), "utf-8"),
+        (CLEAN.replace("false", "no"), "utf-8"),
+        ("version: 1\n" + CLEAN, "utf-8"),
+    ],
+)
+def test_a_file_typed_on_windows_reads_like_a_clean_one(tmp_path, text, encoding):
+    (clean,), (typed,) = read(tmp_path, CLEAN), read(tmp_path, text, encoding, "\r\n")
+    assert typed.source_options == clean.source_options
+    assert typed.recipe_options == clean.recipe_options
+
+
+@pytest.mark.parametrize("name", ["on", "2017", "010", "1e3", "2024-01-02", "1.10"])
+def test_names_stay_text(tmp_path, name):
+    assert read(tmp_path, CLEAN.replace("pose:", f"{name}:"))[0].spec.name == name
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("size:", "sise:", r"pipelines.pose.recipe: unknown key 'sise'; did you mean 'size'"),
+        ("recipe:", "recipes:", "unknown key 'recipes'; did you mean 'recipe'"),
+        ("pipelines:", "pipeline:", "did you mean 'pipelines'"),
+        ("openpose", "OpenPose", "unknown type 'OpenPose'; did you mean 'openpose'"),
+        ("type: coco, ", "", "'type' is missing"),
+        (", images: images", "", "'images' is missing"),
+        ("256", "-3", "size is -3"),
+        ("256", "big", "size is 'big'"),
+        ("256", "4", "stride 8 is over size 4"),
+        ("size: 256", "size: 256, size: 128", "line 4: 'size' is given twice"),
+        ("    recipe", "\trecipe", "line 4.*not tabs"),
+        ("images}", '"${NO_SUCH_VARIABLE}"}', "export NO_SUCH_VARIABLE"),
+        ("pipelines:", "version: 2\npipelines:", "upgrade Batchwell"),
+        (CLEAN, "", "names no pipelines"),
+    ],
+)
+def test_a_mistake_gets_one_line_with_the_fix(tmp_path, old, new, message):
+    with pytest.raises(batchwell.Error, match=message) as caught:
+        read(tmp_path, CLEAN.replace(old, new))
+    assert "p.yaml" in str(caught.value) and "\n" not in str(caught.value)

@@ -1,0 +1,63 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from batchwell import Loader
+from batchwell.torch import DataLoader
+from tests.harness.batches import digests, undisturbed
+
+
+@pytest.mark.parametrize("arguments", [{}, {"device": "cpu", "pin_memory": True}])
+def test_the_same_batches_as_tensors(toys, arguments):
+    loader = pickle.loads(pickle.dumps(DataLoader(toys.grpc, "toy", 4, seed=2, **arguments)))
+    with loader, Loader(toys.grpc, "toy", 4, seed=2) as plain:
+        for tensors, arrays in zip(loader, plain, strict=True):
+            assert tensors.pop("name") == arrays["name"]
+            for key, tensor in tensors.items():
+                assert tensor.numpy().dtype == arrays[key].dtype
+                assert np.array_equal(tensor.numpy(), arrays[key])
+    assert loader.batch_sampler is None and not isinstance(loader, torch.utils.data.DataLoader)
+
+
+_DISTRIBUTED = """
+import sys, torch.distributed as dist
+from batchwell.torch import DataLoader
+loader = DataLoader(sys.argv[1], "toy", 11, shuffle=False)
+dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=int(sys.argv[3]), world_size=2)
+print("rows", [batch["index"].tolist() for batch in loader])
+dist.destroy_process_group()
+"""
+
+
+def test_the_rank_comes_from_torch_distributed(toys, fleet):
+    loopback = {"GLOO_SOCKET_IFNAME": "lo" if os.uname().sysname == "Linux" else "lo0"}
+    meeting = fleet.folder / "meeting"
+    ranks = [fleet.script(_DISTRIBUTED, toys.grpc, meeting, rank, **loopback) for rank in (0, 1)]
+    for rank, process in enumerate(ranks):
+        assert process.popen.wait() == 0
+        assert f"rows {[list(range(rank, 22, 2))]}" in process.log
+
+
+_FORKING = """
+import sys, torch
+from batchwell import Loader
+from tests.harness.batches import digest
+for target in sys.argv[1:]:
+    with Loader(target, "toy", 4, options={"size": 400_000}, workers=1) as loader:
+        for _ in range(3):
+            for batch in loader:
+                forked = torch.utils.data.DataLoader(range(4), num_workers=2, multiprocessing_context="fork")
+                assert len(list(forked)) == 4
+                print("batch", digest(batch))
+"""
+
+
+def test_a_torch_dataloader_forks_beside_a_live_stream(toys, fleet):
+    trainer = fleet.script(_FORKING, toys.grpc, toys.http, toys.file)
+    expected = digests(undisturbed(toys.file, "toy", 4, epochs=3, options={"size": 400_000}))
+    assert trainer.popen.wait() == 0
+    assert [line[6:] for line in trainer.log.splitlines() if line[:6] == "batch "] == expected * 3
+    assert "Traceback" not in trainer.log
