@@ -31,9 +31,13 @@ def fresh_seed() -> int:
     return secrets.randbits(48)
 
 
+def use_scratch_cache(scratch: Path) -> None:
+    os.environ["BATCHWELL_CACHE_DIR"] = str(scratch / "cache")
+
+
 def coco_folder(scratch: Path) -> Path:
     """The real photos if BATCHWELL_TEST_DATA names them, else drawn figures."""
-    os.environ["BATCHWELL_CACHE_DIR"] = str(scratch / "cache")
+    use_scratch_cache(scratch)
     data = real_data()
     return data / "coco" if data else write_figure_set(scratch / "figures").parent
 
@@ -57,7 +61,7 @@ def peer_rate(peer: str, workload: str, seconds: float) -> float | None:
     return float(json.loads(output.splitlines()[-1])["samples_per_s"])
 
 
-def _cpu_seconds(pid: int, with_children: bool) -> float:
+def cpu_seconds(pid: int, with_children: bool) -> float:
     process = psutil.Process(pid)
     family = [process, *(process.children(recursive=True) if with_children else ())]
     return sum(sum(member.cpu_times()[:2]) for member in family)
@@ -67,8 +71,8 @@ def measure(batches: Iterator[Any], seconds: float, parts: Mapping[str, int]) ->
     """`parts` names the processes whose CPU is counted, each with its children."""
 
     def cpu() -> dict[str, float]:
-        used = {name: _cpu_seconds(pid, True) for name, pid in parts.items()}
-        return used | {"trainer": _cpu_seconds(os.getpid(), False)}
+        used = {name: cpu_seconds(pid, True) for name, pid in parts.items()}
+        return used | {"trainer": cpu_seconds(os.getpid(), False)}
 
     for _ in range(_WARM_UP_BATCHES):
         next(batches)

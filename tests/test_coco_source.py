@@ -126,4 +126,4 @@ def test_the_fingerprint_in_checkpoints_is_pinned(tmp_path):
     }
     (tmp_path / ANNOTATIONS).write_text(json.dumps(content))
     with batchwell.Loader(write_pipelines(tmp_path, pose=coco_entry(".")), "pose", 1) as loader:
-        assert loader.state_dict()["fingerprint"] == "GOLD"
+        assert loader.state_dict()["fingerprint"] == "301ccfe34281db25ee07d13b184b57b8"

@@ -88,7 +88,7 @@ def test_the_end_of_an_epoch(make):
 
 def test_an_epoch_of_no_steps_is_an_error(make):
     for batches in (make(30, drop_last=True), make(30).forever()):
-        with pytest.raises(batchwell.Error, match="no steps.*lower batch_size"):
+        with pytest.raises(batchwell.Error, match=r"no steps.*lower batch_size"):
             list(batches)
 
 
@@ -203,7 +203,7 @@ def test_a_mistake_gets_one_line(toys, transport, arguments, message):
 
 
 def test_an_unknown_column_lists_the_keys(make):
-    with pytest.raises(batchwell.Error, match="'img'.*image"):
+    with pytest.raises(batchwell.Error, match=r"'img'.*image"):
         list(make(columns=("img",)))
 
 

@@ -190,10 +190,10 @@ def test_a_stored_state_of_format_1_opens(toys):
         "position": 16,
         "step": 4,
         "finished": False,
-        "fingerprint": "GOLD",
+        "fingerprint": "6b508bc9e520776b778b182ddea9f77d",
         "seed": 7,
         "shuffle": True,
         "global_batch_size": 4,
     }
     with resumed(toys, state, seed=7) as loader:
-        assert [batch["index"].tolist() for batch in loader] == "GOLD"
+        assert [batch["index"].tolist() for batch in loader] == [[15, 18, 19, 9], [3, 16]]

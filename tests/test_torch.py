@@ -42,14 +42,15 @@ def test_the_rank_comes_from_torch_distributed(toys, fleet):
 
 
 _FORKING = """
-import sys, torch
+import sys
+from torch.utils.data import DataLoader
 from batchwell import Loader
 from tests.harness.batches import digest
 for target in sys.argv[1:]:
     with Loader(target, "toy", 4, options={"size": 400_000}, workers=1) as loader:
         for _ in range(3):
             for batch in loader:
-                forked = torch.utils.data.DataLoader(range(4), num_workers=2, multiprocessing_context="fork")
+                forked = DataLoader(range(4), num_workers=2, multiprocessing_context="fork")
                 assert len(list(forked)) == 4
                 print("batch", digest(batch))
 """

@@ -1,7 +1,5 @@
 """Three shards with replicas, shared by two gateways and two workers."""
 
-
-
 from batchwell_service.broker.redis.link import PREFIX
 from tests.harness.batches import digests
 from tests.harness.processes import run_batchwell

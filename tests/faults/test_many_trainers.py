@@ -48,7 +48,7 @@ def batches_made(gateway):
 
 def task_keys(redis):
     return [
-        key for key in redis.client.keys() if not key.startswith(f"{PREFIX}:{{tasks}}".encode())
+        key for key in redis.client.keys("*") if not key.startswith(f"{PREFIX}:{{tasks}}".encode())
     ]
 
 
@@ -98,7 +98,7 @@ def test_64_streams_stay_within_the_budget_and_leave_nothing(service, file, in_b
         assert each.result() == digests(undisturbed(file, "toy", 4, seed=seed, options=options), 6)
     assert BUDGET / 2 < peak <= BUDGET
     await_quiet(redis, gateway)
-    streams = [key for key in redis.client.keys() if redis.client.type(key) == b"stream"]
+    streams = [key for key in redis.client.keys("*") if redis.client.type(key) == b"stream"]
     assert [redis.client.xlen(key) for key in streams] == [0]
 
 

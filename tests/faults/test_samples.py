@@ -94,7 +94,7 @@ def test_a_sample_that_kills_whole_workers_ends_the_stream(fleet, file, connect,
 
 def test_an_outage_is_waited_out_and_never_changes_the_data(service, connect, gate, in_background):
     file, gateway = service
-    with pytest.raises(batchwell.Error, match="in 3 s.*cannot read toy-1: the disk is away"):
+    with pytest.raises(batchwell.Error, match=r"in 3 s.*cannot read toy-1: the disk is away"):
         digests(connect(gateway.grpc, options=gate.at(1, "io"), timeout=3))
     retries = gateway.metric("retries_total")
     trainer = in_background(digests, connect(gateway.grpc, options=gate.at(1, "io")))

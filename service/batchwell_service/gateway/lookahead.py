@@ -1,16 +1,18 @@
 """Decides how far each stream looks ahead, within the gateway's budget of bytes."""
 
+import asyncio
 import collections
 import math
 import time
 
 from batchwell_service.gateway.schedule import Planned, Schedule
-from batchwell_service.gateway.tickets import MIN_TICKET_BYTES, Ticket, Tickets
+from batchwell_service.gateway.tickets import MIN_TICKET_BYTES, POLL_SECONDS, Ticket, Tickets
 from batchwell_service.gateway.workforce import process_count
 from batchwell_service.task import Manifest
 
 _MIN_WINDOW = 2
 _HUNGRY_SECONDS = 5.0
+_PLANNING_WAIT = 0.005
 _SIZE_MARGIN = 1.03
 _MAX_REMEMBERED_SIZES = 1024
 
@@ -22,6 +24,7 @@ class Window:
         self.schedule = schedule
         self.held: collections.deque[tuple[Planned, Ticket]] = collections.deque()
         self.deferred: collections.deque[Planned] = collections.deque()
+        self.planning: asyncio.Task[Planned] | None = None
         self.width = _MIN_WINDOW
         self.last_hungry = 0.0
 
@@ -43,6 +46,8 @@ class Lookahead:
 
     def close(self, window: Window) -> None:
         self.windows.discard(window)
+        if window.planning:
+            window.planning.cancel()
         while window.held:
             self._tickets.let_go(window.held.popleft()[1])
 
@@ -74,8 +79,8 @@ class Lookahead:
             if largest is None and window.held:
                 return  # until the first batch has shown how large they are
             if not window.deferred:
-                planned = await window.schedule.next()
-                window.deferred.append(planned)
+                if not await self._plan_one(window):
+                    return
                 continue
             task = window.deferred[0].task
             estimate = max(int((largest or 0) * _SIZE_MARGIN), MIN_TICKET_BYTES)
@@ -83,6 +88,16 @@ class Lookahead:
             if window.held and not fits:
                 return
             window.held.append((window.deferred.popleft(), self._tickets.hold(task, estimate)))
+
+    async def _plan_one(self, window: Window) -> bool:
+        """Ordering a huge epoch takes seconds, in which the stream must go on sending."""
+        planning = window.planning = window.planning or asyncio.create_task(window.schedule.next())
+        await asyncio.wait([planning], timeout=_PLANNING_WAIT if window.held else POLL_SECONDS)
+        if not planning.done() or planning.cancelled():
+            return False
+        window.planning = None
+        window.deferred.append(planning.result())
+        return True
 
     def _make_room(self, window: Window, needed: int) -> bool:
         """Drops delivered batches first, then the look-ahead of whichever stream holds most."""

@@ -75,10 +75,12 @@ class Stream:
         }
 
     async def _next_batch(self) -> AsyncGenerator[bytes, None]:
-        planned, ticket = await self._head()
+        while not await self._fill():
+            yield control_frame(Kind.WAITING, reason="the gateway is putting the epoch in order")
+        planned, ticket = self.window.held[0]
         while isinstance(ticket.state, Pending):
             self.lookahead.widen(self.window)
-            await self._head()
+            await self._fill()
             if not await self._wait(ticket):
                 yield control_frame(Kind.WAITING, reason=self._awaited(ticket))
         manifest = ticket.state
@@ -86,7 +88,7 @@ class Stream:
             raise error_from_code(manifest.code, manifest.message)
         self.ledger.check(self.resolved.variant, manifest)
         self.lookahead.note_size(self.window, manifest)
-        await self._head()
+        await self._fill()
 
         step, task = planned
         header = StepHeader(
@@ -104,10 +106,10 @@ class Stream:
         self._count(planned, manifest)
         self.lookahead.advance(self.window)
 
-    async def _head(self) -> tuple[Planned, Ticket]:
+    async def _fill(self) -> bool:
         await self.lookahead.fill(self.window)
         self._check_open()
-        return self.window.held[0]
+        return bool(self.window.held)
 
     async def _wait(self, ticket: Ticket) -> bool:
         started = time.monotonic()

@@ -1,0 +1,207 @@
+"""Injects random faults under two trainers, and checks every batch against an undisturbed run."""
+
+import argparse
+import collections
+import contextlib
+import random
+import signal
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from batchwell import Loader
+from benchmarks.measure import coco_folder, fresh_seed
+from tests.harness.batches import coco_entry, digest, undisturbed
+from tests.harness.processes import Fleet, Process, wait_until
+from tests.harness.proxy import Proxy
+from tests.harness.toy import write_pipelines
+
+BATCH_SIZE, RANKS, EPOCHS = 8, 2, 6
+
+
+class Trainer(threading.Thread):
+    """Goes round the same few epochs, so that the undisturbed run can be made beforehand."""
+
+    def __init__(self, file: Path, addresses: list[str], rank: int, seed: int) -> None:
+        super().__init__(daemon=True)
+        place = {"rank": rank, "world_size": RANKS, "seed": seed}
+        self._expected = list(map(digest, undisturbed(file, "pose", BATCH_SIZE, EPOCHS, **place)))
+        self._make_loader = lambda: Loader(addresses, "pose", BATCH_SIZE, timeout=120, **place)
+        self.matched, self.longest_wait = 0, 0.0
+        self.failure: BaseException | None = None
+        self.pause = 0.0
+        self.restart, self.stop = threading.Event(), threading.Event()
+
+    def run(self) -> None:
+        try:
+            state = None
+            while not self.stop.is_set():
+                with self._make_loader() as loader:
+                    if state:
+                        loader.load_state_dict(state)
+                    self._train(loader)
+                    state = loader.state_dict()
+        except BaseException as error:
+            self.failure = error
+
+    def _train(self, loader: Loader) -> None:
+        self.restart.clear()
+        while True:
+            if self.matched % len(self._expected) == 0:
+                loader.set_epoch(0)
+            asked = time.monotonic()
+            for batch in loader:
+                self.longest_wait = max(self.longest_wait, time.monotonic() - asked)
+                if digest(batch) != self._expected[self.matched % len(self._expected)]:
+                    raise AssertionError(f"batch {self.matched} differs")
+                self.matched += 1
+                pause, self.pause = self.pause, 0.0
+                if self.stop.wait(pause) or self.restart.is_set():
+                    return
+                asked = time.monotonic()
+
+
+class Chaos:
+    """The first gateway and worker are never restarted, so that a leak in them would show."""
+
+    def __init__(self, fleet: Fleet, file: Path, proxies: contextlib.ExitStack, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.redis = fleet.redis()
+        self.workers = [fleet.worker(file, self.redis.url) for _ in range(2)]
+        budget = ("--budget", "64MiB")
+        self.gateways = [fleet.gateway(file, self.redis.url, 0, *budget) for _ in range(2)]
+        routes = [(kind, gateway) for kind in ("grpc", "http") for gateway in self.gateways]
+        self.proxies = [proxies.enter_context(Proxy(getattr(g, f"{k}_port"))) for k, g in routes]
+        addresses = [
+            f"{k}://127.0.0.1:{p.port}" for (k, _), p in zip(routes, self.proxies, strict=True)
+        ]
+        self.trainers = [
+            Trainer(file, addresses[3 * rank :] + addresses[: 3 * rank], rank, seed)
+            for rank in range(RANKS)
+        ]
+
+    def faults(self) -> dict[str, Callable[[], object]]:
+        choose, mortal_worker, mortal_gateway = (
+            self.random.choice,
+            self.workers[1],
+            self.gateways[1],
+        )
+        return {
+            "kill a worker process": lambda: self._signal_process(signal.SIGKILL),
+            "freeze a worker process": lambda: self._signal_process(signal.SIGSTOP),
+            "kill a worker": lambda: self._replace(mortal_worker, signal.SIGKILL),
+            "drain a worker": lambda: self._replace(mortal_worker, signal.SIGTERM),
+            "freeze a worker": lambda: self._freeze(choose(self.workers)),
+            "flush Redis": lambda: self.redis.client.flushall(),
+            "kill Redis": self.redis.restart,
+            "freeze Redis": lambda: self._freeze(self.redis),
+            "fill Redis": self._fill_redis,
+            "kill a gateway": lambda: self._replace(mortal_gateway, signal.SIGKILL),
+            "freeze a gateway": lambda: self._freeze(choose(self.gateways)),
+            "cut a connection": lambda: self._strike("cut"),
+            "silence a connection": lambda: self._strike("silence"),
+            "damage a frame": lambda: self._strike("damage"),
+            "pause a trainer": lambda: setattr(
+                choose(self.trainers), "pause", choose([1, 3, 3, 35])
+            ),
+            "resume a trainer from its state": lambda: choose(self.trainers).restart.set(),
+        }
+
+    def memory(self) -> dict[str, float]:
+        """Median resident MB over a few quiet seconds."""
+        pids = {"gateway": self.gateways[0].pid, "supervisor": self.workers[0].pid}
+        pids |= {"worker process": wait_until(self.workers[0].children)[0].pid}
+        processes = {name: psutil.Process(pid) for name, pid in pids.items()}
+        processes["trainers"] = psutil.Process()
+        readings = collections.defaultdict(list)
+        for _ in range(20):
+            time.sleep(0.2)
+            for name, process in processes.items():
+                readings[name].append(process.memory_info().rss / 1e6)
+            readings["Redis"].append(self.redis.client.info("memory")["used_memory"] / 1e6)
+        return {name: statistics.median(values) for name, values in readings.items()}
+
+    def _signal_process(self, number: int) -> None:
+        children = wait_until(lambda: [c for worker in self.workers for c in worker.children()])
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self.random.choice(children).send_signal(number)
+
+    def _replace(self, process: Process, number: int) -> None:
+        process.signal_group(number)
+        process.popen.wait()
+        process.start()
+
+    def _freeze(self, process: Process) -> None:
+        process.signal_group(signal.SIGSTOP)
+        time.sleep(self.random.uniform(0.5, 6))
+        process.signal_group(signal.SIGCONT)
+
+    def _fill_redis(self) -> None:
+        self.redis.client.config_set("maxmemory", self.random.choice([1, 12 << 20]))
+        time.sleep(self.random.uniform(1, 3))
+        self.redis.client.config_set("maxmemory", 0)
+
+    def _strike(self, fault: str) -> None:
+        """Hits whichever connection next carries a batch."""
+        offset = self.random.randrange(100_000, 3_000_000)
+        for proxy in self.proxies:
+            proxy.arm(fault, offset)
+        wait_until(lambda: any(proxy.struck.is_set() for proxy in self.proxies), seconds=150)
+        for proxy in self.proxies:
+            proxy.arm(None)
+
+
+def settle(trainers: list[Trainer], batches: int) -> None:
+    goals = [trainer.matched + batches for trainer in trainers]
+    pairs = list(zip(trainers, goals, strict=True))
+    wait_until(lambda: all(t.failure or t.matched >= goal for t, goal in pairs), seconds=200)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--faults", type=int, default=240)
+    parser.add_argument("--seed", type=int, default=fresh_seed())
+    arguments = parser.parse_args()
+    print(f"seed {arguments.seed}")
+    with tempfile.TemporaryDirectory() as scratch, Fleet(scratch) as fleet:
+        file = write_pipelines(scratch, pose=coco_entry(coco_folder(Path(scratch))))
+        chaos = Chaos(fleet, file, fleet, arguments.seed)
+        trainers, faults, injected = chaos.trainers, chaos.faults(), collections.Counter[str]()
+        for trainer in trainers:
+            trainer.start()
+        settle(trainers, 40)
+        before, started = chaos.memory(), time.monotonic()
+        while injected.total() < arguments.faults and not any(t.failure for t in trainers):
+            name = chaos.random.choice(list(faults))
+            faults[name]()
+            injected[name] += 1
+            due = started + 60 * arguments.minutes * injected.total() / arguments.faults
+            time.sleep(max(0, due - time.monotonic()))
+        elapsed = time.monotonic() - started
+        settle(trainers, 40)
+        after = chaos.memory()
+        for trainer in trainers:
+            trainer.stop.set()
+            trainer.join()
+        crashes = [p.log for p in fleet.processes if "Traceback" in p.log]
+    print(f"{injected.total()} faults in {elapsed:.0f} s: {dict(injected.most_common())}")
+    for rank, trainer in enumerate(trainers):
+        print(
+            f"rank {rank}: {trainer.matched} batches as undisturbed, longest wait "
+            f"{trainer.longest_wait:.1f} s, failure: {trainer.failure!r}"
+        )
+    for name, megabytes in before.items():
+        print(f"{name}: {megabytes:.0f} MB at the start, {after[name]:.0f} MB at the end")
+    print(*crashes, sep="\n")
+    sys.exit(1 if crashes or any(trainer.failure for trainer in trainers) else 0)
+
+
+if __name__ == "__main__":
+    main()
