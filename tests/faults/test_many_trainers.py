@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from batchwell import Loader
+from batchwell import Loader, _feed
 from batchwell_service.broker.redis.link import PREFIX
 from tests.harness.batches import digests, undisturbed
 from tests.harness.processes import wait_until
@@ -75,28 +75,36 @@ def test_four_jobs_on_two_gateways_cost_about_as_much_as_one(service, file, in_b
     assert 90 <= batches_made(gateways[0]) <= 1.3 * 90
 
 
-def test_64_streams_stay_within_the_budget_and_leave_nothing(service, file, in_background):
+def test_64_streams_stay_within_the_budget_and_leave_nothing(
+    service, file, in_background, monkeypatch
+):
     redis, gateway, _ = service
-    options, all_open = {"size": 100_000}, threading.Barrier(64)
+    options, opened, go_on = {"size": 100_000}, [], threading.Event()
+    monkeypatch.setattr(_feed, "PARK_SECONDS", 600)
 
     def job(seed):
         with Loader(gateway.grpc, "toy", 4, seed=seed, options=options) as loader:
             batches = iter(loader)
             first = digests(batches, 1)
-            all_open.wait()
+            opened.append(seed)
+            go_on.wait()
             return first + digests(batches, 5)
 
     jobs, peak = [in_background(job, seed) for seed in range(64)], 0
 
-    def all_are_done():
+    def stored():
         nonlocal peak
         peak = max(peak, redis.client.eval(_STORED_BYTES, 0, f"{PREFIX}:{{*}}:*:[0-9]"))
-        return all(each.done() for each in jobs)
+        return peak
 
-    wait_until(all_are_done, seconds=180)
+    try:  # the paused streams want more than the budget holds
+        wait_until(lambda: stored() > 0.8 * BUDGET and len(opened) == 64, seconds=180)
+    finally:
+        go_on.set()
+    wait_until(lambda: stored() and all(each.done() for each in jobs), seconds=180)
     for seed, each in enumerate(jobs):
         assert each.result() == digests(undisturbed(file, "toy", 4, seed=seed, options=options), 6)
-    assert BUDGET / 2 < peak <= BUDGET
+    assert peak <= BUDGET
     await_quiet(redis, gateway)
     streams = [key for key in redis.client.keys("*") if redis.client.type(key) == b"stream"]
     assert [redis.client.xlen(key) for key in streams] == [0]
@@ -119,6 +127,20 @@ def test_a_frozen_trainer_neither_starves_others_nor_grows_memory(
     frozen.signal_group(signal.SIGCONT)
     assert frozen.popen.wait() == 0
     assert frozen.log.split()[1::2] == expected[:60]
+
+
+@pytest.mark.parametrize("transport", ["grpc", "http"])
+def test_workers_make_few_small_batches_for_a_paused_trainer(service, connect, transport):
+    gateway = service[1]
+    wait_until(lambda: not gateway.status()["streams"])
+    batches = iter(connect(getattr(gateway, transport), options={"size": 8}))
+    next(batches)
+    wait_until(lambda: gateway.status()["streams"][0]["position"] >= 8 * 4)
+    assert len(digests(connect(gateway.grpc, options={"size": 16}))) == 30  # meanwhile
+    assert {"epoch": 0, "position": 8 * 4} in [
+        {key: stream[key] for key in ("epoch", "position")}
+        for stream in gateway.status()["streams"]
+    ]
 
 
 def test_a_vanished_trainer_is_forgotten(service, fleet, expected):

@@ -45,6 +45,7 @@ def is_running(process):
 
 def environment(**extra):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("BATCHWELL_")}
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile everything anew
     kept = {k: os.environ[k] for k in ("BATCHWELL_CACHE_DIR",) if k in os.environ}
     paths = [str(ROOT / folder) for folder in ("", "clients/python", "service")]
     return inherited | kept | {"PYTHONPATH": os.pathsep.join(paths)} | extra

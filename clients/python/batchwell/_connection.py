@@ -1,6 +1,5 @@
 """A loader's way to its gateways: which one to try next, and how long to wait."""
 
-import dataclasses
 import logging
 import os
 import random
@@ -57,8 +56,7 @@ class Connection:
                 self.succeeded()
                 return description
 
-    def open(self, request: Request, epoch: int, position: int) -> Call:
-        request = dataclasses.replace(request, epoch=epoch, position=position)
+    def open(self, request: Request) -> Call:
         return self._transports[self._current].open(request, self.patience)
 
     def failed(self) -> float:

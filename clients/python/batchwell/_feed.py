@@ -1,7 +1,7 @@
 """Prefetches batches on a thread, and opens the stream again whenever it breaks."""
 
 import collections
-import contextlib
+import dataclasses
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +20,7 @@ from batchwell._wire.stream import read_steps
 PARK_SECONDS = 15.0
 _TICK_SECONDS = 0.25
 _WARN_AFTER_SECONDS = 30.0
+_LEAST_LIMIT, _SECONDS_A_CALL, _FRAMES_OF_A_LARGE_BATCH = 8, 3.0, 4
 
 
 class Delivery(NamedTuple):
@@ -50,6 +51,7 @@ class Feed:
         self._takers = 0
         self._failure: BaseException | None = None
         self._call: Call | None = None
+        self._limit = _LEAST_LIMIT
         self._frames_heard = 0
         self._reason: str | None = None
         self._thread = threading.Thread(target=self._run, name="batchwell-prefetch", daemon=True)
@@ -134,21 +136,40 @@ class Feed:
             return bool(woken) and not self._failure
 
     def _stream(self) -> None:
-        self._call = call = self._connection.open(self.request, *self._fetched_to)
+        """Receives until the trainer has paused for long."""
+        calls: list[tuple[Call, object]] = []
+        try:
+            while self._receive_one_call(calls):
+                pass
+        finally:
+            for call, _ in calls:
+                call.abort()
+
+    def _receive_one_call(self, calls: list[tuple[Call, object]]) -> bool:
+        epoch, position = self._fetched_to
+        limit, started = self._limit, time.monotonic()
+        request = dataclasses.replace(self.request, epoch=epoch, position=position, limit=limit)
+        self._call = call = self._connection.open(request)
         self._frames_heard += 1
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(call.abort)
-            if self._failure:
-                return
-            for header, payloads in read_steps(call.frames(), self._heard):
-                self._check_order(header)
-                envelope = decode_batch(
-                    payloads, header.frames, self._normalize, self._buffers.allocate
-                )
-                self._deliver(Delivery(header, envelope, self._finish(envelope)))
-                del envelope  # or its buffers could not be reused for the next batch
-                if not self._await_room(PARK_SECONDS):
-                    return
+        frames = call.frames()
+        calls.append((call, frames))  # dropping the frames would close the call
+        if self._failure:
+            return False
+        for count, (header, payloads) in enumerate(read_steps(frames, self._heard), 1):
+            self._check_order(header)
+            envelope = decode_batch(
+                payloads, header.frames, self._normalize, self._buffers.allocate
+            )
+            if len(calls) > 1:  # this call has taken over the last one's look-ahead
+                calls.pop(0)[0].abort()
+            self._deliver(Delivery(header, envelope, self._finish(envelope)))
+            del envelope  # or its buffers could not be reused for the next batch
+            if not self._await_room(PARK_SECONDS):
+                return False
+            if count == limit:
+                self._limit = _next_limit(limit, time.monotonic() - started, header.frames)
+                break
+        return True
 
     def _deliver(self, delivery: Delivery) -> None:
         self._connection.succeeded()
@@ -171,3 +192,14 @@ class Feed:
             is_first and skipped_remainder
         ):
             raise WireError(f"step {header.step} of epoch {header.epoch} came out of order")
+
+
+def _next_limit(limit: int, seconds: float, frames: int) -> int:
+    """How many batches to ask for in one call, or 0 for all.
+
+    The buffers on the way hold few large batches, but thousands of small ones. Workers would
+    make them all for a trainer that has paused, and jobs would drift too far apart to share.
+    """
+    if frames >= _FRAMES_OF_A_LARGE_BATCH:
+        return 0
+    return max(_LEAST_LIMIT, int(limit * min(_SECONDS_A_CALL / seconds, 8)))

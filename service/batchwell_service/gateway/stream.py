@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import time
 from collections.abc import AsyncGenerator
@@ -47,13 +48,19 @@ class Stream:
     async def frames(self) -> AsyncGenerator[bytes, None]:
         """Never raises: a failure is the last frame."""
         try:
-            while True:
+            limit = self.request.limit
+            for _ in range(limit) if limit else itertools.count():
                 async with contextlib.aclosing(self._next_batch()) as frames:
                     async for frame in frames:
                         self.blocked_since = time.monotonic()
                         yield frame
                         self.blocked_since = None
                         self._check_open()
+            # The client opens its next stream before it closes this one, so no work is lost.
+            self.blocked_since = time.monotonic()
+            while True:
+                await self._fill()
+                await asyncio.sleep(POLL_SECONDS)
         except Error as error:
             failure = error
         except Exception as error:

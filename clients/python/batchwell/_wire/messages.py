@@ -25,6 +25,7 @@ class Request:
     epoch: int = 0
     position: int = 0
     output_fingerprint: str = ""
+    limit: int = 0
     protocol: int = PROTOCOL
     codecs: tuple[str, ...] = CODECS
 

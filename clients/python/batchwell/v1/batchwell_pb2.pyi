@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Op
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Request(_message.Message):
-    __slots__ = ("protocol", "codecs", "pipeline", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last", "subset_first", "subset_rows", "options_json", "epoch", "position", "output_fingerprint")
+    __slots__ = ("protocol", "codecs", "pipeline", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last", "subset_first", "subset_rows", "options_json", "epoch", "position", "output_fingerprint", "limit")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CODECS_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
@@ -22,6 +22,7 @@ class Request(_message.Message):
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     codecs: _containers.RepeatedScalarFieldContainer[str]
     pipeline: str
@@ -37,7 +38,8 @@ class Request(_message.Message):
     epoch: int
     position: int
     output_fingerprint: str
-    def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ...) -> None: ...
+    limit: int
+    def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
 
 class Description(_message.Message):
     __slots__ = ("plan_fingerprint", "output_fingerprint", "rows", "steps", "grouped", "meta_json")
