@@ -109,7 +109,7 @@ def test_ranks_are_read_from_the_environment_on_every_pass(make, monkeypatch):
     monkeypatch.setenv("RANK", "1")
     with pytest.warns(UserWarning, match="shard=False") as caught:
         assert rows(loader) == rows(loader) == list(range(1, 22, 2))
-    assert len(caught) == 1 and len(loader) == 3
+    assert [each.category for each in caught].count(UserWarning) == 1 and len(loader) == 3
     with warnings.catch_warnings(action="error"):
         assert rows(make(shuffle=False, shard=False)) == list(range(22))
 
@@ -241,3 +241,9 @@ def test_a_wrong_address_says_what_to_check(toys):
         assert "\n" not in str(caught.value)
     with pytest.raises(batchwell.Error, match="not a Batchwell gateway"):
         len(Loader(f"{toys.http}/elsewhere", "toy", 4))
+
+
+def test_a_model_can_be_sized_before_the_launcher_has_set_the_rank(make, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = make()
+    assert loader.meta["pipeline"] == "toy" and len(loader.dataset) == 22

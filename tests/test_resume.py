@@ -197,3 +197,49 @@ def test_a_stored_state_of_format_1_opens(toys):
     }
     with resumed(toys, state, seed=7) as loader:
         assert [batch["index"].tolist() for batch in loader] == [[15, 18, 19, 9], [3, 16]]
+
+
+def test_a_look_aside_during_a_pass_moves_nothing(toys):
+    with Loader(toys.grpc, "toy", 4) as loader:
+        batches = iter(loader)
+        next(batches)
+        next(iter(loader))  # as a logging callback does
+        next(batches)
+        assert saved(loader) == state_after(toys, 2)
+        digests(batches)
+        assert digests(loader) == digests(undisturbed(toys.file, "toy", 4, epochs=2))[6:]
+
+
+def test_a_live_iterator_goes_on_from_a_loaded_state(toys):
+    with Loader(toys.grpc, "toy", 4) as loader:
+        batches = loader.forever()
+        next(batches)
+        state, following = saved(loader), digests(batches, 7)
+        later = saved(loader)
+        loader.load_state_dict(state)
+        assert digests(batches, 7) == following and saved(loader) == later
+
+
+def test_an_epoch_set_before_loading_does_not_discard_the_state(toys):
+    state = state_after(toys, 2) | {"epoch": 3}
+    with Loader(toys.grpc, "toy", 4) as loader:
+        loader.set_epoch(0)
+        loader.load_state_dict(state)
+        assert len(digests(loader)) == 4 and loader.epoch == 3
+
+
+def test_after_a_timeout_the_epoch_goes_on(toys, gate):
+    with Loader(toys.grpc, "toy", 4, shuffle=False, options=gate.at(9), timeout=4) as loader:
+        rows = []
+        with pytest.raises(batchwell.Error, match="still making it"):
+            for batch in loader:
+                rows += batch["index"].tolist()
+        gate.open()
+        assert rows + [row for batch in loader for row in batch["index"]] == list(range(22))
+
+
+def test_a_second_forever_goes_on_where_the_first_stopped(toys):
+    with Loader(toys.grpc, "toy", 4) as parts, Loader(toys.grpc, "toy", 4) as whole:
+        assert digests(parts.forever(), 3) + digests(parts.forever(), 4) == digests(
+            whole.forever(), 7
+        )

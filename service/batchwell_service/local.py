@@ -15,7 +15,7 @@ from batchwell._ranks import environment_number
 from batchwell._wire.messages import Description, Request
 from batchwell_service.broker.embedded import EmbeddedBroker
 from batchwell_service.config import read_pipelines
-from batchwell_service.gateway.core import Gateway
+from batchwell_service.gateway.core import DEFAULT_BUDGET, Gateway
 from batchwell_service.gateway.requests import resolve
 from batchwell_service.gateway.stream import Stream
 from batchwell_service.index_cache import default_cache_dir
@@ -24,14 +24,18 @@ from batchwell_service.tuning import usable_cores
 
 T = TypeVar("T")
 
+_BUDGET_A_WORKER = 64 << 20
+
 
 class LocalTransport:
     def __init__(self, file: str, pipeline: str, workers: int | None) -> None:
         (spec,) = read_pipelines(Path(file), only=pipeline)
         self._pipeline = Blueprint(spec).open(default_cache_dir())
-        local_ranks = environment_number("LOCAL_WORLD_SIZE") or 1
-        self._workers = workers or max(1, usable_cores() // local_ranks)
-        self._gateway = Gateway(linger=0)  # nobody else could use a delivered batch
+        self._workers = workers
+        # There is no --budget here, so it grows with the machine. Nobody else could use a
+        # delivered batch, so none lingers.
+        budget = max(DEFAULT_BUDGET, (workers or usable_cores()) * _BUDGET_A_WORKER)
+        self._gateway = Gateway(budget, linger=0)
         self._loop = asyncio.new_event_loop()
         self._starting: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
@@ -70,7 +74,10 @@ class LocalTransport:
 
     async def _open(self, request: Request) -> Stream:
         if self._starting is None:  # only now, since len() and meta need no workers
-            broker = EmbeddedBroker([self._pipeline], self._workers)
+            # Not every launcher says how many ranks share this machine; then all may.
+            local_ranks = environment_number("LOCAL_WORLD_SIZE") or request.world_size
+            workers = self._workers or max(1, usable_cores() // local_ranks)
+            broker = EmbeddedBroker([self._pipeline], workers)
             self._starting = asyncio.create_task(self._gateway.start([self._pipeline], broker))
         await asyncio.shield(self._starting)
         return await self._gateway.open(request)

@@ -28,7 +28,7 @@ def test_the_next_readable_row_stands_in(toys, connect):
     loader = connect(toys.grpc, options=faults("bad", 5, 6, 21), max_bad=0.2, with_info=True)
     with pytest.warns(BadSampleWarning, match="toy-(5|6|21) .*broken on purpose") as caught:
         passed = list(loader)
-    assert len(caught) == 3
+    assert [each.category for each in caught].count(BadSampleWarning) == 3
     (batch, info), (last, _) = passed[1], passed[-1]
     assert batch["index"].tolist() == info.index.tolist() == [4, 7, 7, 7]
     assert batch["valid"].tolist() == info.valid.tolist() == [True, False, False, True]
@@ -117,7 +117,8 @@ def test_missing_and_cut_photos_are_bad_samples(photos):
         (photos / "000000000006.jpg").unlink()  # after the scan
         with pytest.warns(BadSampleWarning, match=r"00000000000[246]\.jpg") as caught:
             batch = next(iter(loader))
-    assert len(caught) == 3 and np.flatnonzero(~batch["valid"]).tolist() == [1, 3, 5]
+    assert [each.category for each in caught].count(BadSampleWarning) == 3
+    assert np.flatnonzero(~batch["valid"]).tolist() == [1, 3, 5]
     assert not batch["ignore_mask"][~batch["valid"]].any()
 
 
@@ -144,3 +145,9 @@ def test_changed_data_end_the_stream_and_an_unmounted_folder_is_an_outage(photos
     worker.restart()  # it scans again, and finds the same names and sizes
     with pytest.raises(batchwell.Error, match=r"data differ: 000000000009\.jpg"):
         digests(connect(gateway.grpc, "pose", options=small, seed=3))
+
+
+@pytest.mark.filterwarnings("ignore::batchwell.BadSampleWarning")
+def test_an_unlucky_rank_does_not_end_a_run_that_is_within_max_bad(toys, connect):
+    loader = connect(toys.grpc, options=faults("bad", 0, 4, 8), max_bad=0.14, rank=0, world_size=4)
+    assert sum((~batch["valid"][:3]).sum() for batch in loader) == 4  # and one filler

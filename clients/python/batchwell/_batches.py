@@ -68,11 +68,14 @@ class Finisher:
 
 
 class BadSampleTally:
-    """Counts an epoch's bad samples against this rank's share of `max_bad`."""
+    """Counts this rank's bad samples in an epoch against `max_bad`."""
 
     def __init__(self, max_bad: float, rows: int, world_size: int) -> None:
         self._max_bad = max_bad
-        self._limit = max(1, math.floor(max_bad * rows / world_size + 1e-9)) if max_bad else 0
+        allowed = max(1, math.floor(max_bad * rows + 1e-9)) if max_bad else 0
+        # A rank sees only its own, so it stops when it has more than chance would ever deal it.
+        share = allowed / world_size
+        self._limit = min(allowed, math.ceil(share + 6 * math.sqrt(share) + 6))
         self._epoch = -1
         self._seen: dict[int, BadRow] = {}
 

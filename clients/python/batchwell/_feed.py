@@ -4,9 +4,9 @@ import collections
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from batchwell._batches import Finisher
 from batchwell._buffers import BufferPool
 from batchwell._connection import Connection, log
 from batchwell._errors import Error, Timeout, Unavailable, WireError
@@ -37,13 +37,12 @@ class Feed:
         connection: Connection,
         request: Request,
         prefetch: int,
-        normalize: bool,
-        finish: Callable[[Envelope], Any],
+        finisher: Finisher,
     ) -> None:
         self.request = request
         self.following = (request.epoch, request.position)  # where take() goes on
         self._connection = connection
-        self._prefetch, self._normalize, self._finish = prefetch, normalize, finish
+        self._prefetch, self.finisher = prefetch, finisher
         self._fetched_to = self.following
         self._buffers = BufferPool()
         self._changed = threading.Condition()
@@ -158,11 +157,14 @@ class Feed:
         for count, (header, payloads) in enumerate(read_steps(frames, self._heard), 1):
             self._check_order(header)
             envelope = decode_batch(
-                payloads, header.frames, self._normalize, self._buffers.allocate
+                payloads,
+                header.frames,
+                self.finisher.normalizes_while_decoding,
+                self._buffers.allocate,
             )
             if len(calls) > 1:  # this call has taken over the last one's look-ahead
                 calls.pop(0)[0].abort()
-            self._deliver(Delivery(header, envelope, self._finish(envelope)))
+            self._deliver(Delivery(header, envelope, self.finisher(envelope)))
             del envelope  # or its buffers could not be reused for the next batch
             if not self._await_room(PARK_SECONDS):
                 return False

@@ -106,18 +106,18 @@ class Loader:
         return True  # or `if loader:` would connect, to ask for the length
 
     def __iter__(self) -> Iterator[Any]:
-        return self._run_pass(endless=False)
+        return self._iterate(endless=False)
 
     def forever(self) -> Iterator[Any]:
         """Yields full batches, epoch after epoch. Each epoch's incomplete step is left out."""
-        return self._run_pass(endless=True)
+        return self._iterate(endless=True)
 
     def peek(self) -> Any:
         """Returns the first batch of the next pass, and changes nothing."""
         start = self._progress.next_start()
         request = self._pinned(self._request(start.epoch), start)
         session = self._open_session()
-        feed = session.feed(request)
+        feed = session.feed(request, self._make_finisher())
         try:
             return self._present(feed.take())
         finally:
@@ -158,20 +158,25 @@ class Loader:
         target, name = ",".join(self._addresses), self._template.pipeline
         return f"{type(self).__name__}({target!r}, {name!r}, batch_size={self.batch_size})"
 
-    def _run_pass(self, endless: bool) -> Generator[Any, None, None]:
-        start = self._progress.next_start()
+    def _iterate(self, endless: bool) -> Generator[Any, None, None]:
+        while (yield from self._run_pass(endless)):
+            pass
+
+    def _run_pass(self, endless: bool) -> Generator[Any, None, bool]:
+        """Returns whether a state was loaded meanwhile, from which the iterator must go on."""
+        start, restores = self._progress.next_start(endless), self._progress.restores
         request = self._request(start.epoch)
         if start.finished and not endless:
             self._progress.end_pass(self._progress.begin_pass(start))
-            return
+            return False
         request = self._pinned(
             dataclasses.replace(request, drop_last=request.drop_last or endless), start
         )
         tally = BadSampleTally(self._max_bad, self._known().rows, request.world_size)
         session = self._open_session()
-        feed, owned, token = session.feed(request), True, None
+        feed, owned, token = session.feed(request, self._make_finisher()), True, None
         try:
-            while owned:
+            while owned and restores == self._progress.restores:
                 if session.is_inherited:
                     raise Error("a pass cannot go on in a forked process; iterate the loader again")
                 delivery = feed.take()
@@ -191,6 +196,10 @@ class Loader:
                 if not overran:
                     yield self._present(delivery)
                 del delivery
+            return owned
+        except BaseException as error:
+            self._progress.end_pass(token, failed=not isinstance(error, GeneratorExit))
+            raise
         finally:
             self._progress.end_pass(token)
             if owned:
@@ -232,7 +241,7 @@ class Loader:
         """Any description, for what depends neither on the epoch nor on the ranks."""
         if self._described:
             return self._described[1]
-        return self._describe(self._request(self._progress.coming_epoch))
+        return self._describe(self._template)  # a launcher may not have set the rank yet
 
     def _describe(self, request: Request) -> Description:
         pinned = request
@@ -251,12 +260,11 @@ class Loader:
 
     def _open_session(self) -> Session:
         if self._session is None or self._session.is_inherited:
-            finisher = self._make_finisher()
             token = self._token or os.environ.get("BATCHWELL_TOKEN")
             connection = Connection(
                 self._addresses, self._template.pipeline, token, self._workers, self._timeout
             )
-            self._session = Session(connection, self._prefetch, finisher)
+            self._session = Session(connection, self._prefetch)
             self._close_session = weakref.finalize(self, self._session.close)
         return self._session
 

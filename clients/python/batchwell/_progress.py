@@ -30,8 +30,10 @@ class Order:
 
 class Progress:
     def __init__(self) -> None:
+        self.restores = 0
         self._place = Place()
-        self._unused = True  # no pass has begun at _place: it is the start, or a checkpoint
+        # The next pass goes on at _place: it is the start, a checkpoint, or where an error struck.
+        self._resumes = True
         self._chosen_epoch: int | None = None
         self._live_pass: object | None = None
 
@@ -49,32 +51,35 @@ class Progress:
     def coming_epoch(self) -> int:
         return self.place.epoch if self._live_pass else self.next_start().epoch
 
-    def next_start(self) -> Place:
+    def next_start(self, endless: bool = False) -> Place:
         place, chosen = self._place, self._chosen_epoch
         if chosen is not None:
-            return place if self._unused and chosen == place.epoch else Place(chosen)
-        return place if self._unused and not place.finished else Place(place.epoch + 1)
+            return place if self._resumes and chosen == place.epoch else Place(chosen)
+        goes_on = (self._resumes or endless) and not place.finished
+        return place if goes_on else Place(place.epoch + 1)
 
     def choose_epoch(self, epoch: int) -> None:
         self._chosen_epoch = epoch
 
     def restore(self, place: Place) -> None:
-        if not self._unused:
+        if self._chosen_epoch != place.epoch:
             self._chosen_epoch = None
-        self._place, self._unused, self._live_pass = place, True, None
+        self._place, self._resumes, self._live_pass = place, True, None
+        self.restores += 1
 
     def begin_pass(self, start: Place) -> object:
-        self._place, self._unused, self._chosen_epoch = start, False, None
+        self._place, self._resumes, self._chosen_epoch = start, False, None
         self._live_pass = token = object()
         return token
 
     def advance(self, token: object, header: StepHeader) -> None:
-        if token is self._live_pass:
-            self._place = Place(header.epoch, header.end, header.step + 1, header.last)
+        """The pass that last handed over a batch has the say, so a look aside is forgotten."""
+        self._place = Place(header.epoch, header.end, header.step + 1, header.last)
+        self._live_pass, self._resumes = token, False
 
-    def end_pass(self, token: object) -> None:
-        if token is self._live_pass:
-            self._live_pass = None
+    def end_pass(self, token: object, failed: bool = False) -> None:
+        if token and token is self._live_pass:
+            self._live_pass, self._resumes = None, failed
 
 
 def dump_state(place: Place, order: Order) -> dict[str, Any]:

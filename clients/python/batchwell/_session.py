@@ -10,9 +10,9 @@ from batchwell._wire.messages import Request
 
 
 class Session:
-    def __init__(self, connection: Connection, prefetch: int, finisher: Finisher) -> None:
+    def __init__(self, connection: Connection, prefetch: int) -> None:
         self.connection = connection
-        self._prefetch, self._finisher = prefetch, finisher
+        self._prefetch = prefetch
         self._feeds: set[Feed] = set()
         self._spare: Feed | None = None
 
@@ -20,16 +20,16 @@ class Session:
     def is_inherited(self) -> bool:
         return self.connection.pid != os.getpid()
 
-    def feed(self, request: Request) -> Feed:
+    def feed(self, request: Request, finisher: Finisher) -> Feed:
         """A feed at the request's epoch and position. It is the last pass's, if that fits."""
         spare, self._spare = self._spare, None
         if spare:
             epoch, position = spare.following
-            if dataclasses.replace(spare.request, epoch=epoch, position=position) == request:
+            going_on = dataclasses.replace(spare.request, epoch=epoch, position=position)
+            if (going_on, spare.finisher) == (request, finisher):
                 return spare
             self.drop(spare)
-        normalize = self._finisher.normalizes_while_decoding
-        feed = Feed(self.connection, request, self._prefetch, normalize, self._finisher)
+        feed = Feed(self.connection, request, self._prefetch, finisher)
         self._feeds.add(feed)
         return feed
 

@@ -31,6 +31,7 @@ class Death(Exception):
     # The (row, draw) that may be to blame. None if the cause lay outside any sample.
     suspect: tuple[int, int] | None = None
     from_outside: bool = False
+    in_read: bool = False
 
 
 class Child:
@@ -103,7 +104,7 @@ class Child:
                 raise Death("was frozen", from_outside=True)
             if stuck >= patience and not frozen:
                 if self._activity.is_reading:
-                    raise Death(f"waited {patience:g} s for a read", from_outside=True)
+                    raise Death(f"waited {patience:g} s for a read", in_read=True)
                 raise Death(f"hung for {patience:g} s (sample_timeout)", self._activity.sample)
 
     async def _talk(self, message: bytes, descriptor: int | None) -> Result:

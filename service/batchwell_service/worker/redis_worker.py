@@ -34,6 +34,7 @@ class RedisWorker:
         self._queues = list(self._runner.pool.pipelines)
         self._claims: dict[bytes, Claim] = {}
         self._stopping = False
+        self._outages_in_a_row = 0
         self._taking: asyncio.Task[None] | None = None
         self._beating: asyncio.Task[None] | None = None
         self._is_blocked_in_redis = False
@@ -63,6 +64,8 @@ class RedisWorker:
     async def _take(self) -> None:
         prepared = False
         while (room := await self._runner.room()) and not self._stopping:
+            # A worker that cannot read is always free, and would take tasks from those that can.
+            await asyncio.sleep(min(_RETRY_SECONDS * max(self._outages_in_a_row - 1, 0), 2))
             self._is_blocked_in_redis = True
             try:
                 if not prepared:
@@ -88,6 +91,8 @@ class RedisWorker:
                     result = await self._runner.run(claim.task)
                     if isinstance(result, Failure):
                         log.warning("a batch failed: %s", result.message)
+                    is_outage = isinstance(result, Failure) and result.code == "unavailable"
+                    self._outages_in_a_row = self._outages_in_a_row + 1 if is_outage else 0
                     await self._link.call(self._store.publish, claim.task, result)
         finally:
             self._claims.pop(claim.key, None)

@@ -77,6 +77,8 @@ class Runner:
                 result = await self._attempt(job, empty_file() if empty_file else None)
             except Death as death:
                 log.warning("a worker process %s%s", death.how, self._place(task, death))
+                if death.in_read:  # another machine may read it, so the task is given back
+                    return Failure(job.attempt, "unavailable", f"a worker process {death.how}")
                 if death.suspect and (how := await self._fails_alone(task, death.suspect)):
                     condemned.append((*death.suspect, f"its worker process {how}"))
                 elif (unexplained := unexplained + 1) == _MAX_UNEXPLAINED_DEATHS:

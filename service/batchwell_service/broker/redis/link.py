@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 import redis
 from redis.backoff import NoBackoff
 from redis.cluster import ClusterNode
-from redis.exceptions import AuthenticationError, OutOfMemoryError, RedisClusterException
+from redis.exceptions import AuthenticationError, OutOfMemoryError
 from redis.retry import Retry
 
-from batchwell._errors import InvalidInput, Unavailable
+from batchwell._errors import Error, InvalidInput, Unavailable
 from batchwell_service.broker.base import BrokerFull
 
 T = TypeVar("T")
@@ -81,7 +81,9 @@ class RedisLink:
             raise BrokerFull(
                 f"Redis at {self.name} is out of memory; raise its maxmemory or lower batch_size"
             ) from None
-        except (redis.RedisError, RedisClusterException, OSError) as error:
+        except Error:
+            raise
+        except Exception as error:  # during a failover, the cluster client raises odd kinds too
             raise self._explain(error) from None
 
     def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any]) -> Any:

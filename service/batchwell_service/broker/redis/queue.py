@@ -141,12 +141,12 @@ class TaskQueue:
                     raise
                 self.renew(worker, queues, [])  # makes the groups again after a flush
                 return []
-        return [
-            Claim(msgspec.msgpack.decode(encoded, type=Task), entry)
-            for _, entries in reply or []
-            for entry, fields in entries
-            for encoded in fields.values()
-        ]
+            return [
+                Claim(msgspec.msgpack.decode(encoded, type=Task), entry)
+                for _, entries in reply or []
+                for entry, fields in entries
+                for encoded in fields.values()
+            ]
 
     def renew(self, worker: str, queues: Sequence[str], claims: Sequence[Claim]) -> None:
         self._link.run_all(
