@@ -71,6 +71,16 @@ class Lookahead:
         )
         window.width = _MIN_WINDOW + math.ceil(2 * workers / hungry)
 
+    async def take_over(self, window: Window) -> None:
+        """Starts as wide as the batches that are already asked for, as by a client's last call."""
+        workers = process_count(self._tickets.survey.workers, window.schedule.queue)
+        while len(window.held) < _MIN_WINDOW + 2 * workers and await self._plan_one(window):
+            task = window.deferred[0].task
+            if window not in self.windows or not self._tickets.find(task):
+                break
+            window.held.append((window.deferred.popleft(), self._tickets.hold(task, 0)))
+        window.width = max(window.width, len(window.held))
+
     async def fill(self, window: Window) -> None:
         """Asks for more batches, as far as width and budget allow. The first is always admitted."""
         self._make_room(window, 0)

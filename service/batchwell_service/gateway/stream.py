@@ -48,6 +48,7 @@ class Stream:
     async def frames(self) -> AsyncGenerator[bytes, None]:
         """Never raises: a failure is the last frame."""
         try:
+            await self.lookahead.take_over(self.window)
             limit = self.request.limit
             for _ in range(limit) if limit else itertools.count():
                 async with contextlib.aclosing(self._next_batch()) as frames:
@@ -57,7 +58,7 @@ class Stream:
                         self.blocked_since = None
                         self._check_open()
             # The client opens its next stream before it closes this one, so no work is lost.
-            self.blocked_since = time.monotonic()
+            self.blocked_since, self.window.last_hungry = time.monotonic(), 0.0
             while True:
                 await self._fill()
                 await asyncio.sleep(POLL_SECONDS)

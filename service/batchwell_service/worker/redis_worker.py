@@ -15,7 +15,7 @@ from batchwell_service.broker.redis.queue import Claim, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
 from batchwell_service.pipeline import Pipeline
-from batchwell_service.task import Failure
+from batchwell_service.task import Failure, Result
 from batchwell_service.worker.pool import Pool
 from batchwell_service.worker.runner import Runner
 
@@ -71,9 +71,7 @@ class RedisWorker:
                 if not prepared:
                     await self._link.call(self._queue.forget_idle_consumers, self._queues)
                     prepared = True
-                claims = await self._link.call(
-                    self._queue.take, self._runner.id, self._queues, room
-                )
+                claims = await self._link.call(self._take_wanted, room)
             except Unavailable:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -83,21 +81,32 @@ class RedisWorker:
                 self._claims[claim.key] = claim
                 self._runner.launch(self._serve(claim))
 
+    def _take_wanted(self, room: int) -> list[Claim]:
+        wanted = []
+        for claim in self._queue.take(self._runner.id, self._queues, room):
+            if self._store.is_wanted(claim.task):
+                wanted.append(claim)
+            else:
+                self._queue.finish(claim)
+        return wanted
+
     async def _serve(self, claim: Claim) -> None:
-        # Whatever Redis misses here, the gateway asks for again.
         try:
-            with contextlib.suppress(Unavailable):
-                if await self._link.call(self._store.is_wanted, claim.task):
-                    result = await self._runner.run(claim.task)
-                    if isinstance(result, Failure):
-                        log.warning("a batch failed: %s", result.message)
-                    is_outage = isinstance(result, Failure) and result.code == "unavailable"
-                    self._outages_in_a_row = self._outages_in_a_row + 1 if is_outage else 0
-                    await self._link.call(self._store.publish, claim.task, result)
+            result = await self._runner.run(claim.task)
+            if isinstance(result, Failure):
+                log.warning("a batch failed: %s", result.message)
+            is_outage = isinstance(result, Failure) and result.code == "unavailable"
+            self._outages_in_a_row = self._outages_in_a_row + 1 if is_outage else 0
+            with contextlib.suppress(Unavailable):  # what Redis misses is asked for again
+                await self._link.call(self._hand_in, claim, result)
         finally:
             self._claims.pop(claim.key, None)
-        with contextlib.suppress(Unavailable):
-            await self._link.call(self._queue.finish, claim)
+
+    def _hand_in(self, claim: Claim, result: Result) -> None:
+        try:
+            self._store.publish(claim.task, result)
+        finally:  # a lease left to expire would count as a dead worker
+            self._queue.finish(claim)
 
     async def _beat(self) -> None:
         trouble = None

@@ -28,8 +28,10 @@ local function remove(entry)
 end
 keep()
 -- From 0, so that entries added before the group are delivered too.
-redis.pcall('XGROUP', 'CREATE', stream, group, '0', 'MKSTREAM')
-keep()
+if redis.call('EXISTS', stream) == 0 then
+  redis.call('XGROUP', 'CREATE', stream, group, '0', 'MKSTREAM')
+  keep()
+end
 """
 _ENSURE = f"""{_COMMON}
 local states = {{}}
