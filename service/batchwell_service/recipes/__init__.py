@@ -5,6 +5,10 @@ from batchwell_service.recipes.base import Recipe, RecipeOptions, Selection
 # By name, so that a process imports only what its pipelines use.
 RECIPES = {
     "openpose": "batchwell_service.recipes.openpose:OpenPoseRecipe",
+    "topdown": "batchwell_service.recipes.topdown:TopDownRecipe",
+    "image": "batchwell_service.recipes.image:ImageRecipe",
+    "buckets": "batchwell_service.recipes.buckets:BucketsRecipe",
+    "captions": "batchwell_service.recipes.captions:CaptionsRecipe",
 }
 
 __all__ = ["RECIPES", "Recipe", "RecipeOptions", "Selection"]

@@ -34,6 +34,7 @@ class Recipe(ABC):
 
     options_type: ClassVar[type[RecipeOptions]] = RecipeOptions
     output_version: ClassVar[int] = 1  # raise it when the same task would give other bytes
+    needs_image_sizes: ClassVar[bool] = False  # a source may have to scan further for them
     selection: Selection
 
     @abstractmethod
@@ -42,6 +43,9 @@ class Recipe(ABC):
     @abstractmethod
     def make(self, row: int, rng: np.random.Generator) -> Any:
         """One sample. All randomness comes from `rng`, through the `draws` module."""
+
+    def prefetch(self, rows: Sequence[int]) -> None:  # noqa: B027
+        """Says which rows are about to be made, so that slow reads can overlap."""
 
     def make_in_group(self, row: int, rng: np.random.Generator, group: int) -> Any:
         """What workers call. Only a recipe whose rows can move between groups overrides it."""

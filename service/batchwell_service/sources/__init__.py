@@ -5,6 +5,12 @@ from batchwell_service.sources.base import Source
 # By name, so that a process imports only what its pipelines use.
 SOURCES = {
     "coco": "batchwell_service.sources.coco:CocoSource",
+    "yolo": "batchwell_service.sources.yolo:YoloSource",
+    "folder": "batchwell_service.sources.folder:FolderSource",
+    "lmdb": "batchwell_service.sources.lmdb:LmdbSource",
+    "tar": "batchwell_service.sources.tar:TarSource",
+    "precomp": "batchwell_service.sources.precomp:PrecompSource",
+    "python": "batchwell_service.sources.python:PythonSource",
 }
 
 __all__ = ["SOURCES", "Source"]

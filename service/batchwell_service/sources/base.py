@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from batchwell_service.index import Index, Scan
 from batchwell_service.options import Options
+from batchwell_service.sources.images import Images
 
 
 class Source(ABC):
@@ -32,6 +33,10 @@ class Source(ABC):
     @abstractmethod
     def name(self, item: int) -> str:
         """What a person would call the item, such as its relative path."""
+
+    def as_images(self) -> Images | None:
+        """The items as pictures, if that is what they are."""
+        return None
 
     def notices(self) -> list[str]:
         """What the user should know about these data."""

@@ -33,6 +33,7 @@ class BatchMaker:
     def batch(self) -> Envelope:
         task, samples, size = self.task, [], 0
         rows, valid, bad = list(task.rows), list(task.valid), []
+        self.variant.recipe.prefetch(task.rows)
         for place, (row, draw) in enumerate(zip(task.rows, task.draws, strict=True)):
             try:
                 sample = self.sample(row, draw)
