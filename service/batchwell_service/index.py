@@ -4,8 +4,8 @@ import itertools
 import json
 import math
 import mmap
-import os
 import struct
+from array import array as typed_array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -78,12 +78,27 @@ def _aligned(size: int) -> int:
 
 def pack_texts(name: str, texts: Iterable[str | bytes]) -> dict[str, Array]:
     """Stores strings of any length as two flat arrays, for `Texts` to read."""
-    encoded = [os.fsencode(text) for text in texts]
-    lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-    return {
-        f"{name}.bytes": np.frombuffer(b"".join(encoded), np.uint8),
-        f"{name}.starts": np.concatenate(([0], np.cumsum(lengths))),
-    }
+    packer = TextPacker()
+    for text in texts:
+        packer.add(text)
+    return packer.arrays(name)
+
+
+class TextPacker:
+    """`pack_texts`, one string at a time, with no object kept for each."""
+
+    def __init__(self) -> None:
+        self._bytes, self._starts = bytearray(), typed_array("q", [0])
+
+    def add(self, text: str | bytes) -> None:
+        self._bytes += text.encode("utf-8", "surrogateescape") if isinstance(text, str) else text
+        self._starts.append(len(self._bytes))
+
+    def arrays(self, name: str) -> dict[str, Array]:
+        return {
+            f"{name}.bytes": np.frombuffer(self._bytes, np.uint8),
+            f"{name}.starts": np.frombuffer(self._starts, np.int64),
+        }
 
 
 class Texts:
@@ -94,8 +109,10 @@ class Texts:
         return len(self._starts) - 1
 
     def __getitem__(self, number: int) -> str:
-        return os.fsdecode(self._bytes[self._starts[number] : self._starts[number + 1]].tobytes())
+        data = self._bytes[self._starts[number] : self._starts[number + 1]].tobytes()
+        return data.decode("utf-8", "surrogateescape")
 
     def all(self) -> list[str]:
         data, starts = self._bytes.tobytes(), self._starts.tolist()
-        return [os.fsdecode(data[start:end]) for start, end in itertools.pairwise(starts)]
+        spans = itertools.pairwise(starts)
+        return [data[start:end].decode("utf-8", "surrogateescape") for start, end in spans]

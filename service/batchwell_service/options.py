@@ -24,7 +24,29 @@ def overridable(default: Any, **constraints: Any) -> Any:
     return pydantic.Field(default, json_schema_extra={"overridable": True}, **constraints)
 
 
+class Url(pydantic.RootModel[str], frozen=True):
+    """Data in object storage or on a web server."""
+
+    def __str__(self) -> str:
+        """Without the password and the query, which may hold secrets."""
+        shown = re.sub(r"(?<=://)[^/]*@", "", self.root)
+        return shown.partition("?")[0] if shown.startswith("http") else shown
+
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
+
+
+def _path_or_url(value: Any, info: ValidationInfo) -> Path | Url:
+    if not (isinstance(value, str) and (scheme := _SCHEME.match(value))):
+        return _from_the_files_folder(value, info)
+    if scheme[1].lower() not in ("s3", "gs", "https", "http"):
+        raise ValueError("a URL should begin with s3://, gs:// or https://")
+    return Url(scheme[0].lower() + value[scheme.end() :])
+
+
 def _from_the_files_folder(value: Any, info: ValidationInfo) -> Path:
+    if isinstance(value, str) and _SCHEME.match(value):
+        raise ValueError("this source reads only local files; copy or mount the data")
     if isinstance(value, bool) or not isinstance(value, str | int | Path) or value == "":
         raise ValueError("it should be a path")
     folder, text = (info.context or {}).get("folder", ""), os.path.expanduser(str(value))
@@ -42,6 +64,7 @@ def _each_channel(value: Any) -> Any:
 
 
 DataPath = Annotated[Path, BeforeValidator(_from_the_files_folder)]
+DataLocation = Annotated[Path | Url, BeforeValidator(_path_or_url)]
 _Side = Annotated[int, pydantic.Field(ge=1, le=8192)]
 Size = Annotated[tuple[_Side, _Side], BeforeValidator(_both_sides)]  # height, width
 _Level = Annotated[int, pydantic.Field(ge=0, le=255)]
@@ -81,9 +104,20 @@ class Options(pydantic.BaseModel):
         return self.parse({**self.model_dump(), **overrides}, where)
 
     def portable(self) -> dict[str, Any]:
-        """As JSON values, without the paths, which differ between machines."""
-        paths = {name for name, value in self if isinstance(value, Path)}
-        return self.model_dump(mode="json", exclude=paths)
+        """As JSON values, without the paths and URLs, which differ between machines."""
+        return self.model_dump(mode="json", exclude=_locations(self))
+
+
+def _locations(value: Any) -> Any:
+    """Where in `value` the paths and URLs are, in the form of pydantic's `exclude`."""
+    if isinstance(value, Path | Url):
+        return True
+    parts: Iterable[tuple[Any, Any]] = ()
+    if isinstance(value, pydantic.BaseModel | dict):
+        parts = dict(value).items()
+    elif isinstance(value, list | tuple):
+        parts = enumerate(value)
+    return {key: found for key, part in parts if (found := _locations(part))}
 
 
 def _explain(problem: Any) -> str:

@@ -1,7 +1,9 @@
 """The one decoder: any ordinary image file to three uint8 channels, as a person sees it."""
 
+import contextlib
 import io
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
@@ -10,11 +12,22 @@ from PIL import Image, UnidentifiedImageError
 
 from batchwell._errors import BadSample
 from batchwell._wire.batch import Array
-from batchwell_service.imaging.jpeg import EXIF_ORIENTATION, read_jpeg_header
+from batchwell_service.imaging.jpeg import EXIF_ORIENTATION, JpegHeader, read_jpeg_header
+from batchwell_service.imaging.profiles import to_srgb, transform_for
 
 MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
 _WHITE = (255, 255, 255)
+_SCALES = {
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    1: cv2.IMREAD_COLOR,
+}
+
+# Pillow's remarks on odd files name no file, and its pixel limit is not ours. A lasting filter,
+# since catch_warnings is unsafe in the threads of a scan.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class Decoded(NamedTuple):
@@ -27,20 +40,42 @@ class Decoded(NamedTuple):
         return pixels if axis is None else cv2.flip(pixels, axis)
 
 
-def decode_image(data: bytes, background: tuple[int, int, int] = _WHITE) -> Decoded:
-    """Transparency is laid over `background`, an RGB colour. Raises BadSample."""
+def decode_image(
+    data: bytes,
+    background: tuple[int, int, int] = _WHITE,
+    needed: tuple[int, int] | None = None,
+    color_profiles: bool = True,
+) -> Decoded:
+    """Transparency is laid over `background`, an RGB colour. Raises BadSample.
+
+    `needed` is the upright (height, width) to which the caller will resize the whole picture.
+    A JPEG may then come back reduced, to no less than twice that.
+    """
     header = read_jpeg_header(data)
     if header is None or header.components not in (1, 3):
-        return _decode_with_pillow(data, background)
+        return _decode_with_pillow(data, background, header, needed, color_profiles)
     _check_size(header.width, header.height)
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    flags = _SCALES[_reduction(header, needed)] | cv2.IMREAD_IGNORE_ORIENTATION
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         pixels = None
     if pixels is None:
         raise BadSample("the JPEG is damaged or cut short")
+    mode = "RGB" if header.components == 3 else "L"
+    if color_profiles and header.profile and transform_for(header.profile, mode):
+        image = Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)).convert(mode)
+        pixels = _as_bgr(to_srgb(image, header.profile))
     return Decoded(pixels, header.orientation)
+
+
+def _reduction(header: JpegHeader, needed: tuple[int, int] | None) -> int:
+    """Nearer to the output's size, the decoder's cruder filter would show."""
+    if needed is None or header.is_lossless:
+        return 1
+    height, width = needed[::-1] if header.orientation >= 5 else needed
+    room = min(header.height / max(height, 1), header.width / max(width, 1))
+    return next((scale for scale in _SCALES if 2 * scale <= room), 1)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -48,32 +83,67 @@ def _check_size(width: int, height: int) -> None:
         raise BadSample(f"{width}x{height} pixels are over the limit of {MAX_PIXELS:,}")
 
 
-def _decode_with_pillow(data: bytes, background: tuple[int, int, int]) -> Decoded:
-    """OpenCV leaves some WebP and AVIF files sideways, and some PNGs black."""
+@contextlib.contextmanager
+def open_with_pillow(data: bytes) -> Iterator[tuple[Image.Image, int]]:
+    """The image, not yet decoded, and its orientation. Failures inside become BadSample."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            image = Image.open(io.BytesIO(data), formats=_FORMATS)
-            _check_size(*image.size)
-            image.load()  # first, since a TIFF turns itself upright here and drops its tag
-            orientation = image.getexif().get(EXIF_ORIENTATION, 1)
-            rgb = _to_rgb(image, background)
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        yield image, _orientation(image)
     except (BadSample, MemoryError):
         raise
     except UnidentifiedImageError:
-        raise BadSample("the file is empty" if not data else "the file is not an image") from None
+        problem = "is not an image of a known format" if data else "is empty"
+        raise BadSample(f"the file {problem}") from None
+    except Image.DecompressionBombError:
+        raise BadSample(f"its pixels are over the limit of {MAX_PIXELS:,}") from None
     except Exception as error:  # Pillow's decoders raise many kinds
         raise BadSample(f"the image cannot be decoded: {error}") from None
-    pixels = cv2.cvtColor(np.asarray(rgb), cv2.COLOR_RGB2BGR)
-    return Decoded(pixels, orientation if orientation in range(1, 9) else 1)
 
 
-def _to_rgb(image: Image.Image, background: tuple[int, int, int]) -> Image.Image:
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself
+        return 1
+    try:
+        # The PNG class would decode the pixels to look behind them, where viewers don't.
+        orientation = Image.Image.getexif(image).get(EXIF_ORIENTATION, 1)
+    except Exception:  # damaged EXIF data do not spoil a picture
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _decode_with_pillow(
+    data: bytes,
+    background: tuple[int, int, int],
+    jpeg: JpegHeader | None,
+    needed: tuple[int, int] | None,
+    color_profiles: bool,
+) -> Decoded:
+    """OpenCV leaves some WebP and AVIF files sideways, and some PNGs black."""
+    with open_with_pillow(data) as (image, orientation):
+        _check_size(*image.size)
+        if jpeg:
+            scale, orientation = _reduction(jpeg, needed), jpeg.orientation
+            image.draft(None, (jpeg.width // scale, jpeg.height // scale))
+        image.load()
+        profile = image.info.get("icc_profile") if color_profiles else None
+        return Decoded(_as_bgr(_to_rgb(image, background, profile)), orientation)
+
+
+def _as_bgr(rgb: Image.Image) -> Array:
+    return cv2.cvtColor(np.asarray(rgb), cv2.COLOR_RGB2BGR)
+
+
+def _to_rgb(
+    image: Image.Image, background: tuple[int, int, int], profile: bytes | None
+) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         image = _to_eight_bits(image)
     if not image.has_transparency_data:
-        return image.convert("RGB")
-    canvas = Image.new("RGBA", image.size, background)
-    return Image.alpha_composite(canvas, image.convert("RGBA")).convert("RGB")
+        return to_srgb(image, profile)
+    image = image.convert("LA" if image.mode in ("L", "LA") else "RGBA")
+    canvas = Image.new("RGB", image.size, background)
+    canvas.paste(to_srgb(image, profile), mask=image.getchannel("A"))
+    return canvas
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:

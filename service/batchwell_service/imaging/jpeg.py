@@ -1,11 +1,11 @@
-"""Reads a JPEG's size and orientation from its markers, without decoding it."""
+"""Reads a JPEG's size, orientation and colour profile from its markers, without decoding it."""
 
 import struct
 from typing import NamedTuple
 
 EXIF_ORIENTATION = 0x0112
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_APP1, _START_OF_SCAN = 0xE1, 0xDA
+_APP1, _APP2, _START_OF_SCAN = 0xE1, 0xE2, 0xDA
 
 
 class JpegHeader(NamedTuple):
@@ -13,23 +13,31 @@ class JpegHeader(NamedTuple):
     height: int
     components: int
     orientation: int
+    profile: bytes = b""  # ICC
+    is_lossless: bool = False
 
 
 def read_jpeg_header(data: bytes) -> JpegHeader | None:
     """None unless `data` begins with a JPEG's whole header."""
     if not data.startswith(b"\xff\xd8"):
         return None
-    at, orientation, frame = 2, None, None
+    at, orientation, frame, is_lossless = 2, None, None, False
+    profile_parts: list[bytes] = []
     while (at := data.find(b"\xff", at)) >= 0 and at + 10 <= len(data):
         marker = data[at + 1]
         if marker in (0x00, 0xFF):  # stray bytes between segments, which decoders skip
             at += 1
             continue
         if marker == _START_OF_SCAN:
-            return JpegHeader(frame[1], frame[0], frame[2], orientation or 1) if frame else None
+            if not frame:
+                return None
+            profile = b"".join(part[2:] for part in sorted(profile_parts))
+            return JpegHeader(frame[1], frame[0], frame[2], orientation or 1, profile, is_lossless)
         end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
         if marker in _FRAME_MARKERS:
-            frame = struct.unpack_from(">HHB", data, at + 5)
+            frame, is_lossless = struct.unpack_from(">HHB", data, at + 5), marker & 3 == 3
+        elif marker == _APP2 and data[at + 4 : at + 16] == b"ICC_PROFILE\0":
+            profile_parts.append(data[at + 16 : end])  # its number, their count, its bytes
         elif marker == _APP1 and not orientation and data[at + 4 : at + 10] == b"Exif\0\0":
             orientation = _orientation(data[at + 10 : end])
         at = end

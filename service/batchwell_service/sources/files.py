@@ -1,9 +1,7 @@
-"""A table of files under one folder, each read only while it is as the scan found it."""
+"""A table of files under one root, each read only while it is as the scan found it."""
 
-import errno
-import os
-import stat
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +9,14 @@ import numpy as np
 from batchwell._errors import BadSample, Changed, InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.index import LOCAL, Index, Texts, pack_texts
+from batchwell_service.options import Url
 from batchwell_service.reads import logged_read
+from batchwell_service.sources.storage import open_store
+from batchwell_service.sources.storage.ahead import READ_AHEAD
+from batchwell_service.sources.storage.disk import MISSING as MISSING
 
-MISSING = -1
 MAX_FILE_BYTES = 1 << 30
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+Span = tuple[int, int]  # start and length
 
 
 def require_folder(path: Path, option: str) -> None:
@@ -24,66 +25,75 @@ def require_folder(path: Path, option: str) -> None:
         raise InvalidInput(f"{path} {problem}; correct the option {option!r}")
 
 
-def stat_files(root: Path, names: Sequence[str]) -> tuple[Array, Array]:
+def stat_files(root: Path | Url, names: Sequence[str]) -> tuple[Array, Array]:
     """Sizes and modification times. An empty name stands for a file known to be missing."""
     sizes, mtimes = np.full(len(names), MISSING, np.int64), np.zeros(len(names), np.int64)
-    prefix = os.path.join(root, "")
+    store = open_store(root)
     for number, name in enumerate(names):
-        try:
-            status = os.stat(prefix + name)
-        except OSError as error:
-            if error.errno not in _ABSENT:
-                raise
-        else:
-            if stat.S_ISREG(status.st_mode):
-                sizes[number], mtimes[number] = status.st_size, status.st_mtime_ns
+        if entry := store.stat(name):
+            sizes[number], mtimes[number] = entry
     return sizes, mtimes
 
 
-def pack_files(table: str, names: Sequence[str], sizes: Array, mtimes: Array) -> dict[str, Array]:
+def pack_files(table: str, names: Iterable[str], sizes: Array, mtimes: Array) -> dict[str, Array]:
     stats = {f"{table}.sizes": sizes, f"{LOCAL}{table}.mtimes": mtimes}
     return pack_texts(f"{table}.names", names) | stats
 
 
+def changed(where: str) -> Changed:
+    return Changed(
+        f"{where} has changed since it was scanned; restart the gateway and the workers "
+        "to use the data as they are now"
+    )
+
+
 class FileTable:
-    def __init__(self, index: Index, table: str, root: Path) -> None:
+    def __init__(self, index: Index, table: str, root: Path | Url) -> None:
         self.names = Texts(index.arrays, f"{table}.names")
         self.sizes = index[f"{table}.sizes"]
         self._mtimes = index[f"{LOCAL}{table}.mtimes"]
-        self._table, self._root = table, root
+        self._table, self._root, self._store = table, root, open_store(root)
 
     def is_current(self) -> bool:
         sizes, mtimes = stat_files(self._root, self.names.all())
         return np.array_equal(sizes, self.sizes) and np.array_equal(mtimes, self._mtimes)
 
     def read(self, number: int) -> bytes:
-        return logged_read(self._table, number, lambda: self._read(number))
+        return logged_read(self._table, number, lambda: self.read_unlogged(number))
 
-    def _read(self, number: int) -> bytes:
-        size = self.sizes[number]
+    def read_unlogged(self, number: int, span: Span | None = None) -> bytes:
+        """For a file that holds many samples, each of which the caller logs."""
+        if not self._store.is_remote:
+            return self._read(number, span)
+        return READ_AHEAD.take((self, number, span), lambda: self._read(number, span))
+
+    def prefetch(self, number: int, span: Span | None = None) -> None:
+        if self._store.is_remote:
+            size = span[1] if span else int(self.sizes[number])
+            READ_AHEAD.wish((self, number, span), size, functools.partial(self._read, number, span))
+
+    def _read(self, number: int, span: Span | None) -> bytes:
+        size, name = self.sizes[number], self.names[number]
         if size == MISSING:
             raise BadSample("the file is missing")
-        if size > MAX_FILE_BYTES:
+        length = span[1] if span else size
+        if length > MAX_FILE_BYTES:
             raise BadSample("the file is over the limit of 1 GiB")
-        path = os.path.join(self._root, self.names[number])
+        if span and not length:
+            return b""
         try:
-            with open(path, "rb", buffering=0) as file:
-                data = file.readall()
-                status = os.fstat(file.fileno())  # after the read, to catch a write during it
+            data, entry = self._store.read(name, *span or ())
         except (FileNotFoundError, NotADirectoryError):
             if self._is_unmounted():
-                raise OSError(f"{self._root} is gone or empty; is its disk mounted?") from None
+                where = self._store.where()
+                raise OSError(f"{where} is gone or empty; is its disk mounted?") from None
             raise BadSample("the file is missing") from None
-        if (len(data), status.st_mtime_ns) != (size, self._mtimes[number]):
-            raise Changed(
-                f"{path} has changed since it was scanned; restart the gateway and the workers "
-                "to use the data as they are now"
-            )
+        if (len(data), *entry) != (length, size, self._mtimes[number]):
+            raise changed(self._store.where(name))
         return data
 
     def _is_unmounted(self) -> bool:
         """Whether a spread of the table's other files has vanished too."""
         present = np.flatnonzero(self.sizes != MISSING)
-        sample = present[np.linspace(0, len(present) - 1, 16).astype(int)]
-        sizes, _ = stat_files(self._root, [self.names[number] for number in sample])
-        return bool((sizes == MISSING).all())
+        sample = np.unique(present[np.linspace(0, len(present) - 1, 16).astype(int)])
+        return not any(self._store.stat(self.names[number]) for number in sample)

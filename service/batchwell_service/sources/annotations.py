@@ -1,0 +1,132 @@
+"""Captions, labels and other fields that come with pictures, in folders and shards alike."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array
+from batchwell_service.index import Index, Texts
+from batchwell_service.sources.image_set import ImageSetOptions
+from batchwell_service.text import Encoding, decode_text
+
+MAX_CAPTION_BYTES = 1 << 20
+_CAPTION_FIELDS = ("caption", "text", "prompt")
+# Keys that a batch has already.
+_TAKEN = {
+    *("image", "index", "valid", "path", "folder", "label", "caption"),
+    *("original_size", "crop_top_left", "target_size"),
+}
+
+
+class CaptionOptions(ImageSetOptions):
+    encoding: Encoding = "utf-8"
+    caption_suffix: str | None = None
+    caption_field: str | None = None
+
+    @property
+    def caption_suffixes(self) -> tuple[str, ...]:
+        """In order of preference."""
+        chosen = self.caption_suffix
+        return (chosen.lstrip(".").lower(),) if chosen else ("txt", "caption")
+
+
+def check_caption_size(size: int, where: str) -> None:
+    if size > MAX_CAPTION_BYTES:
+        raise InvalidInput(f"{where} is over the limit of 1 MiB for a caption; shorten or move it")
+
+
+def decode_caption(data: bytes, where: str, encoding: str) -> str:
+    text = decode_text(data, where, encoding)
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def parse_record(text: str, where: str) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        reason = getattr(error, "msg", "too deep or too long")
+        raise InvalidInput(f"{where} is not JSON ({reason}); correct it") from None
+    if not isinstance(record, dict):
+        raise InvalidInput(f"{where} is not a JSON object; write it as {{...}}")
+    return record
+
+
+class RecordPacker:
+    """Spells JSON objects one way, for the index, and learns which fields they have."""
+
+    def __init__(self, options: CaptionOptions) -> None:
+        self._caption_fields = (
+            (options.caption_field,) if options.caption_field else _CAPTION_FIELDS
+        )
+        self.keys: set[str] = set()
+
+    def pack(self, record: dict[str, Any], where: str) -> bytes:
+        field = next((key for key in self._caption_fields if record.get(key) is not None), None)
+        packed = {
+            f"metadata_{key}" if key in _TAKEN else key: value
+            for key, value in record.items()
+            if key != field and not (value is None and key in self._caption_fields)
+        }
+        if field:
+            packed["caption"] = _as_caption(record[field], field, where)
+        self.keys.update(packed)
+        try:
+            text = json.dumps(packed, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+            return text.encode()
+        except UnicodeEncodeError:
+            raise InvalidInput(f"{where} holds half of a \\u surrogate pair; remove it") from None
+
+
+def _as_caption(value: Any, field: str, where: str) -> str:
+    if isinstance(value, list) and all(isinstance(part, str) for part in value):
+        return "\n".join(part.strip() for part in value)
+    if isinstance(value, dict | list | bool):
+        raise InvalidInput(
+            f"{where}: {field!r} is not text; name the caption's field in the option "
+            "'caption_field'"
+        )
+    return str(value).strip()
+
+
+def describe_fields(keys: Iterable[str], has_files: bool, options: CaptionOptions) -> list[str]:
+    """The fields of every item, given those of the records and whether any has a caption file."""
+    found = sorted(keys)
+    if options.caption_field and "caption" not in found:
+        raise InvalidInput(
+            f"no image has the field {options.caption_field!r} (found: "
+            f"{', '.join(found[:20]) or 'none'}); correct the option 'caption_field'"
+        )
+    if options.caption_suffix and not has_files:
+        raise InvalidInput(
+            f"no image has a .{options.caption_suffixes[0]} file; correct the option "
+            "'caption_suffix'"
+        )
+    return sorted({*found, "caption"}) if has_files else found
+
+
+def has_text(arrays: dict[str, Array], name: str) -> Array:
+    return np.diff(arrays[f"{name}.starts"]) > 0
+
+
+class Annotations:
+    """Reads the index's texts `captions` and `records`, and its fact `fields`."""
+
+    def __init__(self, index: Index, options: CaptionOptions) -> None:
+        self._captions = Texts(index.arrays, "captions")
+        self._records = Texts(index.arrays, "records")
+        self._fields: list[str] = index.facts["fields"]
+        self._prefers_field = options.caption_field is not None
+
+    def __getitem__(self, item: int) -> dict[str, Any]:
+        if not self._fields:
+            return {}
+        record = json.loads(self._records[item] or "{}")
+        fields = {key: record.get(key) for key in self._fields}
+        if "caption" in fields:
+            choices = (self._captions[item], fields["caption"])
+            first, second = choices[::-1] if self._prefers_field else choices
+            fields["caption"] = first or second or ""
+        return fields

@@ -1,0 +1,85 @@
+"""Reads metadata.jsonl files: a JSON object a line, whose `file_name` names an image."""
+
+import posixpath
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from batchwell._errors import InvalidInput
+from batchwell_service.index import TextPacker, Texts
+from batchwell_service.sources.annotations import RecordPacker, parse_record
+from batchwell_service.sources.files import MAX_FILE_BYTES
+from batchwell_service.sources.storage import Entry, Store
+from batchwell_service.text import decode_text
+
+
+def records_in(store: Store, file: str, encoding: str) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """For each line: the image's name below the root, the other fields, and the line's place."""
+    text = decode_text(store.read(file)[0], store.where(file), encoding)
+    for number, line in enumerate(_lines(text), 1):
+        if not (line := line.strip().removeprefix("\ufeff")):
+            continue
+        where = f"{store.where(file)}, line {number}"
+        record = parse_record(line, where)
+        name = record.pop("file_name", None)
+        if not isinstance(name, str):
+            raise InvalidInput(f"{where} has no 'file_name'; give it the image's relative path")
+        name = posixpath.join(posixpath.dirname(file), name.replace("\\", "/"))
+        yield posixpath.normpath(name), record, where
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Unlike splitlines, this leaves U+2028 alone, and makes no list."""
+    start, ending = 0, "\n" if "\n" in text else "\r"
+    while start < len(text):
+        end = text.find(ending, start)
+        end = len(text) if end < 0 else end
+        yield text[start:end]
+        start = end + 1
+
+
+class Metadata:
+    """The records of one folder, by image."""
+
+    def __init__(
+        self, store: Store, files: dict[str, Entry], encoding: str, packer: RecordPacker
+    ) -> None:
+        self._numbers: dict[str, int] = {}
+        self._store, self._files = store, list(files)
+        records = TextPacker()
+        for file, entry in files.items():
+            if entry.size > MAX_FILE_BYTES:
+                raise InvalidInput(
+                    f"{store.where(file)} is over the limit of 1 GiB; give each subfolder its own"
+                )
+            for name, record, where in records_in(store, file, encoding):
+                name = unicodedata.normalize("NFC", name)
+                if name in self._numbers:
+                    raise InvalidInput(f"{where} names {name!r} a second time; keep one line")
+                self._numbers[name] = len(self._numbers)
+                records.add(packer.pack(record, where))
+        self._records = Texts(records.arrays(""), "")
+
+    def assign(self, names: Iterable[str], records: TextPacker) -> list[str]:
+        """Adds each image's record to `records`, and returns notices."""
+        lines, unlisted, example = len(self._numbers), 0, ""
+        for name in names:
+            number = self._numbers.pop(unicodedata.normalize("NFC", name), None)
+            records.add("" if number is None else self._records[number])
+            if number is None:
+                unlisted, example = unlisted + 1, example or name
+        notices = []
+        if self._numbers:
+            absent = next(iter(self._numbers))
+            if len(self._numbers) == lines:
+                raise InvalidInput(
+                    f"{self._store.where(self._files[0])} names none of the images: it has "
+                    f"{absent!r}, the folder {example!r}; make each 'file_name' relative to it"
+                )
+            notices.append(
+                f"metadata.jsonl names {len(self._numbers)} images that are not there, such as "
+                f"{absent!r}"
+            )
+        if lines and unlisted:
+            notices.append(f"{unlisted} images, such as {example!r}, are not in metadata.jsonl")
+        return notices

@@ -1,0 +1,32 @@
+"""The `folder` source's options."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import pydantic
+
+from batchwell_service.options import DataLocation, Options, suggest
+from batchwell_service.sources.annotations import CaptionOptions
+
+# Left out of dumps, so that a change needs no new scan. Fingerprints see it in the rows.
+_Repeats = Annotated[int, pydantic.Field(ge=1, le=100_000, exclude=True)]
+
+
+class Folder(Options):
+    path: DataLocation
+    repeats: _Repeats = 1
+
+
+def _as_folders(value: Any) -> Any:
+    listed = value if isinstance(value, list | tuple) else [value]
+    folders = [each if isinstance(each, Mapping) else {"path": each} for each in listed]
+    for key in (key for folder in folders for key in folder if key not in Folder.model_fields):
+        raise ValueError(f"the key {key!r} is unknown; {suggest(key, Folder.model_fields)}")
+    if not folders:
+        raise ValueError("it should name at least one folder")
+    return folders
+
+
+class FolderOptions(CaptionOptions):
+    path: Annotated[tuple[Folder, ...], pydantic.BeforeValidator(_as_folders)]
+    repeats: _Repeats = 1

@@ -1,0 +1,177 @@
+"""Builds the `folder` source's index, reading only the files that the last one doesn't cover."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array
+from batchwell_service.hashing import fingerprint
+from batchwell_service.imaging.header import UNKNOWN, upright_size
+from batchwell_service.index import LOCAL, Index, Scan, TextPacker, Texts
+from batchwell_service.options import Url
+from batchwell_service.sources.annotations import (
+    RecordPacker,
+    decode_caption,
+    describe_fields,
+    has_text,
+)
+from batchwell_service.sources.files import MAX_FILE_BYTES, pack_files, require_folder
+from batchwell_service.sources.folder.listing import METADATA, Listing, list_folder
+from batchwell_service.sources.folder.metadata import Metadata, records_in
+from batchwell_service.sources.folder.options import FolderOptions
+from batchwell_service.sources.scanning import in_parallel, with_progress
+from batchwell_service.sources.storage import Entry, Store, open_store
+from batchwell_service.sources.storage.ahead import CONCURRENT_READS
+from batchwell_service.sources.storage.disk import MISSING
+
+_KEYS, _STAMP = f"{LOCAL}keys", f"{LOCAL}stamp"
+_DISK_THREADS = 8
+
+
+class _Job(NamedTuple):
+    name: str
+    size: int
+    caption_name: str
+
+
+def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index:
+    stores = [open_store(folder.path) for folder in options.path]
+    listings = [
+        _list(folder.path, store, options)
+        for folder, store in zip(options.path, stores, strict=True)
+    ]
+    keys = [listing.joined("keys") for listing in listings]
+    classes, labels, notices = _label(listings)
+    notices += [notice for listing in listings for notice in listing.notices]
+    state = fingerprint(*keys, [each.metadata for each in listings], classes, notices)
+    stamp = np.frombuffer(state.encode(), np.uint8)
+    if previous and np.array_equal(previous[_STAMP], stamp):
+        return previous
+
+    arrays = {"labels": labels, _STAMP: stamp, _KEYS: np.concatenate(keys)}
+    records, packer = TextPacker(), RecordPacker(options)
+    for number, (store, listing) in enumerate(zip(stores, listings, strict=True)):
+        metadata = Metadata(store, listing.metadata, options.encoding, packer)
+        notices += metadata.assign(_names(listing), records)
+        del metadata
+        stats = listing.joined("sizes"), listing.joined("stamps")
+        arrays |= pack_files(f"folder{number}", _names(listing), *stats)
+    arrays |= records.arrays("records")
+    arrays |= _read_all(stores, listings, arrays[_KEYS], previous, options.encoding)
+
+    captioned = has_text(arrays, "captions")
+    fields = describe_fields(packer.keys, bool(captioned.any()), options)
+    if captioned.any() and (bare := int((~captioned & ~has_text(arrays, "records")).sum())):
+        notices.append(f"{bare} of {len(captioned)} images have no caption; theirs is empty")
+    tables = [f"folder{number}" for number in range(len(listings))]
+    identity = fingerprint(
+        *(arrays[f"{t}.{part}"] for t in tables for part in ("names.bytes", "names.starts")),
+        *(arrays[f"{table}.sizes"] for table in tables),
+        labels,
+        *(arrays[f"{t}.{part}"] for t in ("captions", "records") for part in ("bytes", "starts")),
+    )
+    return Scan(identity, arrays, {"classes": classes, "fields": fields, "notices": notices})
+
+
+def _list(root: Path | Url, store: Store, options: FolderOptions) -> Listing:
+    if isinstance(root, Path):
+        require_folder(root, "path")
+    is_web = isinstance(root, Url) and root.root.startswith("http")
+    walk = _walk_by_metadata(store, options.encoding) if is_web else store.walk()
+    return list_folder(store, walk, options.caption_suffixes)
+
+
+def _walk_by_metadata(store: Store, encoding: str) -> Iterator[tuple[str, dict[str, Entry]]]:
+    if not (entry := store.stat(METADATA)):
+        raise InvalidInput(
+            f"{store.where(METADATA)} does not exist, and a web server cannot be listed; name "
+            "the images in that file, or use tar shards"
+        )
+    named = (name for name, _, _ in records_in(store, METADATA, encoding))
+    names = [name for name in named if not name.startswith(("../", "/"))]
+    found, stats = {"": {METADATA: entry}}, in_parallel(store.stat, names, CONCURRENT_READS)
+    for name, stat in zip(names, with_progress(stats, len(names), "Listing"), strict=True):
+        folder, slash, base = name.rpartition("/")
+        found.setdefault(folder + slash, {})[base] = stat or Entry(MISSING, 0)
+    yield from found.items()
+
+
+def _names(listing: Listing) -> Iterator[str]:
+    for directory in listing.directories:
+        for number in range(len(directory.names)):
+            yield directory.path + directory.names[number]
+
+
+def _label(listings: list[Listing]) -> tuple[list[str], Array, list[str]]:
+    directories = [directory for listing in listings for directory in listing.directories]
+    counts = [len(directory.keys) for directory in directories]
+    used = {each.class_name for each in directories if len(each.keys)} - {""}
+    # An empty class keeps its number, so that two splits of one set agree.
+    classes = sorted({each.class_name for each in directories} - {""}) if used else []
+    numbers = {name: number for number, name in enumerate(classes)}
+    outside = -1 if classes else 0
+    labels = np.repeat([numbers.get(each.class_name, outside) for each in directories], counts)
+    notices = []
+    if empty := [name for name in classes if name not in used]:
+        notices.append(f"{len(empty)} class folders, such as {empty[0]!r}, hold no images")
+    if loose := int((labels < 0).sum()):
+        notices.append(f"{loose} images lie outside the class folders; their label is -1")
+    return classes, labels.astype(np.int32), notices
+
+
+def _read_all(
+    stores: list[Store], listings: list[Listing], keys: Array, previous: Index | None, encoding: str
+) -> dict[str, Array]:
+    """Every image's size and the text of its caption file."""
+    sizes, captions = np.zeros((len(keys), 2), np.int32), TextPacker()
+    before = _places(keys, previous[_KEYS]) if previous else np.full(len(keys), -1)
+    old_captions = Texts(previous.arrays, "captions") if previous else None
+    if previous:
+        sizes[before >= 0] = previous["sizes"][before[before >= 0]]
+    start = 0
+    for store, listing in zip(stores, listings, strict=True):
+        is_new = before[start : start + len(listing)] < 0
+        read = functools.partial(_read, store, encoding)
+        threads, chunk = (CONCURRENT_READS, 1) if store.is_remote else (_DISK_THREADS, 64)
+        results = in_parallel(read, _jobs(listing, is_new), threads, chunk)
+        results = with_progress(results, int(is_new.sum()), "Reading image headers")
+        for item in range(start, start + len(listing)):
+            if old_captions is not None and before[item] >= 0:
+                caption = old_captions[before[item]]
+            else:
+                sizes[item], caption = next(results)
+            captions.add(caption)
+        next(results, None)  # takes the bar away
+        start += len(listing)
+    return {"sizes": sizes} | captions.arrays("captions")
+
+
+def _places(keys: Array, old_keys: Array) -> Array:
+    """Where each key is among the old ones, or -1. Equal keys, in two folders, are not trusted."""
+    known, first, counts = np.unique(old_keys, return_index=True, return_counts=True)
+    at = np.searchsorted(known, keys).clip(max=len(known) - 1)
+    return np.where((known[at] == keys) & (counts[at] == 1), first[at], -1)
+
+
+def _jobs(listing: Listing, is_new: Array) -> Iterator[_Job]:
+    start = 0
+    for each in listing.directories:
+        for number in map(int, np.flatnonzero(is_new[start : start + len(each.keys)])):
+            caption = each.caption_names[number]
+            name, size = each.path + each.names[number], int(each.sizes[number])
+            yield _Job(name, size, caption and each.path + caption)
+        start += len(each.keys)
+
+
+def _read(store: Store, encoding: str, job: _Job) -> tuple[tuple[int, int], str]:
+    size, caption = UNKNOWN, ""
+    if job.size <= MAX_FILE_BYTES:
+        size = upright_size(lambda length: store.read(job.name, 0, length)[0], job.size)
+    if job.caption_name:
+        data, _ = store.read(job.caption_name)
+        caption = decode_caption(data, store.where(job.caption_name), encoding)
+    return size, caption

@@ -1,0 +1,63 @@
+"""What the sources of plain pictures share."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from batchwell._errors import BadSample
+from batchwell._wire.batch import Array
+from batchwell_service.imaging.decode import MAX_PIXELS, decode_image
+from batchwell_service.options import Options
+from batchwell_service.sources.base import Source
+from batchwell_service.sources.images import Images
+
+
+class ImageSetOptions(Options):
+    color_profiles: bool = True
+
+
+class ImageSet(Source, Images):
+    """Its index holds the array `sizes` and the fact `notices`."""
+
+    @abstractmethod
+    def read(self, item: int) -> bytes:
+        """The image file."""
+
+    def __len__(self) -> int:
+        return len(self.index["sizes"])
+
+    def as_images(self) -> Images:
+        return self
+
+    def sizes(self) -> Array:
+        return self.index["sizes"]
+
+    def load(
+        self, item: int, background: tuple[int, int, int], needed: tuple[int, int] | None = None
+    ) -> Array:
+        decoded = decode_image(self.read(item), background, needed, self.options.color_profiles)
+        if not self.sizes()[item].all():
+            raise BadSample("its header could not be read")
+        return decoded.upright()
+
+    def notices(self) -> list[str]:
+        sizes, notices = self.sizes(), list(self.index.facts["notices"])
+        pixels = sizes.prod(axis=1, dtype=np.int64)
+        for problem, found in (
+            ("have no readable image header", pixels == 0),
+            (f"are over the limit of {MAX_PIXELS:,} pixels", pixels > MAX_PIXELS),
+        ):
+            if found.any():
+                examples = ", ".join(repr(self.name(int(n))) for n in np.flatnonzero(found)[:3])
+                notices.append(f"{found.sum()} files, such as {examples}, {problem}")
+        return notices
+
+
+def suffix_of(name: str) -> str:
+    _, dot, suffix = name.rpartition(".")
+    return suffix.lower() if dot else ""
+
+
+def list_suffixes(counts: dict[str, int]) -> str:
+    commonest = sorted(counts, key=lambda suffix: (-counts[suffix], suffix))[:8]
+    return ", ".join(f"{counts[s]} {f'.{s}' if s else 'without a suffix'}" for s in commonest)

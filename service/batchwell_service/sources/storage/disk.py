@@ -1,0 +1,64 @@
+"""Files on a local or mounted disk."""
+
+import errno
+import glob
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from batchwell_service.sources.storage.base import Entry, Store, is_junk
+
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+MISSING = -1  # the size of a file that is not there
+
+
+class DiskStore(Store):
+    def __init__(self, root: Path) -> None:
+        self._root, self._prefix = root, os.path.join(root, "")
+
+    def where(self, name: str = "") -> str:
+        return self._prefix + name if name else str(self._root)
+
+    def walk(self) -> Iterator[tuple[str, dict[str, Entry]]]:
+        pending: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
+        while pending:
+            folder, above = pending.pop()
+            status = os.stat(self._prefix + folder)
+            if (inode := (status.st_dev, status.st_ino)) in above:  # a link back up
+                continue
+            files = {}
+            with os.scandir(self._prefix + folder) as found:
+                for each in found:
+                    if is_junk(each.name):
+                        continue
+                    if entry := self.stat(folder + each.name):
+                        files[each.name] = entry
+                    elif os.path.isdir(each):
+                        pending.append((f"{folder}{each.name}/", above | {inode}))
+                    elif each.is_symlink():
+                        files[each.name] = Entry(MISSING, 0)
+            yield folder, files
+
+    def glob(self, pattern: str) -> list[str]:
+        names = glob.glob(pattern, root_dir=self._root, recursive=True)
+        return sorted(n for n in names if not any(map(is_junk, n.split("/"))) and self.stat(n))
+
+    def stat(self, name: str) -> Entry | None:
+        try:
+            status = os.stat(self._prefix + name)
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                raise
+            return None
+        return Entry(status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> tuple[bytes, Entry]:
+        with open(self._prefix + name, "rb", buffering=0) as file:
+            data = file.readall() if length is None else os.pread(file.fileno(), length, start)
+            status = os.fstat(file.fileno())  # after the read, to catch a write during it
+        return data, Entry(status.st_size, status.st_mtime_ns)
+
+    def open(self, name: str, size: int) -> BinaryIO:
+        return open(self._prefix + name, "rb")
