@@ -18,6 +18,7 @@ from batchwell_service.imaging.profiles import to_srgb, transform_for
 MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
 _WHITE = (255, 255, 255)
+_TIFF_BITS = 258
 _SCALES = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
     4: cv2.IMREAD_REDUCED_COLOR_4,
@@ -44,12 +45,15 @@ def decode_image(
     data: bytes,
     background: tuple[int, int, int] = _WHITE,
     needed: tuple[int, int] | None = None,
-    color_profiles: bool = True,
+    color_profiles: bool = False,
 ) -> Decoded:
     """Transparency is laid over `background`, an RGB colour. Raises BadSample.
 
     `needed` is the upright (height, width) to which the caller will resize the whole picture.
     A JPEG may then come back reduced, to no less than twice that.
+
+    RGB and grey profiles apply only with `color_profiles`: the loaders that most models were
+    trained with ignore them. CMYK numbers mean little without theirs, so it always applies.
     """
     header = read_jpeg_header(data)
     if header is None or header.components not in (1, 3):
@@ -125,7 +129,7 @@ def _decode_with_pillow(
             scale, orientation = _reduction(jpeg, needed), jpeg.orientation
             image.draft(None, (jpeg.width // scale, jpeg.height // scale))
         image.load()
-        profile = image.info.get("icc_profile") if color_profiles else None
+        profile = image.info.get("icc_profile") if color_profiles or image.mode == "CMYK" else None
         return Decoded(_as_bgr(_to_rgb(image, background, profile)), orientation)
 
 
@@ -149,7 +153,8 @@ def _to_rgb(
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     """The full range maps to 0..255, as in a viewer. Pillow's own conversion clips."""
     values = np.asarray(image)
-    scale = 255 if image.mode == "F" else 255 / 65535
+    is_12_bit = getattr(image, "tag_v2", {}).get(_TIFF_BITS) == (12,)
+    scale = 255 if image.mode == "F" else 255 / (4095 if is_12_bit else 65535)
     grey = np.clip(np.nan_to_num(values * scale) + 0.5, 0, 255).astype(np.uint8)
     if (clear := image.info.get("transparency")) is None:
         return Image.fromarray(grey)

@@ -16,7 +16,7 @@ MAX_CAPTION_BYTES = 1 << 20
 _CAPTION_FIELDS = ("caption", "text", "prompt")
 # Keys that a batch has already.
 _TAKEN = {
-    *("image", "index", "valid", "path", "folder", "label", "caption"),
+    *("image", "index", "valid", "path", "folder", "shard", "label", "caption"),
     *("original_size", "crop_top_left", "target_size"),
 }
 
@@ -35,7 +35,7 @@ class CaptionOptions(ImageSetOptions):
 
 def check_caption_size(size: int, where: str) -> None:
     if size > MAX_CAPTION_BYTES:
-        raise InvalidInput(f"{where} is over the limit of 1 MiB for a caption; shorten or move it")
+        raise InvalidInput(f"{where} is over the limit of 1 MiB for text; shorten or move it")
 
 
 def decode_caption(data: bytes, where: str, encoding: str) -> str:
@@ -70,6 +70,10 @@ class RecordPacker:
             for key, value in record.items()
             if key != field and not (value is None and key in self._caption_fields)
         }
+        if type(label := record.get("label")) is int and abs(label) < 2**63:
+            packed["label"] = packed.pop("metadata_label")
+        elif label is None:
+            packed.pop("metadata_label", None)
         if field:
             packed["caption"] = _as_caption(record[field], field, where)
         self.keys.update(packed)
@@ -111,6 +115,12 @@ def has_text(arrays: dict[str, Array], name: str) -> Array:
     return np.diff(arrays[f"{name}.starts"]) > 0
 
 
+def note_bare_images(arrays: dict[str, Array]) -> list[str]:
+    captioned = has_text(arrays, "captions")
+    bare = int((~captioned & ~has_text(arrays, "records")).sum()) if captioned.any() else 0
+    return [f"{bare} of {len(captioned)} images have no caption; theirs is empty"] if bare else []
+
+
 class Annotations:
     """Reads the index's texts `captions` and `records`, and its fact `fields`."""
 
@@ -125,6 +135,8 @@ class Annotations:
             return {}
         record = json.loads(self._records[item] or "{}")
         fields = {key: record.get(key) for key in self._fields}
+        if fields.get("label", 0) is None:
+            fields["label"] = -1
         if "caption" in fields:
             choices = (self._captions[item], fields["caption"])
             first, second = choices[::-1] if self._prefers_field else choices

@@ -1,7 +1,7 @@
 """A table of files under one root, each read only while it is as the scan found it."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,9 @@ from batchwell._wire.batch import Array
 from batchwell_service.index import LOCAL, Index, Texts, pack_texts
 from batchwell_service.options import Url
 from batchwell_service.reads import logged_read
-from batchwell_service.sources.storage import open_store
-from batchwell_service.sources.storage.ahead import READ_AHEAD
-from batchwell_service.sources.storage.disk import MISSING as MISSING
+from batchwell_service.sources.storage import Entry, open_store
+from batchwell_service.sources.storage.ahead import READ_AHEAD, Wish
+from batchwell_service.sources.storage.base import MISSING as MISSING
 
 MAX_FILE_BYTES = 1 << 30
 Span = tuple[int, int]  # start and length
@@ -58,6 +58,10 @@ class FileTable:
         sizes, mtimes = stat_files(self._root, self.names.all())
         return np.array_equal(sizes, self.sizes) and np.array_equal(mtimes, self._mtimes)
 
+    def entries(self) -> Iterator[tuple[str, Entry]]:
+        states = map(Entry, self.sizes.tolist(), self._mtimes.tolist())
+        return zip(self.names.all(), states, strict=True)
+
     def read(self, number: int) -> bytes:
         return logged_read(self._table, number, lambda: self.read_unlogged(number))
 
@@ -67,10 +71,12 @@ class FileTable:
             return self._read(number, span)
         return READ_AHEAD.take((self, number, span), lambda: self._read(number, span))
 
-    def prefetch(self, number: int, span: Span | None = None) -> None:
-        if self._store.is_remote:
-            size = span[1] if span else int(self.sizes[number])
-            READ_AHEAD.wish((self, number, span), size, functools.partial(self._read, number, span))
+    def wish(self, number: int, span: Span | None = None) -> Wish | None:
+        """What to tell READ_AHEAD of a coming read, if it is worth a thread."""
+        if not self._store.is_remote:
+            return None
+        size = span[1] if span else int(self.sizes[number])
+        return Wish((self, number, span), size, functools.partial(self._read, number, span))
 
     def _read(self, number: int, span: Span | None) -> bytes:
         size, name = self.sizes[number], self.names[number]

@@ -13,7 +13,7 @@ from batchwell_service.sources.images import Images
 
 
 class ImageSetOptions(Options):
-    color_profiles: bool = True
+    color_profiles: bool = False
 
 
 class ImageSet(Source, Images):

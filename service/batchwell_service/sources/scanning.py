@@ -11,7 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 log = logging.getLogger("batchwell")
-Job, Result = TypeVar("Job"), TypeVar("Result")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 _QUIET_SECONDS = 0.5
 _SECONDS_BETWEEN_LINES = 10
 
@@ -24,7 +25,7 @@ def in_parallel(
     pool, remaining = ThreadPoolExecutor(threads, "batchwell-scan"), iter(jobs)
     try:
         while some := list(itertools.islice(remaining, chunk)):
-            pending.append(pool.submit(list, map(work, some)))
+            pending.append(pool.submit(lambda jobs: [work(job) for job in jobs], some))
             if len(pending) > 2 * threads:
                 yield from pending.popleft().result()
         while pending:

@@ -15,7 +15,7 @@ from batchwell_service.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.index import TextPacker, Texts
 from batchwell_service.sources.annotations import check_caption_size
 from batchwell_service.sources.image_set import list_suffixes, suffix_of
-from batchwell_service.sources.storage import Entry, Store
+from batchwell_service.sources.storage import Entry, Files, Store
 
 METADATA = "metadata.jsonl"
 _UNREAD_IMAGES = ("heic", "heif", "jxl", "psd", "exr", "tga", "svg", "dng", "cr2", "nef", "arw")
@@ -52,7 +52,7 @@ class Listing:
 
 def list_folder(
     store: Store,
-    walk: Iterable[tuple[str, dict[str, Entry]]],
+    walk: Iterable[tuple[str, Files]],
     caption_suffixes: tuple[str, ...],
 ) -> Listing:
     directories, metadata = [], {}
@@ -79,7 +79,7 @@ def list_folder(
 
 
 def _directory(
-    store: Store, path: str, files: dict[str, Entry], caption_suffixes: tuple[str, ...]
+    store: Store, path: str, files: Files, caption_suffixes: tuple[str, ...]
 ) -> Directory:
     images = sorted(name for name in files if suffix_of(name) in IMAGE_SUFFIXES)
     names, captions, sizes, stamps = TextPacker(), TextPacker(), array("q"), array("q")
@@ -108,14 +108,15 @@ def _directory(
 class _CaptionFinder:
     """Pairs a.jpg with a.jpg.txt or a.txt, whatever the suffix's case or the accents' form."""
 
-    def __init__(self, files: dict[str, Entry], suffixes: tuple[str, ...]) -> None:
+    def __init__(self, files: Files, suffixes: tuple[str, ...]) -> None:
         self._files, self._suffixes = files, suffixes
         self._respelt: dict[str, str] = {}
         self._has_any = False
+        endings = tuple(f".{suffix}" for suffix in suffixes)
         for name in files:
-            if (suffix := suffix_of(name)) in suffixes:
+            if name.lower().endswith(endings):
                 self._has_any = True
-                plain = unicodedata.normalize("NFC", name[: -len(suffix)] + suffix)
+                plain = unicodedata.normalize("NFC", f"{name.rpartition('.')[0]}.{suffix_of(name)}")
                 if plain != name:
                     self._respelt[plain] = min(name, self._respelt.get(plain, name))
 

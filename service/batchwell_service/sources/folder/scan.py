@@ -1,5 +1,6 @@
 """Builds the `folder` source's index, reading only the files that the last one doesn't cover."""
 
+import collections
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,15 +19,16 @@ from batchwell_service.sources.annotations import (
     decode_caption,
     describe_fields,
     has_text,
+    note_bare_images,
 )
 from batchwell_service.sources.files import MAX_FILE_BYTES, pack_files, require_folder
 from batchwell_service.sources.folder.listing import METADATA, Listing, list_folder
 from batchwell_service.sources.folder.metadata import Metadata, records_in
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.scanning import in_parallel, with_progress
-from batchwell_service.sources.storage import Entry, Store, open_store
+from batchwell_service.sources.storage import Entry, Files, Store, open_store
 from batchwell_service.sources.storage.ahead import CONCURRENT_READS
-from batchwell_service.sources.storage.disk import MISSING
+from batchwell_service.sources.storage.base import MISSING
 
 _KEYS, _STAMP = f"{LOCAL}keys", f"{LOCAL}stamp"
 _DISK_THREADS = 8
@@ -63,10 +65,8 @@ def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index
     arrays |= records.arrays("records")
     arrays |= _read_all(stores, listings, arrays[_KEYS], previous, options.encoding)
 
-    captioned = has_text(arrays, "captions")
-    fields = describe_fields(packer.keys, bool(captioned.any()), options)
-    if captioned.any() and (bare := int((~captioned & ~has_text(arrays, "records")).sum())):
-        notices.append(f"{bare} of {len(captioned)} images have no caption; theirs is empty")
+    fields = describe_fields(packer.keys, bool(has_text(arrays, "captions").any()), options)
+    notices += note_bare_images(arrays)
     tables = [f"folder{number}" for number in range(len(listings))]
     identity = fingerprint(
         *(arrays[f"{t}.{part}"] for t in tables for part in ("names.bytes", "names.starts")),
@@ -80,12 +80,11 @@ def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index
 def _list(root: Path | Url, store: Store, options: FolderOptions) -> Listing:
     if isinstance(root, Path):
         require_folder(root, "path")
-    is_web = isinstance(root, Url) and root.root.startswith("http")
-    walk = _walk_by_metadata(store, options.encoding) if is_web else store.walk()
+    walk = store.walk() if store.can_list else _walk_by_metadata(store, options.encoding)
     return list_folder(store, walk, options.caption_suffixes)
 
 
-def _walk_by_metadata(store: Store, encoding: str) -> Iterator[tuple[str, dict[str, Entry]]]:
+def _walk_by_metadata(store: Store, encoding: str) -> Iterator[tuple[str, Files]]:
     if not (entry := store.stat(METADATA)):
         raise InvalidInput(
             f"{store.where(METADATA)} does not exist, and a web server cannot be listed; name "
@@ -93,10 +92,12 @@ def _walk_by_metadata(store: Store, encoding: str) -> Iterator[tuple[str, dict[s
         )
     named = (name for name, _, _ in records_in(store, METADATA, encoding))
     names = [name for name in named if not name.startswith(("../", "/"))]
-    found, stats = {"": {METADATA: entry}}, in_parallel(store.stat, names, CONCURRENT_READS)
+    found: dict[str, Files] = collections.defaultdict(Files)
+    found[""].add(METADATA, entry)
+    stats = in_parallel(store.stat, names, CONCURRENT_READS)
     for name, stat in zip(names, with_progress(stats, len(names), "Listing"), strict=True):
         folder, slash, base = name.rpartition("/")
-        found.setdefault(folder + slash, {})[base] = stat or Entry(MISSING, 0)
+        found[folder + slash].add(base, stat or Entry(MISSING, 0))
     yield from found.items()
 
 

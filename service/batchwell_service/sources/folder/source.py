@@ -14,6 +14,7 @@ from batchwell_service.sources.files import FileTable
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.folder.scan import scan_folders
 from batchwell_service.sources.image_set import ImageSet
+from batchwell_service.sources.storage.ahead import READ_AHEAD
 
 
 class FolderSource(ImageSet):
@@ -47,8 +48,8 @@ class FolderSource(ImageSet):
         return self._tables[folder].read(number)
 
     def prefetch(self, items: list[int]) -> None:
-        for folder, number in map(self._locate, items):
-            self._tables[folder].prefetch(number)
+        places = map(self._locate, items)
+        READ_AHEAD.expect(self._tables[folder].wish(number) for folder, number in places)
 
     def fields(self, item: int) -> dict[str, Any]:
         folder, number = self._locate(item)
@@ -64,4 +65,5 @@ class FolderSource(ImageSet):
         return np.repeat(each, np.diff(self._starts)) if max(each) > 1 else None
 
     def classes(self) -> list[str]:
-        return list(self.index.facts["classes"])
+        facts = self.index.facts
+        return [] if "label" in facts["fields"] else list(facts["classes"])

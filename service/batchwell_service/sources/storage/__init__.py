@@ -4,7 +4,7 @@ from pathlib import Path
 
 from batchwell._errors import InvalidInput
 from batchwell_service.options import Url
-from batchwell_service.sources.storage.base import Entry, Store
+from batchwell_service.sources.storage.base import Entry, Files, Store
 from batchwell_service.sources.storage.disk import DiskStore
 
 
@@ -20,4 +20,4 @@ def open_store(root: Path | Url) -> Store:
     return RemoteStore(root)
 
 
-__all__ = ["Entry", "Store", "open_store"]
+__all__ = ["Entry", "Files", "Store", "open_store"]

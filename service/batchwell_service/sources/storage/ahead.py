@@ -1,69 +1,56 @@
-"""Starts slow reads before they are needed."""
+"""Starts a batch's slow reads together, before they are needed."""
 
 import collections
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from typing import NamedTuple
 
 CONCURRENT_READS = 64
-_MAX_BYTES = 128 << 20
-_MAX_WISHES = 4096
+MAX_BYTES_AHEAD = 128 << 20
 
 
-@dataclass
-class _Wish:
-    read: Callable[[], bytes]
+class Wish(NamedTuple):
+    key: Hashable
     size: int
-    takers: int = 1
-    future: Future[bytes] | None = None
+    read: Callable[[], bytes]
 
 
 class ReadAhead:
-    """Holds at most _MAX_BYTES; further reads start as earlier ones are taken.
-
-    Reads are taken in about the order in which they were wished for. So when one that has not
-    started is asked for, those that fill the budget belong to an abandoned batch.
-    """
+    """Reads start until they come to MAX_BYTES_AHEAD; others as those are taken."""
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(CONCURRENT_READS, "batchwell-read")
-        self._started: dict[Hashable, _Wish] = {}
-        self._waiting: collections.OrderedDict[Hashable, _Wish] = collections.OrderedDict()
+        self._waiting: dict[Hashable, Wish] = {}
+        self._started: dict[Hashable, tuple[int, Future[bytes]]] = {}
+        self._takers: collections.Counter[Hashable] = collections.Counter()
         self._bytes = 0
 
-    def wish(self, key: Hashable, size: int, read: Callable[[], bytes]) -> None:
-        if known := self._started.get(key) or self._waiting.get(key):
-            known.takers += 1
-        elif len(self._waiting) < _MAX_WISHES:
-            self._waiting[key] = _Wish(read, size)
-            self._start_more()
-
-    def take(self, key: Hashable, read: Callable[[], bytes]) -> bytes:
-        while key in self._waiting:
-            self._forget(next(iter(self._started)))
-        wish = self._started.get(key)
-        if wish is None or wish.future is None:
-            return read()
-        wish.takers -= 1
-        try:
-            return wish.future.result()
-        except BaseException:
-            wish.takers = 0  # so that a retry asks again
-            raise
-        finally:
-            if not wish.takers:
-                self._forget(key)
-
-    def _forget(self, key: Hashable) -> None:
-        self._bytes -= self._started.pop(key).size
+    def expect(self, wishes: Iterable[Wish | None]) -> None:
+        """Drops what an abandoned batch left behind."""
+        for _, future in self._started.values():
+            future.cancel()
+        wanted = [wish for wish in wishes if wish]
+        self._waiting, self._started, self._bytes = {wish.key: wish for wish in wanted}, {}, 0
+        self._takers = collections.Counter(wish.key for wish in wanted)
         self._start_more()
 
+    def take(self, key: Hashable, read: Callable[[], bytes]) -> bytes:
+        if key not in self._started:
+            self._waiting.pop(key, None)
+            return read()
+        size, future = self._started[key]
+        self._takers[key] -= 1
+        if future.exception() or not self._takers[key]:  # so that a retry asks again
+            del self._started[key]
+            self._bytes -= size
+            self._start_more()
+        return future.result()
+
     def _start_more(self) -> None:
-        while self._waiting and self._bytes < _MAX_BYTES and len(self._started) < _MAX_WISHES:
-            key, wish = self._waiting.popitem(last=False)
-            wish.future = self._threads.submit(wish.read)
-            self._started[key] = wish
-            self._bytes += wish.size
+        while self._waiting and self._bytes < MAX_BYTES_AHEAD:
+            key, size, read = self._waiting.pop(next(iter(self._waiting)))
+            self._started[key] = size, self._threads.submit(read)
+            self._bytes += size
 
 
-READ_AHEAD = ReadAhead()  # one a process, so that its bounds hold for any number of sources
+READ_AHEAD = ReadAhead()  # one a process, so that its bound holds for any number of sources

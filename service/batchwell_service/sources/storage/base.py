@@ -1,9 +1,10 @@
 """What every store offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
+MISSING = -1  # the size of a file that is not there
 _JUNK = {
     *("__MACOSX", "__pycache__", "@eaDir", "lost+found"),
     *("$RECYCLE.BIN", "System Volume Information"),
@@ -20,17 +21,41 @@ class Entry(NamedTuple):
     stamp: int  # changes when the file does: its modification time, or a hash of its ETag
 
 
+class Files(Mapping[str, Entry]):
+    """One folder's files by name. Each is one int, a third of the size of an Entry."""
+
+    def __init__(self) -> None:
+        self._packed: dict[str, int] = {}
+
+    def add(self, name: str, entry: Entry) -> None:
+        self._packed[name] = entry.stamp << 48 | entry.size - MISSING
+
+    def __getitem__(self, name: str) -> Entry:
+        stamp, size = divmod(self._packed[name], 1 << 48)
+        return Entry(size + MISSING, stamp)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._packed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._packed)
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+
 class Store(ABC):
     """The files below one root. An absent file raises FileNotFoundError, an outage OSError."""
 
     is_remote = False
+    can_list = True  # whether `walk` and `glob` work
 
     @abstractmethod
     def where(self, name: str = "") -> str:
         """The path or URL, for a message."""
 
     @abstractmethod
-    def walk(self) -> Iterator[tuple[str, dict[str, Entry]]]:
+    def walk(self) -> Iterator[tuple[str, Files]]:
         """Each folder but junk, as "" or "a/b/", with its files, in no set order."""
 
     @abstractmethod

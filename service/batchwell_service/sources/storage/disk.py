@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from batchwell_service.sources.storage.base import Entry, Store, is_junk
+from batchwell_service.sources.storage.base import MISSING, Entry, Files, Store, is_junk
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
-MISSING = -1  # the size of a file that is not there
 
 
 class DiskStore(Store):
@@ -21,24 +20,24 @@ class DiskStore(Store):
     def where(self, name: str = "") -> str:
         return self._prefix + name if name else str(self._root)
 
-    def walk(self) -> Iterator[tuple[str, dict[str, Entry]]]:
+    def walk(self) -> Iterator[tuple[str, Files]]:
         pending: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
         while pending:
             folder, above = pending.pop()
             status = os.stat(self._prefix + folder)
             if (inode := (status.st_dev, status.st_ino)) in above:  # a link back up
                 continue
-            files = {}
+            files = Files()
             with os.scandir(self._prefix + folder) as found:
                 for each in found:
                     if is_junk(each.name):
                         continue
                     if entry := self.stat(folder + each.name):
-                        files[each.name] = entry
+                        files.add(each.name, entry)
                     elif os.path.isdir(each):
                         pending.append((f"{folder}{each.name}/", above | {inode}))
                     elif each.is_symlink():
-                        files[each.name] = Entry(MISSING, 0)
+                        files.add(each.name, Entry(MISSING, 0))
             yield folder, files
 
     def glob(self, pattern: str) -> list[str]:

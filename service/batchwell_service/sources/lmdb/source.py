@@ -1,0 +1,134 @@
+"""The `lmdb` source."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batchwell._errors import BadSample, InvalidInput
+from batchwell_service.hashing import fingerprint
+from batchwell_service.imaging.header import IMAGE_SUFFIXES, UNKNOWN, upright_size
+from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.options import DataPath
+from batchwell_service.reads import logged_read
+from batchwell_service.sources.files import MISSING, changed
+from batchwell_service.sources.image_set import ImageSet, ImageSetOptions, suffix_of
+from batchwell_service.sources.lmdb.database import Database, open_database
+from batchwell_service.sources.scanning import in_parallel, with_progress
+from batchwell_service.sources.storage import Entry, open_store
+from batchwell_service.text import Encoding, read_text
+
+_STAMP = f"{LOCAL}stamp"
+_META_INFO = "meta_info.txt"
+_SHAPE_AND_LEVEL = re.compile(r"\s+\(\d+,\s*\d+(,\s*\d+)?\)(\s+-?\d+)?$")
+
+
+class LmdbOptions(ImageSetOptions):
+    path: DataPath
+    encoding: Encoding = "utf-8"
+
+
+class LmdbSource(ImageSet):
+    options_type = LmdbOptions
+
+    @classmethod
+    def scan(cls, options: LmdbOptions, previous: Index | None) -> Scan | Index:
+        file = _data_file(options.path)
+        store = open_store(file.parent)
+        if not (entry := store.stat(file.name)):
+            raise InvalidInput(f"{file} does not exist; correct the option 'path'")
+        meta = store.stat(_META_INFO) if file.name == "data.mdb" else None
+        stamp = np.array([entry, meta or (MISSING, 0)], np.int64)
+        if previous and np.array_equal(previous[_STAMP], stamp):
+            return previous
+        listed = _names_in(file.with_name(_META_INFO), options.encoding) if meta else None
+        try:
+            # The library pages in a whole value even for its header, so this reads all through.
+            scan = _scan(open_database(file, entry, readahead=True), listed, file)
+        except BadSample as error:
+            raise InvalidInput(f"{file}: {error}; copy it again") from None
+        scan.arrays[_STAMP] = stamp
+        return scan
+
+    def __init__(self, options: LmdbOptions, index: Index) -> None:
+        super().__init__(options, index)
+        self._keys, self._file = Texts(index.arrays, "keys"), _data_file(options.path)
+        self._store, self._entry = open_store(self._file.parent), Entry(*index[_STAMP][0].tolist())
+        self._database: Database | None = None
+
+    def name(self, item: int) -> str:
+        return self._keys[item]
+
+    def fields(self, item: int) -> dict[str, Any]:
+        return {"path": self._keys[item]}
+
+    def read(self, item: int) -> bytes:
+        return logged_read("values", int(item), lambda: self._read(item))
+
+    def _read(self, item: int) -> bytes:
+        if not (entry := self._store.stat(self._file.name)):
+            raise OSError(f"{self._file} is gone; is its disk mounted?")
+        if entry != self._entry:
+            raise changed(str(self._file))
+        self._database = self._database or open_database(self._file, entry)
+        with self._database.value(self._keys[item].encode("utf-8", "surrogateescape")) as value:
+            if value is None:
+                raise BadSample(f"{_META_INFO} lists it, but the LMDB has no such key")
+            return bytes(value)
+
+
+def _data_file(path: Path) -> Path:
+    return path / "data.mdb" if path.is_dir() else path
+
+
+def _names_in(path: Path, encoding: str) -> list[str]:
+    """Its sizes are not trusted: published sets have wrong ones."""
+    lines = (line.strip() for line in re.split("[\r\n]", read_text(path, encoding)))
+    if not (names := [_SHAPE_AND_LEVEL.sub("", line) for line in lines if line]):
+        raise InvalidInput(f"{path} lists no images; remove it to use every key")
+    return names
+
+
+def _look_up(database: Database, name: str | bytes) -> tuple[bytes, int, tuple[int, int]]:
+    """The key, the value's length and the image's size. A listed name adds a suffix to its key."""
+    if isinstance(name, bytes):
+        keys = [name]
+    else:
+        stem = name.rpartition(".")[0] if suffix_of(name) in IMAGE_SUFFIXES else name
+        keys = [stem.encode(), name.encode()]
+    for key in keys:
+        with database.value(key) as value:
+            if value is not None:
+                return key, len(value), upright_size(lambda n: bytes(value[:n]), len(value))
+    return keys[0], MISSING, UNKNOWN
+
+
+def _scan(database: Database, listed: list[str] | None, file: Path) -> Scan:
+    names: list[Any] = listed or list(database.all_keys())
+    results = in_parallel(functools.partial(_look_up, database), names, threads=8, chunk=64)
+    keys, lengths = [], np.zeros(len(names), np.int64)
+    sizes = np.zeros((len(names), 2), np.int32)
+    for n, found in enumerate(with_progress(results, len(names), "Reading image headers")):
+        key, lengths[n], sizes[n] = found
+        keys.append(key.decode("utf-8", "surrogateescape"))
+    is_image, notices = sizes.all(axis=1), []
+    if listed and (lengths == MISSING).all():
+        raise InvalidInput(
+            f"{file} has none of the keys in {_META_INFO}, such as {keys[0]!r}; correct that "
+            "file, or remove it to use every key"
+        )
+    if not is_image.any():
+        found_keys = f"such as that of {keys[0]!r}" if keys else "since it is empty"
+        raise InvalidInput(
+            f"{file} has no value that is an image file, {found_keys}; store each image as a "
+            "PNG or JPEG file, not as a pickle or an array"
+        )
+    if not listed and not is_image.all():  # tools keep counts and key lists among the images
+        other = keys[int(is_image.argmin())]
+        notices.append(f"{(~is_image).sum()} keys, such as {other!r}, hold no image: left out")
+        keys = [keys[number] for number in np.flatnonzero(is_image)]
+        lengths, sizes = lengths[is_image], sizes[is_image]
+    arrays = {"sizes": sizes, **pack_texts("keys", keys)}
+    return Scan(fingerprint(keys, lengths), arrays, {"notices": notices})

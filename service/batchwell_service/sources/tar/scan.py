@@ -1,0 +1,112 @@
+"""Builds the `tar` source's index, reading only the shards that the last one doesn't cover."""
+
+import collections
+import json
+from typing import Any
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array
+from batchwell_service.hashing import fingerprint
+from batchwell_service.index import Index, Scan, Texts
+from batchwell_service.sources.annotations import describe_fields, has_text, note_bare_images
+from batchwell_service.sources.files import FileTable, pack_files
+from batchwell_service.sources.image_set import list_suffixes
+from batchwell_service.sources.scanning import in_parallel, with_progress
+from batchwell_service.sources.storage import Entry, Store, open_store
+from batchwell_service.sources.storage.ahead import CONCURRENT_READS
+from batchwell_service.sources.tar.patterns import find_shards, split_pattern
+from batchwell_service.sources.tar.shard import NUMBERS, TEXTS, TarOptions, scan_shard
+
+Arrays = dict[str, Array]
+
+
+def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
+    root, pattern = split_pattern(options.path)
+    store = open_store(root)
+    shards = _stat(store, find_shards(store, pattern))
+    known = list(FileTable(previous, "shards", root).entries()) if previous else []
+    if previous and known == shards:
+        return previous
+
+    places = {shard: number for number, shard in enumerate(known)}
+    new = [shard for shard in shards if shard not in places]
+    results = in_parallel(
+        lambda shard: scan_shard(store, options, shard[0], shard[1].size),
+        new,
+        threads=16 if store.is_remote else 4,
+    )
+    scanned = dict(zip(new, with_progress(results, len(new), "Indexing shards"), strict=True))
+    arrays = _joined(
+        [
+            _part(previous, places[shard]) if previous and shard in places else scanned.pop(shard)
+            for shard in shards
+        ]
+    )
+    names = [name for name, _ in shards]
+    sizes, stamps = np.array([entry for _, entry in shards], np.int64).T
+    arrays |= pack_files("shards", names, sizes, stamps)
+    identity = fingerprint(
+        names,
+        arrays["starts"],
+        arrays["spans"][:, 1],
+        *(arrays[f"{text}.{part}"] for text in TEXTS for part in ("bytes", "starts")),
+    )
+    return Scan(identity, arrays, _facts(arrays, names, options))
+
+
+def _stat(store: Store, names: list[str]) -> list[tuple[str, Entry]]:
+    shards = []
+    for name, entry in zip(names, in_parallel(store.stat, names, CONCURRENT_READS), strict=True):
+        if entry is None:
+            raise InvalidInput(f"{store.where(name)} does not exist; correct the option 'path'")
+        shards.append((name, entry))
+    return shards
+
+
+def _part(index: Index, shard: int) -> Arrays:
+    """One shard's share of an index, as `scan_shard` gave it."""
+    first, end = index["starts"][shard : shard + 2]
+    part = {name: index[name][first:end] for name in NUMBERS}
+    for name, a, b in (*((text, first, end) for text in TEXTS), ("summary", shard, shard + 1)):
+        starts = index[f"{name}.starts"][a : b + 1]
+        part[f"{name}.bytes"] = index[f"{name}.bytes"][starts[0] : starts[-1]]
+        part[f"{name}.starts"] = starts - starts[0]
+    return part
+
+
+def _joined(parts: list[Arrays]) -> Arrays:
+    arrays = {"starts": np.cumsum([0, *(len(part["sizes"]) for part in parts)], dtype=np.int64)}
+    for name in (*TEXTS, "summary"):
+        lengths = [np.diff(part.pop(f"{name}.starts")) for part in parts]
+        arrays[f"{name}.starts"] = np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int64)
+    for name in list(parts[0]):
+        arrays[name] = np.concatenate([part.pop(name) for part in parts])
+    return arrays
+
+
+def _facts(arrays: Arrays, names: list[str], options: TarOptions) -> dict[str, Any]:
+    summaries = [json.loads(text) for text in Texts(arrays, "summary").all()]
+    if not len(arrays["sizes"]):
+        suffixes: collections.Counter[str] = collections.Counter()
+        for summary in summaries:
+            suffixes.update(summary["suffixes"])
+        raise InvalidInput(
+            f"{options.path} holds no member with an image's suffix (found: "
+            f"{list_suffixes(suffixes) or 'no files'}); correct the option 'path', or name the "
+            "images' suffix in 'image_suffix'"
+        )
+    notices = note_bare_images(arrays)
+    if len(empty := np.flatnonzero(np.diff(arrays["starts"]) == 0)):
+        notices.append(f"{len(empty)} shards, such as {names[empty[0]]!r}, hold no images")
+    if further := sum(summary["further"] for summary in summaries):
+        notices.append(
+            f"{further} images share their key with another and were left out; choose with "
+            "'image_suffix'"
+        )
+    if replaced := sum(summary["replaced"] for summary in summaries):
+        notices.append(f"{replaced} images were replaced by a later member of the same name")
+    keys = {key for summary in summaries for key in summary["fields"]}
+    fields = describe_fields(keys, bool(has_text(arrays, "captions").any()), options)
+    return {"fields": fields, "notices": notices}

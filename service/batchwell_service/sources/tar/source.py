@@ -1,0 +1,47 @@
+"""The `tar` source."""
+
+from typing import Any
+
+import numpy as np
+
+from batchwell_service.index import Index, Scan, Texts
+from batchwell_service.reads import logged_read
+from batchwell_service.sources.annotations import Annotations
+from batchwell_service.sources.files import FileTable, Span
+from batchwell_service.sources.image_set import ImageSet
+from batchwell_service.sources.storage.ahead import READ_AHEAD
+from batchwell_service.sources.tar.patterns import split_pattern
+from batchwell_service.sources.tar.scan import scan_shards
+from batchwell_service.sources.tar.shard import TarOptions
+
+
+class TarSource(ImageSet):
+    options_type = TarOptions
+
+    @classmethod
+    def scan(cls, options: TarOptions, previous: Index | None) -> Scan | Index:
+        return scan_shards(options, previous)
+
+    def __init__(self, options: TarOptions, index: Index) -> None:
+        super().__init__(options, index)
+        self._shards = FileTable(index, "shards", split_pattern(options.path)[0])
+        self._members = Texts(index.arrays, "members")
+        self._annotations = Annotations(index, options)
+
+    def _locate(self, item: int) -> tuple[int, Span]:
+        start, length = self.index["spans"][item].tolist()
+        return int(np.searchsorted(self.index["starts"], item, "right")) - 1, (start, length)
+
+    def name(self, item: int) -> str:
+        return f"{self._shards.names[self._locate(item)[0]]}/{self._members[item]}"
+
+    def read(self, item: int) -> bytes:
+        place = self._locate(item)
+        return logged_read("members", int(item), lambda: self._shards.read_unlogged(*place))
+
+    def prefetch(self, items: list[int]) -> None:
+        READ_AHEAD.expect(self._shards.wish(*self._locate(item)) for item in items)
+
+    def fields(self, item: int) -> dict[str, Any]:
+        shard = self._shards.names[self._locate(item)[0]]
+        return {"path": self._members[item], "shard": shard, **self._annotations[item]}
