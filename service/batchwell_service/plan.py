@@ -3,8 +3,9 @@
 A checkpoint is a position in this order, so the order must be the same in every release.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,17 @@ def permutation(count: int, seed: int, epoch: int) -> Array:
     return np.argsort(_mix(keys))
 
 
+@dataclass(frozen=True)
+class Grouping:
+    """How groups become steps. A recipe that sets any of this names it in its signature."""
+
+    # What becomes of a group's last, incomplete batch. "keep" ends it as an epoch ends.
+    leftovers: Literal["keep", "pad", "drop"] = "keep"
+    same_shape: bool = True  # all ranks take a step from one group
+    # (rows, rows in a batch, seed, epoch) -> these rows' groups in that epoch
+    regroup: Callable[[Array, int, int, int], Array] | None = None
+
+
 class Step(NamedTuple):
     """One global step: what all ranks together take at once."""
 
@@ -43,19 +55,31 @@ class Step(NamedTuple):
     last: bool
     rows: Array
     draws: Array  # each row's place in the shuffle, which seeds its sample
-    group: int
+    group: int  # the first rank's
+    padded: bool = False  # filled up even for a single rank
+    # Where ranks have groups of their own: the (group, first place, end) of each one's rows.
+    parts: tuple[tuple[int, int, int], ...] = ()
+
+    def group_of(self, rank: int) -> int:
+        return self.parts[rank % len(self.parts)][0] if self.parts else self.group
 
     def share(self, rank: int, world_size: int, batch_size: int) -> tuple[Array, Array, Array]:
         """A rank's (rows, draws, valid). Rows are dealt like cards, which spreads the repeats."""
+        if self.parts:
+            _, first, end = self.parts[rank % len(self.parts)]
+            places = np.arange(batch_size)
+            taken = first + places % (end - first)
+            valid = (places < end - first) & (rank < len(self.parts))
+            return self.rows[taken], self.draws[taken], valid
         count = len(self.rows)
-        size = count if world_size == 1 else batch_size * world_size
+        size = count if world_size == 1 and not self.padded else batch_size * world_size
         places = np.arange(rank, size, world_size)
         return self.rows[places % count], self.draws[places % count], places < count
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What fixes the global steps. The number of ranks is no part of it."""
+    """What fixes the global steps. The number of ranks is no part of it, if they share a group."""
 
     rows: Array | int  # the subset, or how many rows there are from 0
     groups: Array | None
@@ -63,71 +87,116 @@ class Plan:
     seed: int
     global_batch_size: int
     drop_last: bool
+    grouping: Grouping = field(default_factory=Grouping)
+    batches_per_step: int = 1  # the number of ranks, where each has a group of its own
+    first_epoch: int = 0  # the one that step_count() means, since regrouped epochs may differ
 
     def __len__(self) -> int:
         return self.rows if isinstance(self.rows, int) else len(self.rows)
 
+    @property
+    def batch_rows(self) -> int:
+        """How many rows are taken from a group at a time."""
+        return self.global_batch_size // self.batches_per_step
+
+    @property
+    def drops_leftovers(self) -> bool:
+        leftovers = self.grouping.leftovers
+        return self.drop_last if leftovers == "keep" else leftovers == "drop"
+
+    def groups_in(self, epoch: int) -> Array | None:
+        """The group of each of the plan's rows."""
+        if self.groups is None:
+            return None
+        rows = np.arange(self.rows) if isinstance(self.rows, int) else self.rows
+        regroup = self.grouping.regroup
+        return regroup(rows, self.batch_rows, self.seed, epoch) if regroup else self.groups[rows]
+
     def step_count(self) -> int:
-        counts = np.array([len(self)])
-        if self.groups is not None:
-            chosen = slice(self.rows) if isinstance(self.rows, int) else self.rows
-            counts = np.bincount(self.groups[chosen])
-        rounding = 0 if self.drop_last else self.global_batch_size - 1
-        return int(((counts + rounding) // self.global_batch_size).sum())
+        return self._count_steps(self.groups_in(self.first_epoch))
+
+    def _count_steps(self, groups: Array | None) -> int:
+        counts = np.array([len(self)]) if groups is None else np.bincount(groups)
+        if self.drops_leftovers:
+            return int((counts // self.batch_rows).sum()) // self.batches_per_step
+        batches = int((-(-counts // self.batch_rows)).sum())
+        return -(-batches // self.batches_per_step)
 
     def epoch(self, number: int) -> "Epoch":
-        if not self.step_count():
+        groups = self.groups_in(number)
+        if not self._count_steps(groups):
+            is_by_option = self.grouping.leftovers == "drop"
+            cause = "leftovers: drop" if is_by_option else "drop_last or forever()"
             raise InvalidInput(
                 f"an epoch has no steps: {len(self)} rows fill no global batch of "
-                f"{self.global_batch_size}, and drop_last or forever() leaves out the rest; "
-                "lower batch_size"
+                f"{self.global_batch_size}, and {cause} leaves out the rest; lower batch_size"
             )
         order = permutation(len(self), self.seed, number) if self.shuffle else np.arange(len(self))
-        return Epoch(self, number, order if isinstance(self.rows, int) else self.rows[order])
+        rows = order if isinstance(self.rows, int) else self.rows[order]
+        return Epoch(self, number, rows, None if groups is None else groups[order])
 
 
 class Epoch:
-    def __init__(self, plan: Plan, number: int, order: Array) -> None:
+    def __init__(self, plan: Plan, number: int, order: Array, groups: Array | None) -> None:
+        """`order` holds each draw's row, and `groups` its group."""
         self.number = number
-        self._size, self._drop_last, self._order = plan.global_batch_size, plan.drop_last, order
-        self._groups = plan.groups
-        self._grouped = None if plan.groups is None else _group(plan.groups[order], self._size)
+        self._plan, self._order, self._groups = plan, order, groups
+        self._least = plan.global_batch_size if plan.drops_leftovers else 1
+        if groups is not None:
+            self._draws, self._batch_starts = _group(groups, plan.batch_rows)
+            self._starts = np.append(self._batch_starts[: -1 : plan.batches_per_step], len(order))
 
     def step_at(self, position: int) -> Step | None:
         """The step that begins after `position` samples, if the epoch has one. Constant time."""
-        if self._grouped is None:
-            number = -(-position // self._size)
-            end = min(position + self._size, len(self._order))
-            following = min(self._size, len(self._order) - end)
-            draws = np.arange(position, end) if position < end else np.arange(0)
-        else:
-            all_draws, starts = self._grouped
-            number = int(np.searchsorted(starts, position))
-            if number >= len(starts) - 1:
-                return None
-            if starts[number] != position:
-                raise InvalidInput(
-                    f"position {position} lies inside a step; resume with the global batch size "
-                    "that the checkpoint was saved with"
-                )
-            end = int(starts[number + 1])
-            following = int(starts[min(number + 2, len(starts) - 1)]) - end
-            draws = all_draws[position:end]
-        least = self._size if self._drop_last else 1
-        if len(draws) < least:
+        if self._groups is not None:
+            return self._grouped_step_at(position, self._groups)
+        size, count = self._plan.global_batch_size, len(self._order)
+        end = min(position + size, count)
+        if end - position < self._least:
             return None
-        rows = self._order[draws]
-        group = 0 if self._groups is None else int(self._groups[rows[0]])
-        return Step(self.number, number, position, end, following < least, rows, draws, group)
+        number, draws = -(-position // size), np.arange(position, end)
+        last = count - end < self._least
+        return Step(self.number, number, position, end, last, self._order[draws], draws, 0)
+
+    def _grouped_step_at(self, position: int, groups: Array) -> Step | None:
+        starts, ranks = self._starts, self._plan.batches_per_step
+        number = int(np.searchsorted(starts, position))
+        if number >= len(starts) - 1:
+            return None
+        if starts[number] != position:
+            raise InvalidInput(
+                f"position {position} lies inside a step; resume with the global batch size "
+                "that the checkpoint was saved with"
+            )
+        end = int(starts[number + 1])
+        if end - position < self._least:
+            return None
+        following = int(starts[min(number + 2, len(starts) - 1)]) - end
+        draws = self._draws[position:end]
+        edges = (self._batch_starts[number * ranks : (number + 1) * ranks + 1] - position).tolist()
+        parts = tuple(zip(groups[draws[edges[:-1]]].tolist(), edges, edges[1:], strict=False))
+        return Step(
+            epoch=self.number,
+            number=number,
+            start=position,
+            end=end,
+            last=following < self._least,
+            rows=self._order[draws],
+            draws=draws,
+            group=parts[0][0],
+            padded=self._plan.grouping.leftovers == "pad",
+            parts=parts if ranks > 1 else (),
+        )
 
 
 def _group(groups: Array, size: int) -> tuple[Array, Array]:
-    """The draws in step order, and where each step starts in them.
+    """The draws in step order, and where each batch starts in them.
 
-    A group gives a step each time that the shuffle has filled it. Leftovers come last.
+    A group gives a batch each time that the shuffle has filled it. Leftovers come last.
     """
-    by_group = np.argsort(groups, kind="stable")
     counts = np.bincount(groups)
+    # numpy sorts narrow integers in linear time.
+    by_group = np.argsort(groups.astype(np.min_scalar_type(len(counts))), kind="stable")
     place_in_group = np.arange(len(groups)) - np.repeat(np.cumsum(counts) - counts, counts)
     firsts = np.flatnonzero(place_in_group % size == 0)
     lengths = np.diff(firsts, append=len(groups))

@@ -45,8 +45,12 @@ def _report(pipeline: "Pipeline", batch_size: int, world_size: int) -> None:
     )
     for reason, count in pipeline.default.selection.left_out.items():
         typer.echo(f"  left out: {count} {reason}")
+    for line in pipeline.default.recipe.report(batch_size, world_size):
+        typer.echo(f"  {line}")
     for notice in pipeline.notices():
         typer.echo(f"  notice: {notice}")
+    if not described.steps:
+        raise Error(f"pipeline {pipeline.name!r} fills no batch; lower --batch-size")
 
 
 def _try_samples(pipeline: "Pipeline") -> None:

@@ -13,7 +13,7 @@ class EpochCache:
 
     def get(self, plan_fingerprint: str, plan: Plan, number: int) -> Epoch:
         order = (plan.shuffle, plan.seed, plan.global_batch_size, plan.drop_last)
-        key = (plan_fingerprint, *order, number)
+        key = (plan_fingerprint, *order, plan.batches_per_step, number)
         if epoch := self._epochs.get(key):
             return epoch
         with self._lock:

@@ -56,6 +56,7 @@ def resolve(request: Request, pipelines: Mapping[str, Pipeline]) -> Resolved:
             "options differ at this gateway. Restore them, or make a new loader"
         )
     rows = _subset(request, len(variant))
+    grouping = variant.selection.grouping
     plan = Plan(
         rows=rows,
         groups=variant.selection.groups,
@@ -63,8 +64,13 @@ def resolve(request: Request, pipelines: Mapping[str, Pipeline]) -> Resolved:
         seed=request.seed,
         global_batch_size=request.batch_size * request.world_size,
         drop_last=request.drop_last,
+        grouping=grouping,
+        batches_per_step=1 if grouping.same_shape else request.world_size,
+        first_epoch=request.epoch,
     )
-    return Resolved(pipeline, variant, plan, fingerprint(variant.plan_fingerprint, rows))
+    # A checkpoint holds only the global batch size, which doesn't fix such an order.
+    split = () if grouping.same_shape else (request.batch_size,)
+    return Resolved(pipeline, variant, plan, fingerprint(variant.plan_fingerprint, rows, *split))
 
 
 def _check_limits(request: Request) -> None:

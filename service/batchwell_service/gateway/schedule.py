@@ -55,5 +55,5 @@ class Schedule:
             rows,
             draws,
             valid,
-            step.group,
+            step.group_of(request.rank),
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from batchwell._wire.batch import Array
 from batchwell_service.options import Options, overridable
+from batchwell_service.plan import Grouping
 
 
 class RecipeOptions(Options):
@@ -23,6 +24,7 @@ class Selection:
     groups: Array | None = None  # for each row, a number from 0; a batch holds one group
     left_out: dict[str, int] = field(default_factory=dict)  # reason -> count
     signature: str = ""  # names whatever else decides the steps, for the plan's fingerprint
+    grouping: Grouping = field(default_factory=Grouping)
 
 
 class Recipe(ABC):
@@ -61,6 +63,10 @@ class Recipe(ABC):
 
     def notices(self) -> list[str]:
         """What the user should know about this selection."""
+        return []
+
+    def report(self, batch_size: int, world_size: int) -> list[str]:
+        """Further lines for `batchwell check`, such as a table."""
         return []
 
     def warm_up(self) -> None:  # noqa: B027

@@ -8,6 +8,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from batchwell._wire.batch import Array
+
 _NORMAL = NormalDist()
 
 
@@ -33,3 +35,12 @@ def truncated_normal(rng: np.random.Generator, limit: float) -> float:
     """A standard normal number within +-`limit`."""
     tail = _NORMAL.cdf(-limit)
     return _NORMAL.inv_cdf(uniform(rng, tail, 1 - tail))
+
+
+def shuffled(rng: np.random.Generator, values: list[str]) -> list[str]:
+    return sorted(values, key=lambda _: rng.random())
+
+
+def for_each_row(seed: int, epoch: int, count: int) -> Array:
+    """`count` numbers from 0 to 1 for planning an epoch, apart from every sample's own."""
+    return sample_rng(seed, epoch, 2**64 - 1).random(count)

@@ -1,0 +1,142 @@
+"""The `image` recipe. docs/images.md explains each option."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import pydantic
+
+from batchwell._errors import BadSample, InvalidInput
+from batchwell._wire.batch import Array, Tensor
+from batchwell_service.imaging.decode import MAX_PIXELS
+from batchwell_service.imaging.resize import Pair, Photo, Window, centred, covering, cut
+from batchwell_service.options import Size, overridable
+from batchwell_service.recipes import draws
+from batchwell_service.recipes.base import Selection
+from batchwell_service.recipes.photos import PhotoOptions, PhotoRecipe, random_corner
+from batchwell_service.sources.base import Source
+from batchwell_service.sources.pose import PoseSource
+
+_Share = Annotated[float, pydantic.Field(ge=1e-4, le=1)]
+_Ratio = Annotated[float, pydantic.Field(ge=0.01, le=100)]
+_BOX_TRIES = 10
+
+
+class ImageOptions(PhotoOptions):
+    only_annotated: bool = False
+
+    size: Size | None = overridable(None)
+    resize: int | None = overridable(None, ge=1, le=8192)
+    crop: Literal["center", "random", "random_resized"] = overridable("center")
+    crop_area: tuple[_Share, _Share] = overridable((0.08, 1.0))
+    crop_ratio: tuple[_Ratio, _Ratio] = overridable((3 / 4, 4 / 3))
+    layout: Literal["chw", "hwc"] = overridable("chw")
+
+    @pydantic.field_validator("crop", mode="before")
+    @classmethod
+    def _allow_hyphen(cls, value: Any) -> Any:
+        return "random_resized" if value == "random-resized" else value
+
+    @pydantic.model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.crop != "center" and not self.size:
+            raise ValueError(f"crop: {self.crop} needs a size; add it")
+        if self.size and self.resize and self.resize < min(self.size):
+            raise ValueError(f"resize {self.resize} is under size {min(self.size)}; raise it")
+        for name in ("crop_area", "crop_ratio"):
+            least, most = getattr(self, name)
+            if least > most:
+                raise ValueError(f"{name} is [{least}, {most}]; put the lower number first")
+        if self.layout == "hwc" and (self.mean, self.std) != ((0, 0, 0), (1, 1, 1)):
+            raise ValueError("layout: hwc gives plain uint8 pixels; remove mean and std")
+        return self
+
+
+class ImageRecipe(PhotoRecipe):
+    options_type = ImageOptions
+
+    def __init__(self, options: ImageOptions, source: Source) -> None:
+        super().__init__(options, source)
+        self._options, self._crop = options, options.crop if options.augment else "center"
+        self.selection = (
+            _annotated(source) if options.only_annotated else Selection(self._repeated_items())
+        )
+
+    def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
+        item, is_flipped = int(self.selection.items[row]), self._draw_flip(rng)
+        pixels = self._pixels(item, rng)
+        if self._options.layout == "chw":
+            image = self._planes(pixels, is_flipped)
+        else:
+            is_rgb = self._options.channel_order == "rgb"
+            image = pixels[:, :: -1 if is_flipped else 1, :: -1 if is_rgb else 1]
+        return {"image": image, "fields": {"label": 0, **self._images.fields(item)}}
+
+    def collate(self, samples: Sequence[dict[str, Any]], rows: Array, valid: Array) -> Any:
+        images = [sample["image"] for sample in samples]
+        wrap = self._normalized if self._options.layout == "chw" else Tensor
+        is_even = len({image.shape for image in images}) == 1
+        return {
+            **self._field_columns(samples),
+            "image": wrap(images) if is_even else [wrap(image) for image in images],
+            "index": rows,
+            "valid": valid,
+        }
+
+    def meta(self) -> dict[str, Any]:
+        size = self._options.size or (None, None)
+        shape = [3, *size] if self._options.layout == "chw" else [*size, 3]
+        return {"shapes": {"image": shape}, "classes": self._images.classes()}
+
+    def _pixels(self, item: int, rng: np.random.Generator) -> Array:
+        options, size = self._options, self._options.size
+        if size and self._crop == "random_resized":
+            return self._random_resized(item, size, rng)
+        side = options.resize or 0
+        least = (max(size[0], side), max(size[1], side)) if size else (side, side)
+        if not any(least):
+            return self._load(item, None).pixels
+        photo = self._load(item, least)
+        resized = covering(photo.size, least)
+        if not size and math.prod(resized) > MAX_PIXELS:
+            raise BadSample(f"resized, it would be over the limit of {MAX_PIXELS:,} pixels")
+        size = size or resized
+        is_random = self._crop == "random"
+        corner = random_corner(rng, resized, size) if is_random else centred(resized, size)
+        return cut(photo, Window(resized, corner, size), options.interpolation)
+
+    def _random_resized(self, item: int, size: Pair, rng: np.random.Generator) -> Array:
+        options = self._options
+        # Even the smallest box must keep its detail.
+        narrowest = min(options.crop_ratio[0], 1 / options.crop_ratio[1])
+        side = math.ceil(max(size) / (narrowest * math.sqrt(options.crop_area[0])))
+        pixels = self._load(item, (side, side)).pixels
+        shape = pixels.shape[0], pixels.shape[1]
+        (top, left), box = _draw_box(rng, shape, options)
+        part = Photo(pixels[top : top + box[0], left : left + box[1]], box)
+        return cut(part, Window(size, (0, 0), size), options.interpolation)
+
+
+def _draw_box(rng: np.random.Generator, shape: Pair, options: ImageOptions) -> tuple[Pair, Pair]:
+    """A corner and a size: uniform in area, and in the logarithm of width over height."""
+    narrowest, widest = options.crop_ratio
+    for _ in range(_BOX_TRIES):
+        area = math.prod(shape) * draws.uniform(rng, *options.crop_area)
+        ratio = math.exp(draws.uniform(rng, math.log(narrowest), math.log(widest)))
+        box = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < box[0] <= shape[0] and 0 < box[1] <= shape[1]:
+            return random_corner(rng, shape, box), box
+    height, width = round(shape[1] / narrowest) or 1, round(shape[0] * widest) or 1
+    box = min(shape[0], height), min(shape[1], width)
+    return centred(shape, box), box
+
+
+def _annotated(source: Source) -> Selection:
+    if not isinstance(source, PoseSource):
+        raise InvalidInput("only_annotated needs a source of type coco; remove the option")
+    items = np.flatnonzero(np.diff(source.people.starts))
+    if not len(items):
+        raise InvalidInput("no photo has an annotation; remove the option only_annotated")
+    reason, count = "photos without an annotation (only_annotated)", len(source) - len(items)
+    return Selection(items, left_out={reason: count} if count else {})

@@ -1,0 +1,105 @@
+"""What the `image` and `buckets` recipes share."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array, Normalization, Tensor
+from batchwell_service.imaging import warp
+from batchwell_service.imaging.resize import Interpolation, Pair, Photo
+from batchwell_service.options import Color, Mean, Std, overridable
+from batchwell_service.recipes import draws
+from batchwell_service.recipes.base import Recipe, RecipeOptions
+from batchwell_service.sources.base import Source
+from batchwell_service.sources.images import Images
+from batchwell_service.sources.pose import PoseSource
+from batchwell_service.sources.pose_images import PoseImages
+
+_NUMBER_FIELDS = ("label", "image_id")
+
+
+class PhotoOptions(RecipeOptions):
+    interpolation: Interpolation = overridable("bilinear")
+    hflip: bool = overridable(False)
+    background: Color = overridable(255)
+    channel_order: Literal["rgb", "bgr"] = overridable("rgb")
+    mean: Mean = overridable(0.0)
+    std: Std = overridable(1.0)
+
+
+def images_of(source: Source) -> Images:
+    images = PoseImages(source) if isinstance(source, PoseSource) else source.as_images()
+    if images is None:
+        raise InvalidInput(
+            "this recipe needs pictures; use a source of type folder, tar, lmdb or coco"
+        )
+    return images
+
+
+def random_corner(rng: np.random.Generator, resized: Pair, size: Pair) -> Pair:
+    return draws.integer(rng, 0, resized[0] - size[0]), draws.integer(rng, 0, resized[1] - size[1])
+
+
+class PhotoRecipe(Recipe):
+    """A sample is a dict of `image`, the source's `fields`, and whatever a subclass adds."""
+
+    def __init__(self, options: PhotoOptions, source: Source) -> None:
+        self._common, self._source, self._images = options, source, images_of(source)
+
+    def prefetch(self, rows: Sequence[int]) -> None:
+        self._images.prefetch(self.selection.items[list(rows)].tolist())
+
+    @staticmethod
+    def picture(batch: dict[str, Any], number: int, meta: dict[str, Any]) -> dict[str, Array]:
+        options, image = meta["options"], batch["image"][number]
+        pixels = image if options.get("layout") == "hwc" else image.transpose(1, 2, 0)
+        bgr = pixels if options["channel_order"] == "bgr" else pixels[..., ::-1]
+        title = f"{pixels.shape[0]}x{pixels.shape[1]} {batch['path'][number]}"
+        if caption := "caption" in batch and batch["caption"][number]:
+            title += f"\n{caption}"
+        return {title: np.ascontiguousarray(bgr)}
+
+    @functools.cached_property
+    def _sizes(self) -> Array:
+        return self._images.sizes()
+
+    def _repeated_items(self) -> Array:
+        items, repeats = np.arange(len(self._source)), self._images.repeats()
+        return items if repeats is None else np.repeat(items, repeats)
+
+    def _load(self, item: int, needed: Pair | None) -> Photo:
+        if self._common.interpolation == "nearest":
+            needed = None  # a reduced JPEG's pixels are averages
+        pixels = self._images.load(item, self._common.background, needed)
+        shape = pixels.shape[0], pixels.shape[1]
+        if needed:
+            height, width = self._sizes[item].tolist()
+            for reduction in (1, 2, 4, 8):
+                if (-(-height // reduction), -(-width // reduction)) == shape:
+                    return Photo(pixels, (height, width), reduction)
+        return Photo(pixels, shape)
+
+    def _draw_flip(self, rng: np.random.Generator) -> bool:
+        """Always draws, so that the option leaves the later draws as they are."""
+        return draws.chance(rng, 0.5) and self._common.hflip and self._common.augment
+
+    def _planes(self, pixels: Array, is_flipped: bool) -> Array:
+        planes = warp.planes(cv2.flip(pixels, 1) if is_flipped else pixels)
+        return planes if self._common.channel_order == "bgr" else planes[::-1]
+
+    def _normalized(self, images: Array | list[Array]) -> Tensor:
+        return Tensor(images, normalization=Normalization(self._common.mean, self._common.std))
+
+    @staticmethod
+    def _field_columns(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        columns: dict[str, Any] = {
+            key: [sample["fields"][key] for sample in samples] for key in samples[0]["fields"]
+        }
+        for key in columns.keys() & _NUMBER_FIELDS:
+            if all(type(value) is int and abs(value) < 2**63 for value in columns[key]):
+                columns[key] = np.array(columns[key], np.int64)
+        return columns

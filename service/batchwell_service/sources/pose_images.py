@@ -1,0 +1,24 @@
+"""A pose source's photos, for the image recipes."""
+
+from typing import Any
+
+from batchwell._wire.batch import Array
+from batchwell_service.sources.images import Images
+from batchwell_service.sources.pose import PoseSource
+
+
+class PoseImages(Images):
+    def __init__(self, source: PoseSource) -> None:
+        self._source = source
+
+    def sizes(self) -> Array:
+        return self._source.photo_sizes()
+
+    def load(
+        self, item: int, background: tuple[int, int, int], needed: tuple[int, int] | None = None
+    ) -> Array:
+        """The pixels that the annotations mean, just as the pose recipes see them."""
+        return self._source.image(item)
+
+    def fields(self, item: int) -> dict[str, Any]:
+        return {"path": self._source.name(item), "image_id": int(self._source.image_ids[item])}
