@@ -32,6 +32,10 @@ class PoseSource(Source):
         """BGR pixels, turned the way that the annotations mean."""
 
     @abstractmethod
+    def photo_sizes(self) -> Array:
+        """(N, 2) heights and widths, as `image` returns them. Both are 0 where unknown."""
+
+    @abstractmethod
     def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
         """A uint8 (height, width) mask, 1 where any of these annotations lies."""
 

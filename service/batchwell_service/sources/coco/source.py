@@ -84,6 +84,9 @@ class CocoSource(PoseSource):
             return decoded.pixels
         return decoded.upright()
 
+    def photo_sizes(self) -> Array:
+        return self.index["declared_sizes"]
+
     def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
         outlines = ((self._segmentations[each], self.people.boxes[each]) for each in people)
         return rasterize(outlines, shape)
