@@ -9,9 +9,8 @@ import cv2
 import numpy as np
 
 from batchwell._wire.batch import Array
+from batchwell_service.sources.joint_names import COCO_JOINTS
 
-_PARTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
-COCO_JOINTS = ["nose", *(f"{side}_{part}" for part in _PARTS for side in ("left", "right"))]
 _BONES = [(5, 6), (11, 12), (5, 11), (6, 12)] + [(j, j + 2) for j in (5, 6, 7, 8, 11, 12, 13, 14)]
 _PIPELINES = """\
 pipelines:

@@ -1,11 +1,24 @@
-"""What a pose recipe needs of a source."""
+"""What a pose recipe needs of a source, and what all pose sources share."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from batchwell._errors import BadSample
 from batchwell._wire.batch import Array
+from batchwell_service.imaging.decode import decode_image
+from batchwell_service.index import Index
 from batchwell_service.sources.base import Source
+from batchwell_service.sources.files import FileTable
+from batchwell_service.sources.findings import finding
+from batchwell_service.sources.skeleton import Skeleton
+
+# The share of its box that a COCO person covers, on average.
+AREA_PER_BOX = 0.53
+_CHUNK = 1 << 16
 
 
 class People(NamedTuple):
@@ -18,22 +31,63 @@ class People(NamedTuple):
     areas: Array
     is_crowd: Array
     ids: Array
+    category_ids: Array
+
+
+class Detections(NamedTuple):
+    """A detector's boxes, by item and then in the file's order."""
+
+    items: Array
+    boxes: Array
+    scores: Array
+    ids: Array  # places in the detector's file, from 0
+    category_ids: Array
+
+
+def pack_table(name: str, table: People | Detections) -> dict[str, Array]:
+    return {f"{name}.{field}": array for field, array in table._asdict().items()}
 
 
 class PoseSource(Source):
-    """Its items are photos."""
+    """Its items are photos. Its options have `exif`."""
 
-    people: People
-    image_ids: Array
-    joints: list[str]
+    def __init__(self, options: Any, index: Index, photo_folder: Path) -> None:
+        super().__init__(options, index)
+        self.people = People(*(index[f"people.{name}"] for name in People._fields))
+        self.detections = None
+        if "detections.items" in index.arrays:
+            self.detections = Detections(*(index[f"detections.{n}"] for n in Detections._fields))
+        self.image_ids, self.skeleton = index["image_ids"], Skeleton(*index.facts["skeleton"])
+        self.joints = self.skeleton.joints
+        self._photos = FileTable(index, "photos", photo_folder)
 
-    @abstractmethod
-    def image(self, item: int) -> Array:
-        """BGR pixels, turned the way that the annotations mean."""
+    def __len__(self) -> int:
+        return len(self.image_ids)
 
-    @abstractmethod
+    def name(self, item: int) -> str:
+        return self._photos.names[item]
+
+    def notices(self) -> list[str]:
+        return list(self.index.facts["notices"])
+
     def photo_sizes(self) -> Array:
         """(N, 2) heights and widths, as `image` returns them. Both are 0 where unknown."""
+        return self.index["photo_sizes"]
+
+    def image(self, item: int) -> Array:
+        """BGR pixels, turned the way that the annotations mean."""
+        decoded = decode_image(self._photos.read(item))
+        declared, exif = tuple(self.photo_sizes()[item].tolist()), self.options.exif
+        stored = decoded.pixels.shape[:2]
+        upright = stored[::-1] if decoded.orientation >= 5 else stored
+        if all(declared) and declared not in (stored, upright):
+            raise BadSample(
+                f"the photo is {upright[1]}x{upright[0]}, but the annotations are for "
+                f"{declared[1]}x{declared[0]}"
+            )
+        if exif == "stored" or (exif == "auto" and upright != declared == stored):
+            return decoded.pixels
+        return decoded.upright()
 
     @abstractmethod
     def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
@@ -46,3 +100,35 @@ class PoseSource(Source):
     def ignore_mask(self, item: int, shape: tuple[int, int]) -> Array | None:
         """A ready-made uint8 mask, 1 = ignore. None if nothing in the photo is ignored."""
         return None
+
+
+def mend_boxes(
+    boxes: Array, keypoints: Array, photo_sizes: Array, describe: Callable[[int], str]
+) -> list[str]:
+    """In place, gives everybody with keypoints a box that has an area. Returns notices.
+
+    `photo_sizes` has a row for each person.
+    """
+    boxes[:, :2] += np.minimum(boxes[:, 2:], 0)  # drawn from the opposite corner
+    boxes[:, 2:] = np.abs(boxes[:, 2:])
+    limits = np.where(photo_sizes > 0, photo_sizes, np.inf)[:, ::-1].astype(np.float32)
+    has_points, strays = np.zeros((2, len(boxes)), bool)
+    for start in range(0, len(boxes), _CHUNK):
+        part = slice(start, start + _CHUNK)
+        x, y, visibility = keypoints[part].transpose(2, 0, 1)
+        is_outside = (x < -1) | (y < -1) | (x > limits[part, :1] + 1) | (y > limits[part, 1:] + 1)
+        has_points[part], strays[part] = visibility.any(axis=1), is_outside.any(axis=1)
+    misses_photo = ((boxes[:, :2] >= limits) | (boxes[:, :2] + boxes[:, 2:] < 0)).any(axis=1)
+    derived = np.flatnonzero(has_points & (misses_photo | ~boxes[:, 2:].any(axis=1)))
+    points, is_labelled = keypoints[derived, :, :2], keypoints[derived, :, 2:] > 0
+    low = np.min(points, axis=1, where=is_labelled, initial=np.inf)
+    high = np.max(points, axis=1, where=is_labelled, initial=-np.inf)
+    boxes[derived] = np.hstack([low, high - low])
+    thin = np.flatnonzero(has_points & (boxes[:, 2:] < 1).any(axis=1))
+    growth = np.maximum(1 - boxes[thin, 2:], 0)
+    boxes[thin] += np.hstack([-growth / 2, growth])
+    return [
+        *finding(derived, "annotations have no usable box, so their keypoints give it", describe),
+        *finding(thin, "annotations have a box without area, which gets a minimum size", describe),
+        *finding(np.flatnonzero(strays), "annotations have keypoints outside the photo", describe),
+    ]

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,6 +11,11 @@ from batchwell._errors import InvalidInput
 from batchwell_service.text import read_text
 
 Id = int | float | str
+T = TypeVar("T")
+_NOTHING = msgspec.Raw(b"[]")
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
 
 
 class Image(msgspec.Struct, gc=False):
@@ -24,18 +29,24 @@ class Annotation(msgspec.Struct, gc=False):
     image_id: Id
     id: Id | None = None
     category_id: Id | None = None
-    # These two are most of the file, so they stay text until they are needed.
-    keypoints: msgspec.Raw = msgspec.Raw(b"[]")
-    segmentation: msgspec.Raw = msgspec.Raw(b"[]")
-    bbox: list[float] | None = None
+    # These are most of the file, so they stay text until they are needed.
+    keypoints: msgspec.Raw = _NOTHING
+    segmentation: msgspec.Raw = _NOTHING
+    foot_kpts: msgspec.Raw = _NOTHING
+    face_kpts: msgspec.Raw = _NOTHING
+    lefthand_kpts: msgspec.Raw = _NOTHING
+    righthand_kpts: msgspec.Raw = _NOTHING
+    bbox: list[float | None] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
+    num_keypoints: float | None = None
 
 
 class Category(msgspec.Struct):
     id: Id
     name: str | int = ""
     keypoints: list[str | int] | None = None
+    skeleton: Any = None
 
 
 class CocoFile(msgspec.Struct):
@@ -46,35 +57,46 @@ class CocoFile(msgspec.Struct):
 
 def plain_id(value: Id | None) -> Id | None:
     """7, 7.0 and "7" are the same id."""
+    if type(value) is int:
+        return value
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}", value):
         return int(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def read_coco_file(path: Path) -> CocoFile:
-    text = read_text(path)
+    return read_json(path, CocoFile, "COCO annotation", "annotations")
+
+
+def read_json(path: Path, layout: type[T], kind: str, option: str) -> T:
+    text, advice = read_text(path), f"mend it, or correct the option {option!r}"
     try:
-        return _decode(text, path)
-    except msgspec.DecodeError:
-        # Python writes NaN, which is not JSON. Its own parser also finds an error's line.
-        return _decode(json.dumps(_parse_leniently(text, path)), path)
-
-
-def _decode(text: str, path: Path) -> CocoFile:
-    try:
-        return msgspec.json.decode(text, type=CocoFile, strict=False)
-    except (msgspec.ValidationError, RecursionError) as error:
-        raise InvalidInput(
-            f"{path} is not a COCO annotation file: {error}; "
-            "mend it, or correct the option 'annotations'"
-        ) from None
-
-
-def _parse_leniently(text: str, path: Path) -> Any:
-    try:
-        return json.loads(text, parse_constant=lambda _: None)
+        try:
+            return msgspec.json.decode(text, type=layout, strict=False)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            return msgspec.json.decode(_as_strict_json(text), type=layout, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidInput(f"{path} is not a {kind} file: {error}; {advice}") from None
     except json.JSONDecodeError as error:
         raise InvalidInput(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
-            "mend it, or correct the option 'annotations'"
+            f"{advice}"
         ) from None
+
+
+def _as_strict_json(text: str) -> str:
+    """Python writes NaN, and people type comments and a comma after the last item."""
+
+    def blank(match: re.Match[str]) -> str:  # so that an error keeps its line and column
+        return match[1] or re.sub(r".", " ", match[0])
+
+    try:
+        content = json.loads(text, parse_constant=lambda _: None)
+    except json.JSONDecodeError as error:
+        if not text[error.pos :].startswith(("/", "]", "}", ",")):
+            raise
+        plain = _LAST_COMMA.sub(blank, _COMMENT.sub(blank, text))
+        content = json.loads(plain, parse_constant=lambda _: None)
+    return json.dumps(content)

@@ -4,6 +4,7 @@ import collections
 import os
 import posixpath
 import unicodedata
+import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -26,12 +27,20 @@ def locate(root: Path, requested: Sequence[str]) -> Located:
     sizes, mtimes = stat_files(root, names)
     lost = np.flatnonzero(sizes == MISSING).tolist()
     if lost:
-        on_disk, asked = _by_base_name(root), collections.Counter(map(_base_name, set(requested)))
-        for number in lost:
-            base = _base_name(requested[number])
-            # If a/1.jpg is missing, b/1.jpg is no stand-in for it when the file names both.
-            if len(on_disk[base]) == 1 and asked[base] == 1:
-                names[number] = on_disk[base][0]
+        on_disk, distinct = _files_below(root), set(requested)
+        stand_ins: dict[int, str] = {}
+        for spell in (_base_name, _loose_name):
+            found, asked = collections.defaultdict(list), collections.Counter(map(spell, distinct))
+            for name in on_disk:
+                found[spell(name)].append(name)
+            for number in lost:
+                base = spell(requested[number])
+                # If a/1.jpg is missing, b/1.jpg is no stand-in for it when the file names both.
+                if len(found[base]) == 1 and asked[base] == 1:
+                    stand_ins.setdefault(number, found[base][0])
+            if len(stand_ins) == len(lost):
+                break
+        names = [stand_ins.get(number, name) for number, name in enumerate(names)]
         sizes[lost], mtimes[lost] = stat_files(root, [names[number] for number in lost])
     return Located(names, sizes, mtimes)
 
@@ -45,10 +54,14 @@ def _base_name(name: str) -> str:
     return unicodedata.normalize("NFC", posixpath.basename(name.replace("\\", "/")))
 
 
-def _by_base_name(root: Path) -> dict[str, list[str]]:
-    found = collections.defaultdict(list)
+def _loose_name(name: str) -> str:
+    """Windows ignores case, and Label Studio writes addresses, such as `?d=my%20photo.jpg`."""
+    return _base_name(urllib.parse.unquote(name.rpartition("?d=")[2])).casefold()
+
+
+def _files_below(root: Path) -> list[str]:
+    found: list[str] = []
     for folder, _, files in os.walk(root):
-        relative = Path(folder).relative_to(root)
-        for name in files:
-            found[_base_name(name)].append((relative / name).as_posix())
+        prefix = "" if folder == str(root) else f"{Path(folder).relative_to(root).as_posix()}/"
+        found += (prefix + name for name in files)
     return found

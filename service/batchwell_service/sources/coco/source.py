@@ -11,10 +11,12 @@ from batchwell._wire.batch import Array
 from batchwell_service.hashing import fingerprint
 from batchwell_service.imaging.decode import decode_image
 from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.options import DataPath, Options
+from batchwell_service.options import DataPath
 from batchwell_service.sources.coco.annotation_file import Image, plain_id, read_coco_file
+from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
+from batchwell_service.sources.coco.detections import read_detections
 from batchwell_service.sources.coco.locating import Located, locate
-from batchwell_service.sources.coco.people import gather_people, numeric_ids
+from batchwell_service.sources.coco.people import Photos, are_numbers, gather_people, numeric_ids
 from batchwell_service.sources.coco.regions import rasterize
 from batchwell_service.sources.files import (
     MISSING,
@@ -23,69 +25,45 @@ from batchwell_service.sources.files import (
     require_folder,
     stat_files,
 )
-from batchwell_service.sources.pose import People, PoseSource
+from batchwell_service.sources.findings import finding
+from batchwell_service.sources.photo_sizes import measure_photos
+from batchwell_service.sources.pose import PoseSource, pack_table
+from batchwell_service.sources.skeleton import Name, SkeletonOptions
 
 _REQUESTED, _STAMP = f"{LOCAL}requested", f"{LOCAL}stamp"
 
 
-class CocoOptions(Options):
+class CocoOptions(SkeletonOptions):
     annotations: DataPath
     images: DataPath
     masks: DataPath | None = None
-    category: str | None = None
+    detections: DataPath | None = None
+    category: Name | None = None
+    wholebody: bool = False
     exif: Literal["auto", "upright", "stored"] = "auto"
     skip_missing: bool = False
 
 
 class CocoSource(PoseSource):
     options_type = CocoOptions
+    index_version = 2
 
     @classmethod
     def scan(cls, options: CocoOptions, previous: Index | None) -> Scan | Index:
         require_folder(options.images, "images")
         if options.masks:
             require_folder(options.masks, "masks")
-        if not options.annotations.is_file():
-            raise InvalidInput(
-                f"{options.annotations} is not a file; correct the option 'annotations'"
-            )
+        for option in ("annotations", "detections"):
+            if (path := getattr(options, option)) and not path.is_file():
+                raise InvalidInput(f"{path} is not a file; correct the option {option!r}")
         if previous and _is_current(options, previous):
             return previous
         return _scan(options)
 
     def __init__(self, options: CocoOptions, index: Index) -> None:
-        super().__init__(options, index)
-        self.people = People(*(index[f"people.{name}"] for name in People._fields))
-        self.image_ids, self.joints = index["image_ids"], index.facts["joints"]
-        self._photos = FileTable(index, "photos", options.images)
+        super().__init__(options, index, options.images)
         self._masks = FileTable(index, "masks", options.masks) if options.masks else None
         self._segmentations = Texts(index.arrays, "segmentations")
-
-    def __len__(self) -> int:
-        return len(self.image_ids)
-
-    def name(self, item: int) -> str:
-        return self._photos.names[item]
-
-    def notices(self) -> list[str]:
-        return list(self.index.facts["notices"])
-
-    def image(self, item: int) -> Array:
-        decoded = decode_image(self._photos.read(item))
-        declared, exif = tuple(self.index["declared_sizes"][item]), self.options.exif
-        stored = decoded.pixels.shape[:2]
-        upright = stored[::-1] if decoded.orientation >= 5 else stored
-        if all(declared) and declared not in (stored, upright):
-            raise BadSample(
-                f"the photo is {upright[1]}x{upright[0]}, but the annotations are for "
-                f"{declared[1]}x{declared[0]}"
-            )
-        if exif == "stored" or (exif == "auto" and upright != declared == stored):
-            return decoded.pixels
-        return decoded.upright()
-
-    def photo_sizes(self) -> Array:
-        return self.index["declared_sizes"]
 
     def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
         outlines = ((self._segmentations[each], self.people.boxes[each]) for each in people)
@@ -107,9 +85,9 @@ class CocoSource(PoseSource):
         return ((mask[..., 0] | mask[..., 1] | mask[..., 2]) > 0).view(np.uint8)
 
 
-def _file_stamp(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+def _file_stamp(options: CocoOptions) -> list[int]:
+    statuses = [path.stat() for path in (options.annotations, options.detections) if path]
+    return [n for each in statuses for n in (each.st_size, each.st_mtime_ns, each.st_ctime_ns)]
 
 
 def _stamp(annotations: list[int], photos: Located) -> Array:
@@ -119,13 +97,13 @@ def _stamp(annotations: list[int], photos: Located) -> Array:
 
 def _is_current(options: CocoOptions, index: Index) -> bool:
     photos = locate(options.images, Texts(index.arrays, _REQUESTED).all())
-    if not np.array_equal(_stamp(_file_stamp(options.annotations), photos), index[_STAMP]):
+    if not np.array_equal(_stamp(_file_stamp(options), photos), index[_STAMP]):
         return False
     return not options.masks or FileTable(index, "masks", options.masks).is_current()
 
 
 def _scan(options: CocoOptions) -> Scan:
-    path, before_reading = options.annotations, _file_stamp(options.annotations)
+    path, before_reading = options.annotations, _file_stamp(options)
     coco = read_coco_file(path)
     images = _in_id_order(coco.images, path)
     requested = [image.file_name for image in images]
@@ -140,26 +118,51 @@ def _scan(options: CocoOptions) -> Scan:
     items = dict.fromkeys(plain_id(image.id) for image in images)
     image_ids = numeric_ids(list(items))[kept]
     items.update((plain_id(images[number].id), item) for item, number in enumerate(kept))
-    people, joints, segmentations, notices = gather_people(coco, items, options.category, path)
+    names, sizes = [photos.names[number] for number in kept], photos.sizes[kept]
+    declared = [(images[number].height or 0, images[number].width or 0) for number in kept]
+    declared_sizes = np.clip(np.nan_to_num(declared), 0, 2**31 - 1).astype(np.int32)
+    photo_sizes, notices = measure_photos(options.images, names, declared_sizes, options.exif)
+    listed = Photos(items, names, photo_sizes)
+
+    categories = choose_categories(coco, options.category, path)
+    category_ids = {plain_id(category.id) for category in categories}
+    skeleton = read_skeleton(coco, categories, options, options.wholebody, path)
+    people, segmentations, found = gather_people(
+        coco.annotations, listed, category_ids, len(skeleton.joints), options.wholebody, path
+    )
+    notices += found + _name_notices(requested, photos)
+    if not are_numbers(list(items)):
+        notices.append("not every image id is a whole number, so image_id is a place, from 0")
     if missing.any():
         fate = "left out" if options.skip_missing else "bad samples; set skip_missing: true to omit"
         example = requested[int(missing.argmax())]
         notices.append(f"{missing.sum()} photos, such as {example!r}, are missing: they are {fate}")
 
-    names, sizes = [photos.names[number] for number in kept], photos.sizes[kept]
-    declared = [(images[number].height or 0, images[number].width or 0) for number in kept]
     arrays = {
         "image_ids": image_ids,
-        "declared_sizes": np.clip(declared, 0, 2**31 - 1).astype(np.int32),
-        **{f"people.{name}": array for name, array in people._asdict().items()},
+        "photo_sizes": photo_sizes,
+        **pack_table("people", people),
         **pack_files("photos", names, sizes, photos.mtimes[kept]),
         **pack_texts("segmentations", segmentations),
         **pack_texts(_REQUESTED, requested),
         **(_scan_masks(options.masks, image_ids) if options.masks else {}),
         _STAMP: _stamp(before_reading, photos),
     }
+    if options.detections:
+        detections, found = read_detections(options.detections, listed, category_ids)
+        arrays |= pack_table("detections", detections)
+        notices += found
     identity = fingerprint(names, sizes, image_ids, people.starts, people.keypoints)
-    return Scan(identity, arrays, {"joints": joints, "notices": notices})
+    return Scan(identity, arrays, {"skeleton": skeleton, "notices": notices})
+
+
+def _name_notices(requested: list[str], photos: Located) -> list[str]:
+    changed = [at for at, name in enumerate(photos.names) if name != requested[at]]
+    return finding(
+        [at for at in changed if photos.sizes[at] != MISSING],
+        "photos are found under another path than the file gives",
+        lambda at: f"{photos.names[at]!r} for {requested[at]!r}",
+    )
 
 
 def _in_id_order(images: list[Image], path: Path) -> list[Image]:
@@ -173,8 +176,8 @@ def _in_id_order(images: list[Image], path: Path) -> list[Image]:
                 f"{path} gives the id {image.id} to both {first.file_name!r} and "
                 f"{image.file_name!r}; give each image its own id"
             )
-    are_numbers = all(isinstance(key, int) for key in by_id)
-    return [by_id[key] for key in (sorted(by_id) if are_numbers else by_id)]  # type: ignore[type-var]
+    is_sortable = all(isinstance(key, int) for key in by_id)
+    return [by_id[key] for key in (sorted(by_id) if is_sortable else by_id)]  # type: ignore[type-var]
 
 
 def _scan_masks(folder: Path, image_ids: Array) -> dict[str, Array]:

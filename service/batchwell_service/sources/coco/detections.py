@@ -1,0 +1,63 @@
+"""Reads a detector's boxes from a COCO results file."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell_service.sources.coco.annotation_file import Id, plain_id, read_json
+from batchwell_service.sources.coco.people import Photos, category_numbers
+from batchwell_service.sources.findings import finding
+from batchwell_service.sources.pose import Detections
+
+
+class _Result(msgspec.Struct, gc=False):
+    image_id: Id
+    bbox: list[float]
+    category_id: Id | None = None
+    score: float = 1.0
+
+
+def read_detections(
+    path: Path, photos: Photos, category_ids: set[Id | None]
+) -> tuple[Detections, list[str]]:
+    results = read_json(path, list[_Result], "COCO results", "detections")
+    kept: list[tuple[int, int]] = []
+    left_out: dict[str, list[int]] = {}
+    for number, result in enumerate(results):
+        image_id, category_id = plain_id(result.image_id), plain_id(result.category_id)
+        if category_ids and category_id is not None and category_id not in category_ids:
+            wanted = ", ".join(sorted(map(str, category_ids))[:5])
+            left_out.setdefault(f"have another category_id than {wanted}", []).append(number)
+        elif image_id not in photos.items:
+            left_out.setdefault("name an image that is not listed", []).append(number)
+        elif len(result.bbox) < 4 or not 0 < min(result.bbox[2:4]) <= max(result.bbox) < 1e9:
+            left_out.setdefault("have no box of x, y, width and height", []).append(number)
+        elif (item := photos.items[image_id]) is not None:
+            kept.append((item, number))
+    if not kept:
+        causes = " and ".join(f"{len(numbers)} {why}" for why, numbers in left_out.items())
+        raise InvalidInput(
+            f"{path} has no usable box ({causes or 'it has none for these photos'}); "
+            "correct the option 'detections'"
+        )
+    items, numbers = np.array(sorted(kept), np.int64).T
+    chosen = [results[number] for number in numbers.tolist()]
+    only_category = next(iter(category_ids)) if len(category_ids) == 1 else 1
+    detections = Detections(
+        items=items,
+        boxes=np.array([result.bbox[:4] for result in chosen], np.float32),
+        scores=np.array([result.score for result in chosen], np.float32),
+        ids=numbers,
+        category_ids=category_numbers([result.category_id for result in chosen], only_category),
+    )
+
+    def describe(number: int) -> str:
+        return f"box {number} of image {results[number].image_id}"
+
+    return detections, [
+        notice
+        for why, places in left_out.items()
+        for notice in finding(places, f"detections {why}, and are left out", describe)
+    ]

@@ -1,0 +1,86 @@
+"""Reads annotations' keypoints, in the forms in which tools write them."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array
+from batchwell_service.sources.coco.annotation_file import Annotation
+
+_CHUNK = 4096
+_VISIBLE = 2.0
+_FLAT = msgspec.json.Decoder(list[float | None] | None, strict=False)
+_NESTED = msgspec.json.Decoder(list[list[float | None] | None], strict=False)
+
+
+def has_keypoints(annotation: Annotation) -> bool:
+    return bool(bytes(annotation.keypoints).strip(b"[] \t\r\nnul"))
+
+
+def count_joints(annotations: Iterable[Annotation], path: Path) -> int:
+    lists = (_values(each, "keypoints", path) for each in annotations if has_keypoints(each))
+    return next((-(-len(values) // 3) for values in lists), 0)
+
+
+def read_keypoints(
+    annotations: Sequence[Annotation], field: str, into: Array, path: Path
+) -> Array:
+    """Fills `into`, (N, K, 3). Returns who has coordinates for a joint that is unlabelled."""
+    joints, is_hiding = into.shape[1], np.zeros(len(annotations), bool)
+    nothing: list[float | None] = [0.0] * (3 * joints)
+    for start in range(0, len(annotations) if joints else 0, _CHUNK):
+        chunk = annotations[start : start + _CHUNK]
+        rows = [_values(annotation, field, path) or nothing for annotation in chunk]
+        for number, row in enumerate(rows):
+            if len(row) != 3 * joints:
+                rows[number] = _from_pairs(row, joints, chunk[number], field, path)
+        with np.errstate(over="ignore"):
+            values = np.fromiter(itertools.chain(*rows), np.float64, 3 * joints * len(rows))
+            points = values.astype(np.float32).reshape(-1, joints, 3)
+        x, y, visibility = points.transpose(2, 0, 1)
+        is_labelled = np.isfinite(x) & np.isfinite(y) & np.isfinite(visibility) & (visibility > 0)
+        is_hiding[start : start + _CHUNK] = (~is_labelled & ((x > 0) | (y > 0))).any(axis=1)
+        into[start : start + _CHUNK] = np.where(is_labelled[..., None], points, 0)
+    return is_hiding
+
+
+def _values(annotation: Annotation, field: str, path: Path) -> list[float | None]:
+    text = getattr(annotation, field)
+    try:
+        return _FLAT.decode(text) or []
+    except msgspec.DecodeError as error:
+        problem = error
+    try:
+        points = [point or [0.0] * 3 for point in _NESTED.decode(text)]
+    except msgspec.DecodeError:
+        points = [[]]
+    if any(len(point) not in (2, 3) for point in points):
+        raise InvalidInput(
+            f"{path}: the {field} of annotation {annotation.id} are not a flat list of "
+            f"numbers ({problem}); write them as [x1, y1, v1, x2, ...]"
+        )
+    return [value for point in points for value in _with_visibility(point)]
+
+
+def _with_visibility(point: list[float | None]) -> list[float | None]:
+    if len(point) == 3:
+        return point
+    return [*point, _VISIBLE if any(value and value > 0 for value in point) else 0.0]
+
+
+def _from_pairs(
+    row: list[float | None], joints: int, annotation: Annotation, field: str, path: Path
+) -> list[float | None]:
+    """x and y alone, unless the values could as well be fewer joints with their visibility."""
+    could_be_triples = len(row) % 3 == 0 and set(row[2::3]) <= {0, 1, 2}
+    if len(row) == 2 * joints and not (could_be_triples and any(row)):
+        return [value for at in range(0, len(row), 2) for value in _with_visibility(row[at : at + 2])]
+    what = "keypoint" if field == "keypoints" else field
+    raise InvalidInput(
+        f"{path}: annotation {annotation.id} has {len(row)} {what} values, but {joints} joints "
+        f"need {3 * joints} (x, y and visibility each); mend it, or name the right 'joints'"
+    )
