@@ -11,9 +11,7 @@ def examples(numbers: Sequence[int] | Array, describe: Callable[[int], str]) -> 
     return ", ".join(describe(int(number)) for number in numbers[:_EXAMPLES])
 
 
-def finding(
-    numbers: Sequence[int] | Array, what: str, describe: Callable[[int], str]
-) -> list[str]:
+def finding(numbers: Sequence[int] | Array, what: str, describe: Callable[[int], str]) -> list[str]:
     """One notice about these things, or none if there are none."""
     if not len(numbers):
         return []

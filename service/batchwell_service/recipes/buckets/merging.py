@@ -14,7 +14,8 @@ from batchwell_service.recipes.buckets.sizes import cropped_share, is_enlarged
 
 _MAX_AREA_RATIO = 2  # between neighbours, so that no picture changes its density
 # Bounds on the search, which keep planning quick for any number of rows and buckets.
-_NEIGHBOURS_TRIED, _SPARE_ROWS_TRIED = 32, 1024
+_NEIGHBOURS_TRIED, _SPARE_ROWS_TRIED = 32, 256
+_FORBIDDEN = 65535  # costs are crops in 16 bits, which numpy sorts in linear time
 
 _Moves = dict[int, int]  # row -> its new bucket
 
@@ -68,10 +69,12 @@ class Merger:
         free = {host: self._batch - self._left(host) for host in hosts.tolist()}
         moves: _Moves = {}
         left, room = self._left(bucket), sum(free.values())
-        cheapest = np.argsort(costs, axis=None, kind="stable")[: np.isfinite(costs).sum()]
-        members, columns = np.unravel_index(cheapest, costs.shape)
-        rows = self._members[bucket][members]
-        for row, host in zip(rows.tolist(), hosts[columns].tolist(), strict=True):
+        # No more than `left` rows move, so each host's best `left` are enough to look at.
+        best = np.argsort(costs, axis=0, kind="stable")[:left]
+        costs = np.take_along_axis(costs, best, 0)
+        cheapest = np.argsort(costs, axis=None, kind="stable")[: (costs < _FORBIDDEN).sum()]
+        rows, offers = self._members[bucket][best.flat[cheapest]], hosts[cheapest % best.shape[1]]
+        for row, host in zip(rows.tolist(), offers.tolist(), strict=True):
             if free[host] and row not in moves:
                 moves[row] = host
                 free[host] -= 1
@@ -83,12 +86,12 @@ class Merger:
         """Saves no step, but where leftovers are dropped these rows would never be seen."""
         hosts, costs = self._costs(bucket, self._counts >= self._batch)
         worst = costs.max(0)
-        if not np.isfinite(worst).any():
+        if (worst == _FORBIDDEN).all():
             return {}
         return dict.fromkeys(self._members[bucket].tolist(), int(hosts[worst.argmin()]))
 
     def _costs(self, bucket: int, is_eligible: Array) -> tuple[Array, Array]:
-        """The nearest eligible buckets, and (members, those) crops: infinite if not allowed."""
+        """The nearest eligible buckets, and the cost of moving each member to each of them."""
         area, areas = self._areas[bucket], self._areas
         is_near = (areas <= area * _MAX_AREA_RATIO) & (area <= areas * _MAX_AREA_RATIO)
         hosts = np.flatnonzero(is_eligible & is_near)
@@ -99,10 +102,11 @@ class Merger:
         if len(hosts) > _NEIGHBOURS_TRIED:
             distances = cropped_share(self._shapes[bucket], self._shapes[hosts])
             hosts = hosts[np.argsort(distances, kind="stable")[:_NEIGHBOURS_TRIED]]
-        costs = cropped_share(sizes[:, None], self._shapes[hosts])
-        costs[costs > self._max_crop + 1e-9] = np.inf
+        crops = cropped_share(sizes[:, None], self._shapes[hosts])
+        costs = (crops * (_FORBIDDEN - 1)).astype(np.uint16)
+        costs[crops > self._max_crop + 1e-9] = _FORBIDDEN
         if not self._upscale:
-            costs[is_enlarged(sizes[:, None], self._shapes[hosts])] = np.inf
+            costs[is_enlarged(sizes[:, None], self._shapes[hosts])] = _FORBIDDEN
         return hosts, costs
 
     def _apply(self, bucket: int, moves: _Moves) -> None:

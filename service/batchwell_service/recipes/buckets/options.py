@@ -22,7 +22,6 @@ def _ratio(value: Any) -> Any:
         width, height = map(float, match.groups())
         value = width / height if height else 0
     if isinstance(value, int | float) and not 1 / _MAX_RATIO <= value <= _MAX_RATIO:
-        # YAML reads an unquoted 16:9 in base 60.
         raise ValueError(f"a ratio is from 1/{_MAX_RATIO} to {_MAX_RATIO}; write it like 16/9")
     return value
 

@@ -12,6 +12,7 @@ from batchwell_service.recipes.buckets.options import MAX_SIDE, BucketsOptions
 
 _DENSITIES = (256 * 256,)
 _RATIOS = (1 / 1, 1 / 2, 3 / 4, 3 / 5, 4 / 5, 6 / 9, 9 / 16)
+_COARSEST_GRID = 64
 _CELLS_AT_A_TIME = 1 << 20
 
 
@@ -64,7 +65,7 @@ def _of_density(density: int, ratio: float, step: int) -> Pair:
     if not 0 < min(height, width) <= max(height, width) <= MAX_SIDE:
         raise InvalidInput(
             f"density {density} at ratio {ratio:.3g} gives a bucket of {height}x{width}, but a "
-            f"side is from {step} to {MAX_SIDE}; a density counts pixels, such as 262144 for 512x512"
+            f"side is from {step} to {MAX_SIDE}; a density counts pixels: 512x512 is 262144"
         )
     return height, width
 
@@ -103,8 +104,7 @@ def sort_into_buckets(sizes: Array, menu: Menu, options: BucketsOptions) -> Sort
     # These keep their own size, rounded down, within the area of their ratio's least bucket.
     allowed = menu.shapes.prod(1)[menu.offers].min(1)[ratios[small]]
     own = sizes[small] * np.minimum(np.sqrt(allowed / sizes[small].prod(1)), 1)[:, None]
-    step = options.step
-    own = np.clip((own + 1e-6).astype(np.int64) // step, 1, MAX_SIDE // step) * step
+    own = _rounded_sides(options.step)[np.minimum((own + 1e-6).astype(np.intp), MAX_SIDE)]
     codes, places = np.unique(own @ (MAX_SIDE + 1, 1), return_inverse=True)
     numbers = {(height, width): at for at, (height, width) in enumerate(menu.shapes.tolist())}
     found = [
@@ -112,6 +112,18 @@ def sort_into_buckets(sizes: Array, menu: Menu, options: BucketsOptions) -> Sort
     ]
     buckets[small] = np.array(found)[places]
     return Sorted(np.array(list(numbers)), buckets)
+
+
+def _rounded_sides(step: int) -> Array:
+    """Each side, rounded down to a multiple of `step`, but never to 0.
+
+    Longer sides take a coarser grid, or nearly every picture would have a bucket to itself.
+    """
+    sides, grids = np.arange(MAX_SIDE + 1), np.full(MAX_SIDE + 1, step)
+    while (step := 2 * step) <= _COARSEST_GRID:
+        grids[sides >= 4 * step] = step
+    rounded: Array = np.maximum(sides // grids, 1) * grids
+    return rounded
 
 
 def cropped_share(sizes: Array, shapes: Array) -> Array:
