@@ -12,8 +12,8 @@ from batchwell._wire.batch import Array
 from batchwell_service.recipes import RECIPES, Recipe
 from batchwell_service.registry import find_type
 
-_PANEL_SIDE, _CAPTION_HEIGHT, _GAP, _PANELS_PER_LINE = 256, 18, 4, 8
-_PAPER = 32
+_PANEL_SIDE, _LINE_HEIGHT, _GAP, _PANELS_PER_LINE = 256, 18, 4, 8
+_PAPER, _MAX_TITLE_LINES = 32, 3
 
 
 def check_output(path: Path) -> None:
@@ -30,11 +30,13 @@ def write_contact_sheet(batch: Any, meta: dict[str, Any], path: Path) -> None:
         samples = [recipe.picture(batch, number, meta) for number in range(len(batch["index"]))]
     if not samples or not samples[0]:
         raise InvalidInput(f"the recipe {meta['recipe']!r} makes nothing that can be drawn")
-    tiles = [
-        _tile(panel, f"row {row}: {title}")
+    titled = [
+        (panel, f"row {row}: {title}".split("\n")[:_MAX_TITLE_LINES])
         for row, panels in zip(batch["index"], samples, strict=True)
         for title, panel in panels.items()
     ]
+    header = _LINE_HEIGHT * max(len(title) for _, title in titled)
+    tiles = [_tile(panel, title, header) for panel, title in titled]
     per_line = min(len(tiles), max(_PANELS_PER_LINE // len(samples[0]), 1) * len(samples[0]))
     tiles += [np.full_like(tiles[0], _PAPER)] * (-len(tiles) % per_line)
     lines = [np.hstack(tiles[at : at + per_line]) for at in range(0, len(tiles), per_line)]
@@ -46,11 +48,14 @@ def write_contact_sheet(batch: Any, meta: dict[str, Any], path: Path) -> None:
         ) from None
 
 
-def _tile(panel: Array, caption: str) -> Array:
+def _tile(panel: Array, title: list[str], header: int) -> Array:
     scale = _PANEL_SIDE / max(panel.shape[:2])
     height, width = (min(math.ceil(side * scale), _PANEL_SIDE) for side in panel.shape[:2])
-    tile = np.full((_CAPTION_HEIGHT + _PANEL_SIDE + _GAP, _PANEL_SIDE + _GAP, 3), _PAPER, np.uint8)
+    tile = np.full((header + _PANEL_SIDE + _GAP, _PANEL_SIDE + _GAP, 3), _PAPER, np.uint8)
     shrunk = cv2.resize(panel, (width, height), interpolation=cv2.INTER_AREA)
-    tile[_CAPTION_HEIGHT : _CAPTION_HEIGHT + height, :width] = shrunk
-    cv2.putText(tile, caption, (2, 13), cv2.FONT_HERSHEY_SIMPLEX, 0.42, (230,) * 3, 1, cv2.LINE_AA)
+    tile[header : header + height, :width] = shrunk
+    for number, line in enumerate(title):
+        text = line[:100].encode(errors="replace").decode()  # a file's name need not be UTF-8
+        place, ink = (2, 13 + number * _LINE_HEIGHT), (230,) * 3
+        cv2.putText(tile[:, :-_GAP], text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.42, ink, 1, cv2.LINE_AA)
     return tile

@@ -53,6 +53,10 @@ class Recipe(ABC):
         """What workers call. Only a recipe whose rows can move between groups overrides it."""
         return self.make(row, rng)
 
+    def order(self, samples: Sequence[Any]) -> Sequence[int]:
+        """The samples' places, in the order in which the batch holds them."""
+        return range(len(samples))
+
     @abstractmethod
     def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
         """Nested dicts and lists of arrays, Tensors, strings and numbers."""
