@@ -20,12 +20,15 @@ _opening = threading.Lock()
 class Database:
     def __init__(self, file: Path, entry: Entry, readahead: bool) -> None:
         self.entry = entry
+        foreign = InvalidInput(f"{file} is not an LMDB; correct the option 'path'")
+        if not entry.size:
+            raise foreign
         try:
             self._environment = lmdb.open(
                 os.fspath(file), subdir=False, readonly=True, lock=False, readahead=readahead
             )
         except (lmdb.InvalidError, lmdb.VersionMismatchError, lmdb.CorruptedError):
-            raise InvalidInput(f"{file} is not an LMDB; correct the option 'path'") from None
+            raise foreign from None
         except lmdb.Error as error:
             raise OSError(f"cannot open the LMDB {error}") from None
         self.close = weakref.finalize(self, self._environment.close)
