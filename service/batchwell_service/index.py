@@ -1,6 +1,5 @@
 """An index: flat arrays in one file, mapped into memory and shared by all processes."""
 
-import itertools
 import json
 import math
 import mmap
@@ -103,16 +102,15 @@ class TextPacker:
 
 class Texts:
     def __init__(self, arrays: dict[str, Array], name: str) -> None:
-        self._bytes, self._starts = arrays[f"{name}.bytes"], arrays[f"{name}.starts"]
+        # Plain memory views, which are indexed several times faster than arrays.
+        self._bytes, self._starts = arrays[f"{name}.bytes"].data, arrays[f"{name}.starts"].data
 
     def __len__(self) -> int:
         return len(self._starts) - 1
 
     def __getitem__(self, number: int) -> str:
-        data = self._bytes[self._starts[number] : self._starts[number + 1]].tobytes()
-        return data.decode("utf-8", "surrogateescape")
+        data = self._bytes[self._starts[number] : self._starts[number + 1]]
+        return str(data, "utf-8", "surrogateescape")
 
     def all(self) -> list[str]:
-        data, starts = self._bytes.tobytes(), self._starts.tolist()
-        spans = itertools.pairwise(starts)
-        return [data[start:end].decode("utf-8", "surrogateescape") for start, end in spans]
+        return [self[number] for number in range(len(self))]

@@ -9,6 +9,7 @@ import tempfile
 import threading
 import urllib.parse
 import zlib
+from pathlib import Path
 
 import httpx
 
@@ -74,17 +75,20 @@ class Seaweed(Process):
     def ready(self):
         def answers():
             assert self.popen.poll() is None, self.log
-            with contextlib.suppress(httpx.TransportError), httpx.Client(trust_env=False) as web:
+            with contextlib.suppress(httpx.TransportError):
                 web.get(self.url)
                 paths = (f"{self._filer}/buckets/{name}/.ready" for name in (BUCKET, "public"))
                 return all(web.put(path, content=b"ready").is_success for path in paths)
 
-        wait_until(answers, "SeaweedFS")
+        with httpx.Client(trust_env=False) as web:
+            wait_until(answers, "SeaweedFS")
         return self
 
     def kill(self):
         super().kill()
         self._sockets.cleanup()
+        for socket in re.findall(r"listening on Unix socket (\S+)", self.log):
+            Path(socket).unlink(missing_ok=True)
 
     def bucket(self, name=BUCKET):
         from obstore.store import S3Store

@@ -3,6 +3,7 @@ import json
 import logging
 import os
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -267,6 +268,18 @@ def test_a_slow_scan_shows_its_progress(tmp_path, monkeypatch, caplog, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     folder(tmp_path / "shown", {"a.png": png(), "b.png": png()})
     assert "Reading image headers" in capsys.readouterr().err
+
+
+def test_slow_reads_of_a_scan_overlap_and_keep_their_order(monkeypatch):
+    monkeypatch.setattr(scanning, "_SLOW_SECONDS", 0)
+    together = threading.Barrier(2, timeout=20)
+
+    def work(job):
+        if job in (20, 60):
+            together.wait()
+        return -job
+
+    assert list(scanning.in_parallel_if_slow(work, range(5000))) == list(range(0, -5000, -1))
 
 
 def test_the_identity_that_checkpoints_hold_never_changes(tmp_path):

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import itertools
 import logging
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,8 @@ from typing import TypeVar
 log = logging.getLogger("batchwell")
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+_DISK_THREADS = 16
+_TRIAL_JOBS, _SLOW_SECONDS = 15, 400e-6
 _QUIET_SECONDS = 0.5
 _SECONDS_BETWEEN_LINES = 10
 
@@ -34,7 +37,21 @@ def in_parallel(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def with_progress(results: Iterable[Result], total: int, title: str) -> Iterator[Result]:
+def in_parallel_if_slow(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """For small reads from a disk. Where it has them cached, threads would only contend."""
+    remaining = iter(jobs)
+    while trial := list(itertools.islice(remaining, _TRIAL_JOBS)):
+        times = []
+        for job in trial:
+            started = time.perf_counter()
+            result = work(job)
+            times.append(time.perf_counter() - started)
+            yield result
+        if statistics.median(times) > _SLOW_SECONDS:
+            yield from in_parallel(work, itertools.islice(remaining, 4096), _DISK_THREADS, chunk=16)
+
+
+def with_progress(results: Iterable[Result], total: int | None, title: str) -> Iterator[Result]:
     """A bar on a terminal, else a log line now and then. A quick scan shows neither."""
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     due = time.monotonic() + (_QUIET_SECONDS if on_terminal else _SECONDS_BETWEEN_LINES)
@@ -46,13 +63,13 @@ def with_progress(results: Iterable[Result], total: int, title: str) -> Iterator
                     show = show or stack.enter_context(_bar(title, total))
                     show(done)
                 else:
-                    log.info("%s: %d of %d", title, done, total)
+                    log.info("%s: %d of %s", title, done, total or "?")
                 due = now + (0.1 if on_terminal else _SECONDS_BETWEEN_LINES)
             yield result
 
 
 @contextlib.contextmanager
-def _bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+def _bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import MofNCompleteColumn, Progress

@@ -1,5 +1,6 @@
 """Reads metadata.jsonl files: a JSON object a line, whose `file_name` names an image."""
 
+import io
 import posixpath
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -10,13 +11,14 @@ from batchwell_service.index import TextPacker, Texts
 from batchwell_service.sources.annotations import RecordPacker, parse_record
 from batchwell_service.sources.files import MAX_FILE_BYTES
 from batchwell_service.sources.storage import Entry, Store
-from batchwell_service.text import decode_text
+from batchwell_service.text import read_lines
 
 
 def records_in(store: Store, file: str, encoding: str) -> Iterator[tuple[str, dict[str, Any], str]]:
     """For each line: the image's name below the root, the other fields, and the line's place."""
-    text = decode_text(store.read(file)[0], store.where(file), encoding)
-    for number, line in enumerate(_lines(text), 1):
+    # In one request, since a web server need not serve ranges.
+    content = io.BytesIO(store.read(file)[0]) if store.is_remote else store.open(file, 0)
+    for number, line in enumerate(read_lines(content, store.where(file), encoding), 1):
         if not (line := line.strip().removeprefix("\ufeff")):
             continue
         where = f"{store.where(file)}, line {number}"
@@ -26,16 +28,6 @@ def records_in(store: Store, file: str, encoding: str) -> Iterator[tuple[str, di
             raise InvalidInput(f"{where} has no 'file_name'; give it the image's relative path")
         name = posixpath.join(posixpath.dirname(file), name.replace("\\", "/"))
         yield posixpath.normpath(name), record, where
-
-
-def _lines(text: str) -> Iterator[str]:
-    """Unlike splitlines, this leaves U+2028 alone, and makes no list."""
-    start, ending = 0, "\n" if "\n" in text else "\r"
-    while start < len(text):
-        end = text.find(ending, start)
-        end = len(text) if end < 0 else end
-        yield text[start:end]
-        start = end + 1
 
 
 class Metadata:

@@ -25,13 +25,12 @@ from batchwell_service.sources.files import MAX_FILE_BYTES, pack_files, require_
 from batchwell_service.sources.folder.listing import METADATA, Listing, list_folder
 from batchwell_service.sources.folder.metadata import Metadata, records_in
 from batchwell_service.sources.folder.options import FolderOptions
-from batchwell_service.sources.scanning import in_parallel, with_progress
+from batchwell_service.sources.scanning import in_parallel, in_parallel_if_slow, with_progress
 from batchwell_service.sources.storage import Entry, Files, Store, open_store
 from batchwell_service.sources.storage.ahead import CONCURRENT_READS
 from batchwell_service.sources.storage.base import MISSING
 
 _KEYS, _STAMP = f"{LOCAL}keys", f"{LOCAL}stamp"
-_DISK_THREADS = 8
 
 
 class _Job(NamedTuple):
@@ -137,8 +136,10 @@ def _read_all(
     for store, listing in zip(stores, listings, strict=True):
         is_new = before[start : start + len(listing)] < 0
         read = functools.partial(_read, store, encoding)
-        threads, chunk = (CONCURRENT_READS, 1) if store.is_remote else (_DISK_THREADS, 64)
-        results = in_parallel(read, _jobs(listing, is_new), threads, chunk)
+        if store.is_remote:
+            results = in_parallel(read, _jobs(listing, is_new), CONCURRENT_READS)
+        else:
+            results = in_parallel_if_slow(read, _jobs(listing, is_new))
         results = with_progress(results, int(is_new.sum()), "Reading image headers")
         for item in range(start, start + len(listing)):
             if old_captions is not None and before[item] >= 0:

@@ -16,7 +16,7 @@ from batchwell_service.reads import logged_read
 from batchwell_service.sources.files import MISSING, changed
 from batchwell_service.sources.image_set import ImageSet, ImageSetOptions, suffix_of
 from batchwell_service.sources.lmdb.database import Database, open_database
-from batchwell_service.sources.scanning import in_parallel, with_progress
+from batchwell_service.sources.scanning import in_parallel_if_slow, with_progress
 from batchwell_service.sources.storage import Entry, open_store
 from batchwell_service.text import Encoding, read_text
 
@@ -107,7 +107,7 @@ def _look_up(database: Database, name: str | bytes) -> tuple[bytes, int, tuple[i
 
 def _scan(database: Database, listed: list[str] | None, file: Path) -> Scan:
     names: list[Any] = listed or list(database.all_keys())
-    results = in_parallel(functools.partial(_look_up, database), names, threads=8, chunk=64)
+    results = in_parallel_if_slow(functools.partial(_look_up, database), names)
     keys, lengths = [], np.zeros(len(names), np.int64)
     sizes = np.zeros((len(names), 2), np.int32)
     for n, found in enumerate(with_progress(results, len(names), "Reading image headers")):

@@ -54,9 +54,17 @@ class DiskStore(Store):
         return Entry(status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
     def read(self, name: str, start: int = 0, length: int | None = None) -> tuple[bytes, Entry]:
-        with open(self._prefix + name, "rb", buffering=0) as file:
-            data = file.readall() if length is None else os.pread(file.fileno(), length, start)
-            status = os.fstat(file.fileno())  # after the read, to catch a write during it
+        descriptor = os.open(self._prefix + name, os.O_RDONLY)
+        try:
+            length = os.fstat(descriptor).st_size if length is None else length
+            data = os.pread(descriptor, length, start)
+            while len(data) < length and (
+                more := os.pread(descriptor, length - len(data), start + len(data))
+            ):
+                data += more
+            status = os.fstat(descriptor)  # after the read, to catch a write during it
+        finally:
+            os.close(descriptor)
         return data, Entry(status.st_size, status.st_mtime_ns)
 
     def open(self, name: str, size: int) -> BinaryIO:

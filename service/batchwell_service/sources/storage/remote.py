@@ -19,6 +19,7 @@ from obstore.exceptions import (
 
 from batchwell._errors import InvalidInput
 from batchwell_service.options import Url
+from batchwell_service.sources.scanning import with_progress
 from batchwell_service.sources.storage.base import Entry, Files, Store, is_junk
 from batchwell_service.sources.storage.clients import connect
 
@@ -44,7 +45,7 @@ class RemoteStore(Store):
 
     def walk(self) -> Iterator[tuple[str, Files]]:
         folders: dict[str, Files] = collections.defaultdict(Files)
-        for name, entry in self._list(""):
+        for name, entry in with_progress(self._list(""), None, "Listing"):
             folder, slash, base = name.rpartition("/")
             folders[folder + slash].add(base, entry)
         while folders:
@@ -117,7 +118,9 @@ class RemoteStore(Store):
             ) from None
         except (BaseError, OSError, ValueError) as error:
             # The client's message goes on with a dump, and may quote a signed URL.
-            reason = " ".join(str(error).partition("\n\nDebug")[0].split())
+            reason = " ".join(re.split(r"\n\nDebug|: <", str(error))[0].split())
+            if re.search(r"\b40[13] [A-Z]|token request|redirect", reason):
+                reason += "; check the credentials and the region"
             reason = re.sub(r"(?<=://)[^/\s]*@|\?\S+", "", reason)
             raise OSError(f"cannot read {self.where(name)}: {reason:.400}") from None
 
