@@ -57,5 +57,7 @@ def _tile(panel: Array, title: list[str], header: int) -> Array:
     for number, line in enumerate(title):
         text = line[:100].encode(errors="replace").decode()  # a file's name need not be UTF-8
         place, ink = (2, 13 + number * _LINE_HEIGHT), (230,) * 3
-        cv2.putText(tile[:, :-_GAP], text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.42, ink, 1, cv2.LINE_AA)
+        cv2.putText(
+            tile[:, :-_GAP], text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.42, ink, 1, cv2.LINE_AA
+        )
     return tile

@@ -1,30 +1,16 @@
 """Resizes and crops in one pass, with the filters and the rounding of Pillow and torchvision."""
 
-import functools
 from typing import Literal, NamedTuple
 
 import numpy as np
-from cykooz_resizer import (
-    CropBox,
-    FilterType,
-    ImageData,
-    PixelType,
-    ResizeAlg,
-    ResizeOptions,
-    Resizer,
-)
 
 from batchwell._wire.batch import Array
+from batchwell_service.imaging.warp import planes
 
 Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest"]
 Pair = tuple[int, int]  # height and width, or top and left
 
-_FILTERS = {
-    "bilinear": FilterType.bilinear,
-    "bicubic": FilterType.catmull_rom,
-    "lanczos": FilterType.lanczos3,
-}
-_resizer = functools.cache(Resizer)
+_RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 
 
 class Photo(NamedTuple):
@@ -53,29 +39,23 @@ def centred(resized: Pair, size: Pair) -> Pair:
 
 
 def cut(photo: Photo, window: Window, interpolation: Interpolation) -> Array:
-    """The window's pixels. The rest of the resized picture is never computed."""
+    """The window as (3, H, W) planes. The rest of the resized picture is never computed."""
     pixels, (top, left), (height, width) = photo.pixels, window.corner, window.size
     if window.resized == pixels.shape[:2]:
-        return pixels[top : top + height, left : left + width]
+        return planes(pixels[top : top + height, left : left + width])
     if interpolation == "nearest":
         rows, columns = (_nearest(pixels.shape[axis], window, axis) for axis in (0, 1))
-        return pixels.take(rows, 0).take(columns, 1)
-    (y, tall), (x, wide) = (_span(photo, window, axis) for axis in (0, 1))
-    options = ResizeOptions(
-        ResizeAlg.convolution(_FILTERS[interpolation]), crop_box=CropBox(x, y, wide, tall)
-    )
-    source = ImageData(pixels.shape[1], pixels.shape[0], PixelType.U8x3, pixels.tobytes())
-    result = ImageData(width, height, PixelType.U8x3)
-    _resizer().resize(source, result, options)
-    return np.frombuffer(result.get_buffer(), np.uint8).reshape(height, width, 3)
+        return planes(pixels.take(rows, 0).take(columns, 1))
+    from batchwell_service.imaging.resampling import resample
+
+    down, across = (_span(photo, window, axis) for axis in (0, 1))
+    return resample(pixels, down, across, window.size, _RADII[interpolation])
 
 
 def _span(photo: Photo, window: Window, axis: int) -> tuple[float, float]:
     """The window's start and length along an axis, in the pixels at hand."""
-    extent, resized = photo.size[axis] / photo.reduction, window.resized[axis]
-    start, length = window.corner[axis] * extent / resized, window.size[axis] * extent / resized
-    # The resizer refuses a box that passes the edge by a rounding error.
-    return start, length if start + length <= extent else extent - start - 1e-9
+    scale = photo.size[axis] / photo.reduction / window.resized[axis]
+    return window.corner[axis] * scale, window.size[axis] * scale
 
 
 def _nearest(side: int, window: Window, axis: int) -> Array:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
+import cv2
 import numpy as np
 import pydantic
 
@@ -11,6 +12,7 @@ from batchwell._errors import BadSample, InvalidInput
 from batchwell._wire.batch import Array, Tensor
 from batchwell_service.imaging.decode import MAX_PIXELS
 from batchwell_service.imaging.resize import Pair, Photo, Window, centred, covering, cut
+from batchwell_service.imaging.warp import planes
 from batchwell_service.options import Size, overridable
 from batchwell_service.recipes import draws
 from batchwell_service.recipes.base import Selection
@@ -65,12 +67,9 @@ class ImageRecipe(PhotoRecipe):
 
     def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         item, is_flipped = int(self.selection.items[row]), self._draw_flip(rng)
-        pixels = self._pixels(item, rng)
-        if self._options.layout == "chw":
-            image = self._planes(pixels, is_flipped)
-        else:
-            is_rgb = self._options.channel_order == "rgb"
-            image = pixels[:, :: -1 if is_flipped else 1, :: -1 if is_rgb else 1]
+        image = self._finished(self._planes(item, rng), is_flipped)
+        if self._options.layout == "hwc":
+            image = cv2.merge(list(image))
         return {"image": image, "fields": {"label": 0, **self._images.fields(item)}}
 
     def collate(self, samples: Sequence[dict[str, Any]], rows: Array, valid: Array) -> Any:
@@ -89,14 +88,18 @@ class ImageRecipe(PhotoRecipe):
         shape = [3, *size] if self._options.layout == "chw" else [*size, 3]
         return {"shapes": {"image": shape}, "classes": self._images.classes()}
 
-    def _pixels(self, item: int, rng: np.random.Generator) -> Array:
+    def warm_up(self) -> None:
+        if self._options.size or self._options.resize:
+            super().warm_up()
+
+    def _planes(self, item: int, rng: np.random.Generator) -> Array:
         options, size = self._options, self._options.size
         if size and self._crop == "random_resized":
             return self._random_resized(item, size, rng)
         side = options.resize or 0
         least = (max(size[0], side), max(size[1], side)) if size else (side, side)
         if not any(least):
-            return self._load(item, None).pixels
+            return planes(self._load(item, None).pixels)
         photo = self._load(item, least)
         resized = covering(photo.size, least)
         if not size and math.prod(resized) > MAX_PIXELS:

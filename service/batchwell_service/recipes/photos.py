@@ -9,8 +9,7 @@ import numpy as np
 
 from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array, Normalization, Tensor
-from batchwell_service.imaging import warp
-from batchwell_service.imaging.resize import Interpolation, Pair, Photo
+from batchwell_service.imaging.resize import Interpolation, Pair, Photo, Window, cut
 from batchwell_service.options import Color, Mean, Std, overridable
 from batchwell_service.recipes import draws
 from batchwell_service.recipes.base import Recipe, RecipeOptions
@@ -53,6 +52,10 @@ class PhotoRecipe(Recipe):
     def prefetch(self, rows: Sequence[int]) -> None:
         self._images.prefetch(self.selection.items[list(rows)].tolist())
 
+    def warm_up(self) -> None:
+        dot = Photo(np.zeros((1, 1, 3), np.uint8), (1, 1))
+        cut(dot, Window((2, 2), (0, 0), (2, 2)), self._common.interpolation)
+
     @staticmethod
     def picture(batch: dict[str, Any], number: int, meta: dict[str, Any]) -> dict[str, Array]:
         options, image = meta["options"], batch["image"][number]
@@ -87,8 +90,9 @@ class PhotoRecipe(Recipe):
         """Always draws, so that the option leaves the later draws as they are."""
         return draws.chance(rng, 0.5) and self._common.hflip and self._common.augment
 
-    def _planes(self, pixels: Array, is_flipped: bool) -> Array:
-        planes = warp.planes(cv2.flip(pixels, 1) if is_flipped else pixels)
+    def _finished(self, planes: Array, is_flipped: bool) -> Array:
+        if is_flipped:
+            planes = cv2.flip(planes.reshape(-1, planes.shape[2]), 1).reshape(planes.shape)
         return planes if self._common.channel_order == "bgr" else planes[::-1]
 
     def _normalized(self, images: Array | list[Array]) -> Tensor:

@@ -45,10 +45,10 @@ class BucketsRecipe(PhotoRecipe):
         photo = self._load(item, covering((tall, wide), size))
         resized = covering(photo.size, size)
         top, left = self._corner(photo, resized, size, rng)
-        pixels = cut(photo, Window(resized, (top, left), size), self._options.interpolation)
+        planes = cut(photo, Window(resized, (top, left), size), self._options.interpolation)
         fields = self._images.fields(item)
         return {
-            "image": self._planes(pixels, is_flipped),
+            "image": self._finished(planes, is_flipped),
             "fields": {**fields, "caption": self._caption(fields.get("caption") or "", rng)},
             "original_size": photo.size,
             "crop_top_left": (top, resized[1] - width - left if is_flipped else left),
