@@ -34,11 +34,15 @@ def fit_inside(source: tuple[int, ...], size: tuple[int, int]) -> Array:
 
 
 def warp_image(
-    image: Array, transform: Array, size: tuple[int, int], padding: tuple[int, int, int]
+    image: Array,
+    transform: Array,
+    size: tuple[int, int],
+    padding: tuple[int, int, int],
+    antialias: bool = True,
 ) -> Array:
-    """Bilinear. Below half size, where that would skip pixels, they are averaged first."""
+    """Bilinear. Below half size, where that would skip pixels, `antialias` averages them first."""
     scale = math.sqrt(abs(transform[0, 0] * transform[1, 1] - transform[0, 1] * transform[1, 0]))
-    if scale < 0.499:
+    if antialias and scale < 0.499:
         height, width = image.shape[:2]
         smaller = (max(1, round(width * scale)), max(1, round(height * scale)))
         image = cv2.resize(image, smaller, interpolation=cv2.INTER_AREA)

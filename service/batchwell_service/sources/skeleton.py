@@ -96,8 +96,9 @@ def _choose_mirror(
         pairs = [f"{joints[a]}/{joints[b]}" for a, b in enumerate(named) if a < b]
         alone = [joints[a] for a, b in enumerate(named) if a == b]
         notes.append(
-            f"{len(pairs)} flip pairs come from the joints' names, such as {pairs[0]}; {len(alone)} "
-            f"joints have no partner ({', '.join(alone[:12])}); set 'flip_pairs' to change that"
+            f"{len(pairs)} flip pairs come from the joints' names, such as {pairs[0]}; "
+            f"{len(alone)} joints have no partner ({', '.join(alone[:12])}); "
+            "set 'flip_pairs' to change that"
         )
     elif not named and own:
         notes.append(

@@ -8,6 +8,7 @@ from batchwell._wire.batch import Array
 from batchwell_service.imaging import warp
 from batchwell_service.recipes import draws
 from batchwell_service.recipes.openpose.options import OpenPoseOptions
+from batchwell_service.recipes.recoloring import HsvShift, draw_hsv_shift
 
 _SIGMAS_IN_MAX_ROTATION = 3
 
@@ -15,21 +16,19 @@ _SIGMAS_IN_MAX_ROTATION = 3
 class Augmentation(NamedTuple):
     transform: Array
     is_flipped: bool = False
-    hsv_shift: tuple[int, int, int] | None = None
+    hsv_shift: HsvShift | None = None
 
 
 def draw_augmentation(
-    poses: Array, options: OpenPoseOptions, rng: np.random.Generator
+    poses: Array, options: OpenPoseOptions, rng: np.random.Generator, can_flip: bool = True
 ) -> Augmentation:
     """Every draw is always made, so that changing one option leaves the others' values alone."""
     scale = draws.uniform(rng, *_scale_range(poses, options))
     turn = draws.truncated_normal(rng, _SIGMAS_IN_MAX_ROTATION) / _SIGMAS_IN_MAX_ROTATION
     person = poses[draws.integer(rng, 0, len(poses) - 1)]
     offset = [draws.uniform(rng, -options.max_offset, options.max_offset) for _ in "xy"]
-    is_recolored = draws.chance(rng, options.color_probability)
-    limits = (options.max_hue_shift, options.max_saturation_shift, options.max_value_shift)
-    hue, saturation, value = (draws.integer(rng, -limit, limit) for limit in limits)
-    is_flipped = draws.chance(rng, options.flip_probability)
+    hsv_shift = draw_hsv_shift(options, rng)
+    is_flipped = draws.chance(rng, options.flip_probability) and can_flip
 
     # The crop is centred on the person's box as it lies after scaling and turning.
     linear = warp.scaled_rotation(scale, turn * options.max_rotation)
@@ -40,7 +39,7 @@ def draw_augmentation(
     return Augmentation(
         warp.mirrored(transform, width) if is_flipped else transform,
         is_flipped,
-        (hue, saturation, value) if is_recolored else None,
+        hsv_shift,
     )
 
 

@@ -1,13 +1,12 @@
-"""OpenPose's 18 joints, and how COCO's 17 become them."""
+"""The recipe's joints: OpenPose's 18 for COCO's 17, and otherwise the source's own."""
 
 import itertools
-import re
-from collections.abc import Sequence
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
+from batchwell_service.sources.joint_names import COCO_JOINTS, coco_places
+from batchwell_service.sources.skeleton import Skeleton
 
 JOINTS = (
     "nose", "neck",
@@ -35,33 +34,34 @@ LIMBS = np.array(
         for start, end in itertools.pairwise(chain)
     ]
 )
-_OTHER_SIDE = {"left": "right", "right": "left"}
-MIRRORED = np.array(
-    [JOINTS.index(re.sub("left|right", lambda side: _OTHER_SIDE[side[0]], name)) for name in JOINTS]
-)
-_NECK, _SHOULDERS = JOINTS.index("neck"), [JOINTS.index(f"{side}_shoulder") for side in _OTHER_SIDE]
+_NECK = JOINTS.index("neck")
+_SHOULDERS = [JOINTS.index(f"{side}_shoulder") for side in ("left", "right")]
 _VISIBLE = 2
 
 
-def places_of(names: Sequence[str]) -> Array:
-    """Where each of the file's joints goes. They are matched by name, never by their count."""
-    wanted = {name.replace("_", ""): place for place, name in enumerate(JOINTS) if place != _NECK}
-    plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
-    if sorted(plain) != sorted(wanted):
-        raise InvalidInput(
-            f"the openpose recipe needs COCO's 17 joints, and the file has {len(names)}: "
-            f"{', '.join(names[:24])}. If they are COCO's, give them COCO's names in the "
-            "category's 'keypoints'"
-        )
-    return np.array([wanted[name] for name in plain])
+class Joints:
+    def __init__(self, own: Skeleton) -> None:
+        self.skeleton, self._places = own, None
+        if not own.has_given_limbs and (among_coco := coco_places(own.joints)):
+            places = [JOINTS.index(COCO_JOINTS[at]) for at in among_coco]
+            mirror = list(range(len(JOINTS)))
+            for joint, twin in enumerate(own.mirror or ()):
+                mirror[places[joint]] = places[twin]
+            self._places = np.array(places)
+            self.skeleton = Skeleton(
+                list(JOINTS), LIMBS.tolist(), own.mirror and mirror, own.notices
+            )
+        self.limbs = np.array(self.skeleton.limbs, np.int64).reshape(-1, 2)
+        self.mirror = np.array(self.skeleton.mirror or (), np.int64)
 
-
-def with_neck(keypoints: Array, places: Array) -> Array:
-    """(P, 17, 3) in the file's order to (P, 18, 3). The neck lies between labelled shoulders."""
-    poses = np.zeros((len(keypoints), len(JOINTS), 3))
-    poses[:, places] = keypoints
-    first, second = poses[:, _SHOULDERS[0]], poses[:, _SHOULDERS[1]]
-    poses[:, _NECK] = (first + second) / 2
-    poses[:, _NECK, 2] = _VISIBLE
-    poses[(first[:, 2] == 0) | (second[:, 2] == 0), _NECK] = 0
-    return poses
+    def poses(self, keypoints: Array) -> Array:
+        """From the source's (P, K, 3). A neck lies between shoulders that are both labelled."""
+        if self._places is None:
+            return keypoints.astype(np.float64)
+        poses = np.zeros((len(keypoints), len(JOINTS), 3))
+        poses[:, self._places] = keypoints
+        # Photos have few people, so plain numbers are quicker than arrays.
+        for person, (a, b) in enumerate(poses[:, _SHOULDERS].tolist()):
+            if a[2] and b[2]:
+                poses[person, _NECK] = (a[0] + b[0]) / 2, (a[1] + b[1]) / 2, _VISIBLE
+        return poses

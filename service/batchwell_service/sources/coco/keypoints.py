@@ -26,9 +26,7 @@ def count_joints(annotations: Iterable[Annotation], path: Path) -> int:
     return next((-(-len(values) // 3) for values in lists), 0)
 
 
-def read_keypoints(
-    annotations: Sequence[Annotation], field: str, into: Array, path: Path
-) -> Array:
+def read_keypoints(annotations: Sequence[Annotation], field: str, into: Array, path: Path) -> Array:
     """Fills `into`, (N, K, 3). Returns who has coordinates for a joint that is unlabelled."""
     joints, is_hiding = into.shape[1], np.zeros(len(annotations), bool)
     nothing: list[float | None] = [0.0] * (3 * joints)
@@ -78,7 +76,9 @@ def _from_pairs(
     """x and y alone, unless the values could as well be fewer joints with their visibility."""
     could_be_triples = len(row) % 3 == 0 and set(row[2::3]) <= {0, 1, 2}
     if len(row) == 2 * joints and not (could_be_triples and any(row)):
-        return [value for at in range(0, len(row), 2) for value in _with_visibility(row[at : at + 2])]
+        return [
+            value for at in range(0, len(row), 2) for value in _with_visibility(row[at : at + 2])
+        ]
     what = "keypoint" if field == "keypoints" else field
     raise InvalidInput(
         f"{path}: annotation {annotation.id} has {len(row)} {what} values, but {joints} joints "

@@ -10,7 +10,7 @@ from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.sources.coco.annotation_file import Annotation, Id, plain_id
 from batchwell_service.sources.coco.keypoints import read_keypoints
-from batchwell_service.sources.findings import finding
+from batchwell_service.sources.findings import finding, findings
 from batchwell_service.sources.joint_names import WHOLEBODY_PARTS
 from batchwell_service.sources.pose import AREA_PER_BOX, People, mend_boxes
 
@@ -57,14 +57,14 @@ def gather_people(
     is_miscounted = ~np.isnan(claimed) & (claimed != labelled)
     is_miscounted &= claimed != np.count_nonzero(body[..., 2], axis=1) if wholebody else True
     lacks_outline = np.fromiter(map(len, segmentations), np.int64) <= len("null")
+    lacks_area = np.isnan(areas) & (labelled > 0)
     derived = {
-        "have no area, so it is estimated from their box": np.isnan(areas) & (labelled > 0),
-        "have a wrong num_keypoints, so their keypoints are counted": is_miscounted,
-        "have coordinates for joints of visibility 0, which stay unlabelled": is_hiding,
-        "have no segmentation, so their box stands in for it in masks": lacks_outline,
+        "annotations have no area, so it is estimated from their box": lacks_area,
+        "annotations have a wrong num_keypoints, which is counted anew": is_miscounted,
+        "annotations have coordinates at visibility 0, which stay unlabelled": is_hiding,
+        "annotations have no segmentation, so masks use their box": lacks_outline,
     }
-    for what, applies in derived.items() if joints else ():
-        notices += finding(np.flatnonzero(applies), f"annotations {what}", describe)
+    notices += findings(derived, describe) if joints else []
     only_category = next(iter(category_ids)) if len(category_ids) == 1 else 1
     people = People(
         starts=np.searchsorted(items, np.arange(len(photos.names) + 1)),

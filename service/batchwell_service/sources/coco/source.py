@@ -121,7 +121,9 @@ def _scan(options: CocoOptions) -> Scan:
     names, sizes = [photos.names[number] for number in kept], photos.sizes[kept]
     declared = [(images[number].height or 0, images[number].width or 0) for number in kept]
     declared_sizes = np.clip(np.nan_to_num(declared), 0, 2**31 - 1).astype(np.int32)
-    photo_sizes, notices = measure_photos(options.images, names, declared_sizes, options.exif)
+    photo_sizes, notices = measure_photos(
+        options.images, names, sizes, declared_sizes, options.exif
+    )
     listed = Photos(items, names, photo_sizes)
 
     categories = choose_categories(coco, options.category, path)

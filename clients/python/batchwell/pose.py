@@ -1,0 +1,176 @@
+"""Turns a top-down model's outputs back into keypoints in the photo, and into COCO results.
+
+Keypoints are float32 (B, K, 3): x, y and a score. Arguments may be arrays or torch tensors.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array
+
+__all__ = ["coco_results", "decode", "to_photo", "write_results"]
+
+_MIN_JOINT_SCORE = 0.2  # joints below it do not count towards a person's score
+
+
+def decode(outputs: Mapping[str, Any], meta: Mapping[str, Any]) -> Array:
+    """Keypoints in the input's pixels, from `heatmaps`, or `simcc_x` and `simcc_y`.
+
+    `outputs` is a batch, or a model's outputs under the same keys; `meta` is `loader.meta`.
+    A joint whose map is empty is (0, 0, 0).
+    """
+    options = meta["options"]
+    if meta["recipe"] != "topdown" or options["target"] == "none":
+        raise InvalidInput("decode needs a topdown pipeline with target msra, udp or simcc")
+    keys = ("simcc_x", "simcc_y") if options["target"] == "simcc" else ("heatmaps",)
+    arrays = []
+    for key in keys:
+        array = _as_array(outputs[key]).astype(np.float64) if key in outputs else None
+        if array is None or list(array.shape[1:]) != list(meta["shapes"][key]):
+            found = "is missing" if array is None else f"has the shape {array.shape}"
+            raise InvalidInput(f"{key!r} {found}; give (B, {str(meta['shapes'][key])[1:-1]})")
+        arrays.append(array)
+    if options["target"] == "simcc":
+        points = np.stack([labels.argmax(axis=2) for labels in arrays], axis=2)
+        points = points / options["simcc_split_ratio"]
+        scores = np.minimum(*(labels.max(axis=2) for labels in arrays))
+    else:
+        points, scores = _peaks(arrays[0], options, meta["sigma"][0])
+    keypoints = np.concatenate([points, scores[..., None]], axis=2)
+    return np.where(scores[..., None] > 0, keypoints, 0).astype(np.float32)
+
+
+def to_photo(keypoints: Any, transform: Any, meta: Mapping[str, Any]) -> Array:
+    """Maps (B, K, 2 or 3) keypoints back through the batch's `transform`.
+
+    Where a sample was flipped, left and right joints change places again.
+    """
+    mapped, matrices = _as_array(keypoints).astype(np.float64), _as_array(transform)
+    if mapped.ndim != 3 or mapped.shape[2] < 2 or matrices.shape != (len(mapped), 2, 3):
+        raise InvalidInput(
+            f"keypoints has the shape {mapped.shape} and transform {matrices.shape}; "
+            "give (B, K, 2 or 3) and (B, 2, 3)"
+        )
+    linear = matrices[:, :, :2].astype(np.float64)
+    moved = mapped[..., :2] - matrices[:, None, :, 2]
+    mapped[..., :2] = moved @ np.linalg.inv(linear).transpose(0, 2, 1)
+    mirror, is_flipped = np.arange(mapped.shape[1]), np.linalg.det(linear) < 0
+    for a, b in meta["skeleton"]["flip_pairs"]:
+        mirror[a], mirror[b] = b, a
+    mapped[is_flipped] = mapped[is_flipped][:, mirror]
+    return mapped.astype(np.float32)
+
+
+def coco_results(keypoints: Any, batch: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """An entry for each valid sample, from (B, K, 3) keypoints in the photo."""
+    poses = _as_array(keypoints)
+    columns = [_as_array(batch[key]).tolist() for key in ("image_id", "category_id", "box_score")]
+    if poses.ndim != 3 or poses.shape[2] != 3 or len(poses) != len(columns[0]):
+        raise InvalidInput(f"keypoints has the shape {poses.shape}; give ({len(columns[0])}, K, 3)")
+    results = []
+    for number in np.flatnonzero(_as_array(batch["valid"])):
+        image_id, category_id, box_score = (column[number] for column in columns)
+        pose = poses[number].astype(np.float64)
+        sure = pose[pose[:, 2] > _MIN_JOINT_SCORE, 2]
+        results.append(
+            {
+                "image_id": image_id,
+                "category_id": category_id,
+                "keypoints": pose.round(4).ravel().tolist(),
+                "score": box_score * float(sure.mean()) if len(sure) else 0.0,
+            }
+        )
+    return results
+
+
+def write_results(results: Iterable[Mapping[str, Any]], path: "str | os.PathLike[str]") -> None:
+    """Writes the file that pycocotools' `loadRes` reads."""
+    with open(path, "w", encoding="utf-8") as file:
+        json.dump(list(results), file)
+
+
+def _as_array(value: Any) -> Array:
+    if hasattr(value, "detach"):  # a tensor, perhaps on a GPU or of a type that numpy lacks
+        value = value.detach().cpu()
+        value = value.double() if value.is_floating_point() else value
+        value = value.numpy()
+    return np.asarray(value)
+
+
+def _peaks(maps: Array, options: Mapping[str, Any], sigma: float) -> tuple[Array, Array]:
+    batch, joints, rows, columns = maps.shape
+    maps = maps.reshape(-1, rows, columns)
+    y, x = np.divmod(maps.reshape(-1, rows * columns).argmax(axis=1), columns)
+    scores, is_udp = maps.max(axis=(1, 2)), options["target"] == "udp"
+    if is_udp:
+        step = _udp_step(_log_blurred(maps, sigma, 1e-3, 50), x, y)
+    elif options["unbiased"]:
+        step = _dark_step(_log_blurred(maps, sigma, 1e-10, np.inf), x, y)
+    else:
+        step = _quarter_step(maps, x, y)
+    height, width = options["size"]
+    scale = (width - is_udp) / (columns - is_udp), (height - is_udp) / (rows - is_udp)
+    points = (np.stack([x, y], axis=1) + step) * scale
+    return points.reshape(batch, joints, 2), scores.reshape(batch, joints)
+
+
+def _around(maps: Array, x: Array, y: Array) -> dict[tuple[int, int], Array]:
+    """Each map's values near its peak, by their offset in x and y. The edge repeats."""
+    each, (rows, columns) = np.arange(len(maps)), maps.shape[1:]
+    return {
+        (dx, dy): maps[each, np.clip(y + dy, 0, rows - 1), np.clip(x + dx, 0, columns - 1)]
+        for dx in range(-2, 3)
+        for dy in range(-2, 3)
+    }
+
+
+def _quarter_step(maps: Array, x: Array, y: Array) -> Array:
+    """A quarter of a cell towards the higher neighbour."""
+    at, (rows, columns) = _around(maps, x, y), maps.shape[1:]
+    dx = (at[1, 0] - at[-1, 0]) * ((x > 1) & (x < columns - 1) & (y > 0))
+    dy = (at[0, 1] - at[0, -1]) * ((y > 1) & (y < rows - 1) & (x > 0))
+    step: Array = np.sign(np.stack([dx, dy], axis=1)) / 4
+    return step
+
+
+def _log_blurred(maps: Array, sigma: float, least: float, most: float) -> Array:
+    """The blur's width suits the targets' sigma: 11 cells for 2, and 17 for 3."""
+    reach = max(round(3 * sigma) - 1, 1)
+    spread = 0.3 * (reach - 1) + 0.8
+
+    def blur(cells: int) -> Array:
+        distances = np.abs(np.arange(cells)[:, None] - np.arange(cells))
+        return np.where(distances <= reach, np.exp(-0.5 * (distances / spread) ** 2), 0)
+
+    blurred = blur(maps.shape[1]) @ maps @ blur(maps.shape[2])
+    before, after = (each.max(axis=(1, 2), keepdims=True) for each in (maps, blurred))
+    logs: Array = np.log(np.clip(blurred * before / np.where(after == 0, 1, after), least, most))
+    return logs
+
+
+def _dark_step(logs: Array, x: Array, y: Array) -> Array:
+    at, (rows, columns) = _around(logs, x, y), logs.shape[1:]
+    xx, yy = (at[2, 0] + at[-2, 0] - 2 * at[0, 0]) / 4, (at[0, 2] + at[0, -2] - 2 * at[0, 0]) / 4
+    xy = (at[1, 1] - at[1, -1] - at[-1, 1] + at[-1, -1]) / 4
+    is_inside = (x > 1) & (x < columns - 2) & (y > 1) & (y < rows - 2)
+    return np.where(is_inside[:, None], _newton_step(at, xx, xy, yy), 0)
+
+
+def _udp_step(logs: Array, x: Array, y: Array) -> Array:
+    at, tiny = _around(logs, x, y), float(np.finfo(np.float32).eps)
+    xx, yy = at[1, 0] + at[-1, 0] - 2 * at[0, 0], at[0, 1] + at[0, -1] - 2 * at[0, 0]
+    xy = (at[1, 1] + at[-1, -1] - 2 * at[0, 0] - xx - yy) / 2
+    return _newton_step(at, xx + tiny, xy, yy + tiny)
+
+
+def _newton_step(at: dict[tuple[int, int], Array], xx: Array, xy: Array, yy: Array) -> Array:
+    """To the top of the parabola that has these second derivatives."""
+    dx, dy = (at[1, 0] - at[-1, 0]) / 2, (at[0, 1] - at[0, -1]) / 2
+    determinant = xx * yy - xy * xy
+    step: Array = np.stack([xy * dy - yy * dx, xy * dx - xx * dy], axis=1)
+    return step / np.where(determinant == 0, np.inf, determinant)[:, None]

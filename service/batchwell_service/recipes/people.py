@@ -1,0 +1,74 @@
+"""Which of a pose source's people a recipe uses."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array
+from batchwell_service.sources.findings import examples
+from batchwell_service.sources.pose import People, PoseSource
+
+_PEOPLE_SAMPLED = 1000
+
+
+class Filtered(NamedTuple):
+    is_counted: Array
+    dropped: dict[str, int]  # how many each filter removes
+    notices: list[str]  # with examples of them
+
+
+def require_pose_source(source: Any, recipe: str) -> PoseSource:
+    if not isinstance(source, PoseSource):
+        raise InvalidInput(
+            f"the {recipe} recipe needs keypoints; use a source of type coco or yolo"
+        )
+    return source
+
+
+def filter_people(source: PoseSource, min_keypoints: int, min_area: float | None) -> Filtered:
+    people = source.people
+    _require_keypoints(people)
+    filters = {
+        "crowd regions (iscrowd)": people.is_crowd,
+        f"people with under {min_keypoints} keypoints (min_keypoints)": people.labelled
+        < min_keypoints,
+    }
+    if min_area is not None:
+        too_small = f"people with an area of at most {min_area:g} (min_area)"
+        filters[too_small] = people.areas <= min_area
+
+    def describe(number: int) -> str:
+        item = int(np.searchsorted(people.starts, number, "right")) - 1
+        return f"annotation {people.ids[number]} of {source.name(item)!r}"
+
+    is_counted, dropped, notices = np.ones(len(people.areas), bool), {}, []
+    for reason, fails in filters.items():
+        if len(removed := np.flatnonzero(is_counted & fails)):
+            dropped[reason] = len(removed)
+            notices.append(f"among the {reason} that are left out: {examples(removed, describe)}")
+        is_counted &= ~fails
+    if not is_counted.any():
+        # A later filter that would remove them all too is named at once.
+        causes = dropped | {reason: len(fails) for reason, fails in filters.items() if fails.all()}
+        reasons = " and ".join(f"{count} {reason}" for reason, count in causes.items())
+        advice = (
+            "set iscrowd to 0 for single people" if people.is_crowd.all() else "lower that option"
+        )
+        raise InvalidInput(f"the filters leave no person: they remove {reasons}; {advice}")
+    return Filtered(is_counted, dropped, notices)
+
+
+def _require_keypoints(people: People) -> None:
+    if not people.labelled.any():
+        lack = "labelled keypoints" if len(people.labelled) else "annotations"
+        raise InvalidInput(
+            f"the annotation file has no {lack}, so it cannot train a pose model; "
+            "point 'annotations' at a keypoints export"
+        )
+    some = people.keypoints[np.flatnonzero(people.labelled)[:_PEOPLE_SAMPLED], :, :2]
+    if 0 < some.max() <= 1 and (some % 1).any():
+        raise InvalidInput(
+            "the keypoints all lie between 0 and 1, so they are shares of the photo; "
+            "multiply them by its width and height to give pixels"
+        )

@@ -1,0 +1,75 @@
+"""Reads annotated photos' headers: for sizes that aren't declared, and to warn of EXIF turns."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+
+from batchwell._errors import BadSample
+from batchwell._wire.batch import Array
+from batchwell_service.imaging.decode import open_with_pillow
+from batchwell_service.imaging.header import UNKNOWN, upright_size
+from batchwell_service.imaging.jpeg import read_jpeg_header
+from batchwell_service.sources.findings import findings
+from batchwell_service.sources.scanning import with_progress
+
+# Opening every photo of a large set only to warn would make its first start many times slower.
+PHOTOS_SAMPLED = 10_000
+
+
+def measure_photos(
+    folder: Path, names: list[str], file_sizes: Array, declared: Array, exif: str
+) -> tuple[Array, list[str]]:
+    """Heights and widths as `PoseSource.image` will return them, and notices."""
+    is_declared = declared.all(axis=1)
+    is_read = ~is_declared | (exif != "auto")
+    is_read[np.linspace(0, len(names) - 1, PHOTOS_SAMPLED).astype(int)] = True
+    numbers, headers = (
+        np.flatnonzero(is_read & (file_sizes > 0)),
+        np.zeros((len(names), 3), np.int32),
+    )
+    found = (_header(f"{folder}/{names[at]}", int(file_sizes[at])) for at in numbers.tolist())
+    read = list(with_progress(found, len(numbers), f"reading photos in {folder}"))
+    headers[numbers] = np.reshape(read, (-1, 3))
+
+    upright, orientations = headers[:, :2], headers[:, 2]
+    stored = np.where(orientations[:, None] >= 5, upright[:, ::-1], upright)
+    fits_upright, fits_stored = ((declared == each).all(axis=1) for each in (upright, stored))
+    is_known = upright.all(axis=1)
+    is_misfit = is_known & is_declared & ~fits_upright & ~fits_stored
+    is_stored = (
+        (fits_stored & ~fits_upright) if exif == "auto" else np.full(len(names), exif == "stored")
+    )
+    sizes = np.where(is_stored[:, None], stored, upright)
+    sizes = np.where((is_known & ~is_misfit)[:, None], sizes, declared * is_declared[:, None])
+
+    photos = "photos" if is_read.all() else f"of {len(numbers)} photos looked at"
+    turned = f"{photos} have an EXIF orientation, and their labels are taken to mean the"
+    advice = "look at a preview, and if they miss, set exif:"
+    notices = {
+        f"{turned} upright picture; {advice} stored": (orientations > 1) & ~is_stored,
+        f"{turned} stored pixels; {advice} upright": (orientations > 1) & is_stored,
+        f"{photos} do not have the size that the file declares: they are bad samples": is_misfit,
+    }
+    return sizes, findings(notices, lambda number: repr(names[number]))
+
+
+def _header(path: str, file_size: int) -> tuple[int, int, int]:
+    """Upright height and width, and the EXIF orientation. A photo that can't be read has zeros."""
+    head = b""
+    try:
+        with open(path, "rb", buffering=0) as file:
+
+            def read(length: int) -> bytes:
+                nonlocal head
+                head += file.read(length - len(head))
+                return head
+
+            size = upright_size(read, file_size)
+    except (FileNotFoundError, PermissionError):  # reading the sample will tell of it
+        size = UNKNOWN
+    if jpeg := read_jpeg_header(head):
+        return *size, jpeg.orientation
+    with contextlib.suppress(BadSample), open_with_pillow(head) as (_, orientation):
+        return *size, orientation
+    return *size, 0

@@ -1,0 +1,5 @@
+"""Photos with Ultralytics' pose labels."""
+
+from batchwell_service.sources.yolo.source import YoloSource
+
+__all__ = ["YoloSource"]

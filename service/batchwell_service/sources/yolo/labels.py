@@ -1,0 +1,112 @@
+"""Turns YOLO label files into flat arrays."""
+
+import array
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array
+from batchwell_service.sources.findings import finding, findings
+from batchwell_service.sources.pose import AREA_PER_BOX, People, mend_boxes
+from batchwell_service.sources.scanning import with_progress
+from batchwell_service.sources.yolo.data_file import DataFile
+from batchwell_service.text import read_text
+
+_BOX_VALUES = 5  # with the class
+_VISIBLE = 2
+# Boxes are shares of the photo. Some reach a little past it; far beyond, they are pixels.
+_MAX_SHARE = 2
+# A photo of unknown size is a bad sample. Its people still need sizes, to be selected and named.
+_STAND_IN_SIDE = 1000
+
+
+def read_people(
+    files: Sequence[str | None], photo_sizes: Array, data: DataFile, only_class: int | None
+) -> tuple[People, list[str]]:
+    """`files` has each photo's label file, if there is one."""
+    width = _BOX_VALUES + data.joint_count * data.values_per_joint
+    values, places, repeated = array.array("f"), array.array("q"), []
+    for item, file in enumerate(with_progress(files, len(files), "reading labels")):
+        seen = set()
+        for line, text in enumerate(read_text(Path(file)).splitlines() if file else (), 1):
+            if not (words := tuple(text.partition("#")[0].split())):
+                continue
+            if words in seen:
+                repeated.append(f"{Path(file or '').name}, line {line}")
+                continue
+            seen.add(words)
+            values.extend(_parse(words, width, data, f"{file}, line {line}"))
+            places.extend((item, line))
+    rows, where = np.array(values).reshape(-1, width), np.array(places, np.int64).reshape(-1, 2)
+
+    def describe(number: int) -> str:
+        return f"{Path(files[where[number, 0]] or '').name}, line {where[number, 1]}"
+
+    notices = finding(
+        range(len(repeated)), "lines repeat an earlier one and are left out", repeated.__getitem__
+    )
+    ids = np.arange(1, len(rows) + 1)
+    if only_class is not None:
+        is_foreign = rows[:, 0] != only_class
+        other = "annotations belong to other categories and are left out"
+        notices += findings({other: is_foreign}, describe)
+        rows, where, ids = rows[~is_foreign], where[~is_foreign], ids[~is_foreign]
+
+    sizes = np.where(photo_sizes > 0, photo_sizes, _STAND_IN_SIDE)[where[:, 0]]
+    scale = sizes[:, ::-1].astype(np.float32)
+    keypoints = _keypoints(rows[:, _BOX_VALUES:], data)
+    keypoints[..., :2] *= scale[:, None]
+    boxes = np.hstack([(rows[:, 1:3] - rows[:, 3:5] / 2) * scale, rows[:, 3:5] * scale])
+    notices += mend_boxes(boxes, keypoints, sizes, describe)
+    people = People(
+        starts=np.searchsorted(where[:, 0], np.arange(len(files) + 1)),
+        keypoints=keypoints,
+        labelled=np.count_nonzero(keypoints[..., 2], axis=1).astype(np.int32),
+        boxes=boxes,
+        areas=AREA_PER_BOX * boxes[:, 2].astype(np.float64) * boxes[:, 3],
+        is_crowd=np.zeros(len(rows), bool),
+        ids=ids,
+        category_ids=rows[:, 0].astype(np.int64),
+    )
+    return people, notices
+
+
+def _parse(words: Sequence[str], width: int, data: DataFile, where: str) -> list[float]:
+    try:
+        row = list(map(float, words))
+    except ValueError as error:
+        raise InvalidInput(
+            f"{where}: {str(error)[:80]}; write numbers with a decimal point, and spaces between"
+        ) from None
+    if len(row) not in (width, _BOX_VALUES):
+        raise InvalidInput(
+            f"{where} has {len(row)} values, but kpt_shape [{data.joint_count}, "
+            f"{data.values_per_joint}] needs {width}; "
+            f"mend the line, or kpt_shape in {data.file.name}"
+        )
+    is_class = row[0] in data.classes if data.classes else row[0].is_integer() and 0 <= row[0] < 1e7
+    if not is_class:
+        raise InvalidInput(
+            f"{where} has the class {words[0]}, which is not among the names in {data.file.name}; "
+            "mend one of them"
+        )
+    if not all(abs(value) <= _MAX_SHARE for value in row[1:_BOX_VALUES]):
+        raise InvalidInput(
+            f"{where}: the box {' '.join(words[1:_BOX_VALUES])} is not in shares of the photo; "
+            "divide x by its width and y by its height"
+        )
+    return row + [math.nan] * (width - len(row))
+
+
+def _keypoints(values: Array, data: DataFile) -> Array:
+    points = values.reshape(len(values), data.joint_count, data.values_per_joint)
+    keypoints = np.full((*points.shape[:2], 3), _VISIBLE, np.float32)
+    keypoints[..., : data.values_per_joint] = points
+    is_labelled = np.isfinite(keypoints).all(axis=2) & (keypoints[..., 2] > 0)
+    if data.values_per_joint == 2:  # then a missing joint is written as negative, or as 0 0
+        is_labelled &= (points >= 0).all(axis=2) & points.any(axis=2)
+    keypoints[~is_labelled] = 0
+    return keypoints

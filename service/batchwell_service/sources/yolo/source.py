@@ -1,0 +1,124 @@
+"""The `yolo` source."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array
+from batchwell_service.hashing import fingerprint
+from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.options import DataPath
+from batchwell_service.sources.coco.regions import rasterize
+from batchwell_service.sources.files import MISSING, pack_files, require_folder, stat_files
+from batchwell_service.sources.findings import findings
+from batchwell_service.sources.photo_sizes import measure_photos
+from batchwell_service.sources.pose import PoseSource, pack_table
+from batchwell_service.sources.skeleton import Name, SkeletonOptions
+from batchwell_service.sources.yolo.data_file import DataFile
+from batchwell_service.sources.yolo.labels import read_people
+from batchwell_service.sources.yolo.layout import Layout, find_layout
+from batchwell_service.text import read_text
+
+_FOLDER, _STAMP = f"{LOCAL}folder", f"{LOCAL}stamp"
+
+
+class YoloOptions(SkeletonOptions):
+    path: DataPath
+    split: Name = "train"
+    root: DataPath | None = None
+    category: Name | None = None
+    exif: Literal["upright", "stored"] = "upright"
+    skip_missing: bool = False
+
+
+class YoloSource(PoseSource):
+    options_type = YoloOptions
+
+    @classmethod
+    def scan(cls, options: YoloOptions, previous: Index | None) -> Scan | Index:
+        if options.root:
+            require_folder(options.root, "root")
+        file = _data_file(options.path)
+        text, data = read_text(file), DataFile(file)
+        layout = find_layout(data, options.split, options.root)
+        photos = stat_files(layout.folder, layout.photos)
+        labels = stat_files(Path("/"), [path[1:] for path in layout.labels])
+        stamp = fingerprint(text, str(layout.folder), layout.photos, *photos, *labels)
+        if previous and Texts(previous.arrays, _STAMP)[0] == stamp:
+            return previous
+        scan = _scan(options, data, layout, photos, labels[0] != MISSING)
+        scan.arrays |= pack_texts(_STAMP, [stamp]) | pack_texts(_FOLDER, [str(layout.folder)])
+        return scan
+
+    def __init__(self, options: YoloOptions, index: Index) -> None:
+        super().__init__(options, index, Path(Texts(index.arrays, _FOLDER)[0]))
+
+    def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
+        return rasterize((("[]", self.people.boxes[each]) for each in people), shape)
+
+
+def _data_file(path: Path) -> Path:
+    if path.is_file():
+        return path
+    require_folder(path, "path")
+    found = [path / "data.yaml"] if (path / "data.yaml").is_file() else list(path.glob("*.y*ml"))
+    if len(found) != 1:
+        raise InvalidInput(f"{path} has no data.yaml; point the option 'path' at the set's file")
+    return found[0]
+
+
+def _scan(
+    options: YoloOptions,
+    data: DataFile,
+    layout: Layout,
+    photos: tuple[Array, Array],
+    has_labels: Array,
+) -> Scan:
+    missing = photos[0] == MISSING
+    if missing.all():
+        raise InvalidInput(
+            f"none of the {len(missing)} photos that {data.file} lists exists, such as "
+            f"{layout.folder / layout.photos[0]}; mend the list"
+        )
+    if not has_labels.any():
+        raise InvalidInput(
+            f"no photo in {layout.folder} has a label file, such as {Path(layout.labels[0]).name}; "
+            "put them in a folder 'labels' that is laid out like 'images', beside it"
+        )
+    fate = "left out" if options.skip_missing else "bad samples; set skip_missing: true to omit"
+    absences = {
+        f"photos are missing: they are {fate}": missing,
+        "photos have no label file, so they show nobody": ~missing & ~has_labels,
+    }
+    notices = findings(absences, lambda number: repr(layout.photos[number]))
+    kept = np.flatnonzero(~missing | (not options.skip_missing))
+    names, (sizes, mtimes) = [layout.photos[at] for at in kept], (each[kept] for each in photos)
+    undeclared = np.zeros((len(names), 2), np.int32)
+    photo_sizes, turns = measure_photos(layout.folder, names, sizes, undeclared, options.exif)
+    people, found = read_people(
+        [layout.labels[at] if has_labels[at] else None for at in kept],
+        photo_sizes,
+        data,
+        None if options.category is None else data.class_number(options.category),
+    )
+    skeleton = data.skeleton(options, np.unique(people.category_ids).tolist())
+    image_ids = _image_ids(layout.photos)[kept]
+    arrays = {
+        "image_ids": image_ids,
+        "photo_sizes": photo_sizes,
+        **pack_table("people", people),
+        **pack_files("photos", names, sizes, mtimes),
+    }
+    identity = fingerprint(names, sizes, image_ids, people.starts, people.keypoints)
+    return Scan(identity, arrays, {"skeleton": skeleton, "notices": notices + turns + found})
+
+
+def _image_ids(names: list[str]) -> Array:
+    """The files' names if they are all different numbers, as COCO's are; else places from 0."""
+    stems = [os.path.splitext(os.path.basename(name))[0] for name in names]
+    numbers = [int(stem) for stem in stems if stem.isdecimal() and len(stem) <= 18]
+    return np.array(numbers if len(set(numbers)) == len(names) else range(len(names)), np.int64)
