@@ -1,1 +1,1 @@
-"""The Batchwell service. Its interface is the command line and the pipelines file."""
+"""The Batchwell service. Its interface is the command line, the pipelines file and `extend`."""

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pydantic
 
@@ -19,9 +19,31 @@ class _File(Options):
     pipelines: dict[str, Any]
 
 
+class Transform(Options):
+    function: str
+    args: dict[str, Any] = pydantic.Field(default_factory=dict)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_a_bare_name(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {"function": value}
+        if not isinstance(value, dict):
+            raise ValueError("it should be a name such as 'my_project.data:blur'")
+        for key in value.keys() - cls.model_fields.keys():
+            raise ValueError(f"the key {key!r} is unknown; {suggest(key, cls.model_fields)}")
+        return value
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
 class Entry(Options):
     source: dict[str, Any]
-    recipe: dict[str, Any]
+    recipe: dict[str, Any] = pydantic.Field(default_factory=dict)
+    transforms: Annotated[list[Transform], pydantic.BeforeValidator(_listed)] = []
+    depends_on: Annotated[list[str], pydantic.BeforeValidator(_listed)] = []
     sample_timeout: float = pydantic.Field(60, gt=0)
 
 
@@ -31,6 +53,8 @@ class PipelineSpec(pydantic.BaseModel):
     file: Path
     name: str
     entry: Entry
+    # Where the user's modules were looked for. Their code may extend sys.path as it runs.
+    import_path: list[str] | None = None
 
     @property
     def where(self) -> str:

@@ -1,17 +1,17 @@
-"""Keeps each source's index in the cache folder, and scans again when the data have changed."""
+"""Keeps each index in the cache folder, and scans again when the data have changed."""
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from batchwell import __version__
 from batchwell._errors import InvalidInput
 from batchwell_service.hashing import fingerprint
-from batchwell_service.index import Index
-from batchwell_service.options import Options
-from batchwell_service.sources import Source
+from batchwell_service.index import Index, Scan
 
 log = logging.getLogger("batchwell")
 
@@ -22,9 +22,11 @@ def default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchwell")
 
 
-def current_index(source_type: type[Source], options: Options, code: str, cache_dir: Path) -> Index:
-    settings = options.model_dump(mode="json")
-    key = fingerprint(__version__, source_type.__name__, source_type.index_version, code, settings)
+def current_index(
+    settings: list[Any], scanner: Callable[[Index | None], Scan | Index], cache_dir: Path
+) -> Index:
+    """`settings` names the index. `scanner` gets the last one, and returns it if it still holds."""
+    key = fingerprint(__version__, *settings)
     path = cache_dir.expanduser() / "indexes" / f"{key}.index"
     lock = filelock.FileLock(path.with_suffix(".lock"))
     try:
@@ -34,7 +36,7 @@ def current_index(source_type: type[Source], options: Options, code: str, cache_
         raise _unwritable(cache_dir, error) from None
     try:
         previous = _open_if_whole(path)
-        scan = source_type.scan(options, previous)
+        scan = scanner(previous)
         if isinstance(scan, Index):
             return scan
         draft = path.with_suffix(".draft")

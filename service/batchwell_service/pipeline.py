@@ -2,7 +2,9 @@
 
 import functools
 import json
+import sys
 from collections.abc import Mapping
+from os.path import abspath
 from pathlib import Path
 from typing import Any
 
@@ -15,35 +17,89 @@ from batchwell_service.hashing import fingerprint
 from batchwell_service.index import Index
 from batchwell_service.index_cache import current_index
 from batchwell_service.recipes import RECIPES, Recipe, RecipeOptions
-from batchwell_service.registry import find_type
+from batchwell_service.recipes.indexed import IndexedRecipe
+from batchwell_service.registry import find_callable, find_class
 from batchwell_service.sources import SOURCES, Source
+from batchwell_service.user.fingerprints import code_fingerprint, files_fingerprint
+from batchwell_service.user.recipe import UserCodeRecipe
+from batchwell_service.user.transforms import bind_transform
 
 OUTPUT_VERSION = 1  # raise it when shared code, such as the decoder, changes a batch's bytes
+_SAMPLES = "samples"  # the recipe of a pipeline that names none
+_RECIPES = {**RECIPES, _SAMPLES: "batchwell_service.recipes.samples:SamplesRecipe"}
 
 
 class Blueprint:
     """A pipeline whose types and options have been checked, and whose data have not."""
 
     def __init__(self, spec: PipelineSpec) -> None:
-        self.spec = spec
-        self.source_type, self.source_options, self.source_code = self._part("source")
-        self.recipe_type, self.recipe_options, self.recipe_code = self._part("recipe")
+        self.spec, entry = spec, spec.entry
+        self.source_name = entry.source.get("type")
+        self.source_type, self.source_options = self._part("source", self.source_name)
+        has_samples = hasattr(self.source_type, "__getitem__")
+        self.recipe_name = entry.recipe.get("type", _SAMPLES if has_samples else None)
+        self.recipe_type, self.recipe_options = self._part("recipe", self.recipe_name)
+        if self.recipe_type.needs_image_sizes:
+            self.source_type = self.source_type.with_image_sizes()
 
-    def _part(self, kind: str) -> tuple[Any, Any, str]:
-        values = dict(getattr(self.spec.entry, kind))
-        built_in, base = (SOURCES, Source) if kind == "source" else (RECIPES, Recipe)
+        folder, source_names = spec.file.parent, self.source_type.code_names(self.source_options)
+        for name in source_names:
+            find_callable(name, folder, f"{spec.where}.source")
+        self.transforms = [
+            bind_transform(each.function, each.args, folder, f"{spec.where}.transforms")
+            for each in entry.transforms
+        ]
+        if spec.import_path is None:
+            self.spec = spec.model_copy(update={"import_path": list(map(abspath, sys.path))})
+        self._listed_files = files_fingerprint(entry.depends_on, folder, spec.where)
+        self.source_code = self._code(self.source_name, *source_names)
+        self.recipe_code = self._code(self.recipe_name)
+        # Nothing else may tell apart two datasets of one length that differ in their paths.
+        self.user_parts = [
+            spec.name if source_names else "",
+            self._code(*(each.function for each in entry.transforms)),
+            [each.model_dump(mode="json") for each in entry.transforms],
+            self._listed_files,
+        ]
+
+    def _part(self, kind: str, name: object) -> tuple[Any, Any]:
+        values = {k: v for k, v in getattr(self.spec.entry, kind).items() if k != "type"}
+        built_in, base = (SOURCES, Source) if kind == "source" else (_RECIPES, Recipe)
         folder, where = self.spec.file.parent, f"{self.spec.where}.{kind}"
-        found, code = find_type(values.pop("type", None), built_in, base, folder, where)
-        return found, found.options_type.parse(values, where, folder), code
+        found = find_class(name, built_in, base, folder, where)
+        return found, found.options_type.parse(values, where, folder)
+
+    def _code(self, *names: Any) -> str:
+        """A fingerprint of the code behind those names that are the user's; empty if none is."""
+        if not (own := [name for name in names if ":" in name]):
+            return ""
+        return fingerprint(code_fingerprint(own, self.spec.import_path or []), self._listed_files)
 
     def open(self, cache_dir: Path) -> "Pipeline":
         try:
-            index = current_index(
-                self.source_type, self.source_options, self.source_code, cache_dir
-            )
-            return Pipeline(self, [index])
+            return Pipeline(self, self._current_indexes(cache_dir))
         except (InvalidInput, OSError) as error:
             raise InvalidInput(f"pipeline {self.spec.name!r}: {error}") from error
+
+    def _current_indexes(self, cache_dir: Path) -> list[Index]:
+        source, options = self.source_type, self.source_options
+        key = [source.__name__, source.index_version, self.source_code]
+        key.append(options.model_dump(mode="json"))
+        index = current_index(key, functools.partial(source.scan, options), cache_dir)
+        if not issubclass(recipe := self.recipe_type, IndexedRecipe):
+            return [index]
+        key += [recipe.__name__, recipe.index_version, self.recipe_code]
+        key.append(recipe.index_settings(self.recipe_options))
+        scanner = functools.partial(recipe.scan, self.recipe_options, source(options, index))
+        return [index, current_index(key, scanner, cache_dir)]
+
+    def make_recipe(self, options: RecipeOptions, source: Source, indexes: list[Index]) -> Recipe:
+        recipe: Recipe = self.recipe_type(options, source, *indexes[1:])
+        if not (self.source_code or self.recipe_code or self.transforms):
+            return recipe
+        return UserCodeRecipe(
+            recipe, source, self.transforms, options.augment, is_users=bool(self.recipe_code)
+        )
 
 
 class Variant:
@@ -52,7 +108,7 @@ class Variant:
     def __init__(self, pipeline: "Pipeline", options: RecipeOptions) -> None:
         blueprint = pipeline.blueprint
         self.source = pipeline.source
-        self.recipe: Recipe = blueprint.recipe_type(options, pipeline.source)
+        self.recipe = blueprint.make_recipe(options, pipeline.source, pipeline.indexes)
         self.selection = self.recipe.selection
         if not len(self.selection.items):
             raise InvalidInput("the recipe selects no rows; check the source's paths and filters")
@@ -70,11 +126,11 @@ class Variant:
         )
         self.output_fingerprint = fingerprint(
             self.plan_fingerprint,
-            self.source.index.content,
-            [blueprint.spec.entry.source["type"], blueprint.spec.entry.recipe["type"]],
+            [index.content for index in pipeline.indexes],
+            [blueprint.source_name, blueprint.recipe_name],
             [blueprint.source_options.portable(), self.options],
-            [blueprint.source_code, blueprint.recipe_code],
-            [OUTPUT_VERSION, self.recipe.output_version],
+            [blueprint.source_code, blueprint.recipe_code, blueprint.user_parts],
+            [OUTPUT_VERSION, blueprint.recipe_type.output_version],
         )
 
     def __len__(self) -> int:
@@ -108,8 +164,8 @@ class Pipeline:
     def meta(self, variant: Variant) -> dict[str, Any]:
         return {
             "pipeline": self.name,
-            "source": self.spec.entry.source["type"],
-            "recipe": self.spec.entry.recipe["type"],
+            "source": self.blueprint.source_name,
+            "recipe": self.blueprint.recipe_name,
             "options": variant.options,
             "left_out": variant.selection.left_out,
             **variant.recipe.meta(),

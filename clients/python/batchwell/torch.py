@@ -71,7 +71,7 @@ class _TensorFinisher(Finisher):
         result = torch.from_numpy(tensor.data)
         if self.pin:
             result = result.pin_memory()
-        if self.device is not None:
+        if self.device is not None and not tensor.host:
             result = result.to(self.device, non_blocking=self.pin)
         if self.normalize and tensor.normalization:
             scale, offset = (

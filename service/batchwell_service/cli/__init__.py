@@ -7,10 +7,18 @@ from typing import Annotated
 import typer
 
 from batchwell import Error, __version__
-from batchwell_service.cli import check, demo, preview, serve, status
+from batchwell_service.cli import check, demo, preview, serve, status, vocab
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve.serve, serve.worker, check.check, preview.preview, status.status, demo.demo):
+for command in (
+    serve.serve,
+    serve.worker,
+    check.check,
+    preview.preview,
+    status.status,
+    vocab.vocab,
+    demo.demo,
+):
     app.command()(command)
 
 

@@ -23,6 +23,16 @@ class Source(ABC):
     def scan(cls, options: Any, previous: Index | None) -> Scan | Index:
         """Looks at the data. Returns `previous`, the last scan's result, if that still holds."""
 
+    @classmethod
+    def with_image_sizes(cls) -> type["Source"]:
+        """The class to use in this one's place if the recipe needs `as_images().sizes()`."""
+        return cls
+
+    @classmethod
+    def code_names(cls, options: Any) -> list[str]:
+        """The user's callables that the options name, each as `module:name`."""
+        return []
+
     def __init__(self, options: Any, index: Index) -> None:
         """Runs in every process, so it is quick and keeps no object per item."""
         self.options, self.index = options, index
@@ -37,6 +47,9 @@ class Source(ABC):
     def as_images(self) -> Images | None:
         """The items as pictures, if that is what they are."""
         return None
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Does slow one-time work before a worker takes its first task."""
 
     def notices(self) -> list[str]:
         """What the user should know about these data."""

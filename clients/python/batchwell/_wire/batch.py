@@ -13,6 +13,7 @@ MAX_BATCH_BYTES = 2 << 30
 MAX_HEADER_BYTES = 64 << 20
 MAX_BLOCK_BYTES = 1 << 20
 TENSOR_EXTENSION = 1
+TUPLE_EXTENSION = 2
 CODECS = ("lz4",)
 DTYPES = frozenset(
     ["bool", "float16", "float32", "float64", "complex64", "complex128"]
@@ -45,6 +46,15 @@ class Tensor:
     data: Array | list[Array]
     codec: Literal["raw", "lz4"] = "raw"
     normalization: Normalization | None = None
+    host: bool = False  # stays in main memory when its batch moves to a device
+
+
+@dataclass(frozen=True)
+class TupleOf:
+    """Arrives as a tuple, where a tuple itself would arrive as a list."""
+
+    values: list[Any]
+    names: tuple[str, ...] = ()  # a named tuple's type name, then its fields
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Decodes a batch's body as its frames arrive. Nothing that the sender declares is trusted."""
 
+import collections
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from batchwell._wire.frames import MAX_PAYLOAD, Buffer, unpack_map
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 _LZ4_MAX_RATIO = 255
+_MAX_NAMES_BYTES = 16 << 10
 _CHUNK = 1 << 17  # elements normalised at a time, so that the second pass stays in cache
 
 
@@ -50,6 +53,7 @@ class _Layout(NamedTuple):
     shape: tuple[int, ...]
     codec: str
     normalization: Normalization | None
+    host: bool
 
     @property
     def nbytes(self) -> int:
@@ -63,6 +67,41 @@ class _Reference:
         (self.number,) = batch.UINT32.unpack(data)
 
 
+class _TupleMark:
+    def __init__(self, data: bytes) -> None:
+        if len(data) > _MAX_NAMES_BYTES:
+            raise WireError(f"a named tuple has {len(data)} bytes of names")
+        self.names = data
+
+
+def _extension(code: int, data: bytes) -> _Reference | _TupleMark:
+    return _TupleMark(data) if code == batch.TUPLE_EXTENSION else _Reference(code, data)
+
+
+@functools.lru_cache(64)
+def _named_tuple(names: bytes) -> Any:
+    name, *fields = names.decode().split(" ")
+    made: Any = collections.namedtuple(name, fields, rename=True)  # it accepts only identifiers
+    made.__reduce__ = lambda self: (_make_tuple, (names, list(self)))  # no module holds the class
+    return made
+
+
+def _make_tuple(names: bytes, values: list[Any]) -> Any:
+    return _named_tuple(names)(*values) if names else tuple(values)
+
+
+def _resolve(tree: Any, tensors: list[Tensor]) -> Any:
+    if isinstance(tree, dict):
+        return {key: _resolve(value, tensors) for key, value in tree.items()}
+    if isinstance(tree, list):
+        if tree and isinstance(tree[0], _TupleMark):
+            return _make_tuple(tree[0].names, [_resolve(value, tensors) for value in tree[1:]])
+        return [_resolve(value, tensors) for value in tree]
+    if isinstance(tree, _TupleMark):
+        raise WireError("a tuple's mark stands elsewhere than at the start of a list")
+    return tensors[tree.number] if isinstance(tree, _Reference) else tree
+
+
 def decode_batch(
     payloads: Iterator[memoryview],
     frame_count: int,
@@ -74,7 +113,7 @@ def decode_batch(
     (header_size,) = batch.UINT32.unpack(body.take(batch.UINT32.size))
     if header_size > batch.MAX_HEADER_BYTES:
         raise WireError(f"a batch claims a header of {header_size} bytes")
-    header = unpack_map(body.take(header_size), ext_hook=_Reference)
+    header = unpack_map(body.take(header_size), ext_hook=_extension)
     try:
         layouts = [_layout(description) for description in header["tensors"]]
         _check_sizes(layouts, frame_count)
@@ -84,10 +123,7 @@ def decode_batch(
             rows=[int(row) for row in header["rows"]],
             valid=[bool(flag) for flag in header["valid"]],
             bad=[BadRow(int(bad["row"]), bad["name"], bad["reason"]) for bad in header["bad"]],
-            tree=map_leaves(
-                header["tree"],
-                lambda leaf: tensors[leaf.number] if isinstance(leaf, _Reference) else leaf,
-            ),
+            tree=_resolve(header["tree"], tensors),
         )
     except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         raise WireError(f"a batch has a malformed header ({error!r})") from None
@@ -98,6 +134,9 @@ def map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
         return {key: map_leaves(value, change) for key, value in tree.items()}
     if isinstance(tree, list):
         return [map_leaves(value, change) for value in tree]
+    if isinstance(tree, tuple):
+        values = (map_leaves(value, change) for value in tree)
+        return getattr(tree, "_make", tuple)(values)
     return change(tree)
 
 
@@ -113,7 +152,8 @@ def _layout(description: dict[str, Any]) -> _Layout:
         if dtype != "uint8" or not len(mean) == len(std) == shape[-3] or not all(std):
             raise WireError("a tensor has a malformed normalisation")
         normalization = Normalization(mean, std)
-    return _Layout(np.dtype(dtype).newbyteorder("<"), shape, codec, normalization)
+    host = bool(description.get("host"))
+    return _Layout(np.dtype(dtype).newbyteorder("<"), shape, codec, normalization, host)
 
 
 def _check_sizes(layouts: list[_Layout], frame_count: int) -> None:
@@ -131,13 +171,13 @@ def _read_tensor(body: _Body, layout: _Layout, normalize: bool, allocate: Alloca
     if normalize and layout.normalization:
         images = allocate(layout.shape, np.dtype(np.float32))
         _normalize_into(images, pieces, layout.normalization)
-        return Tensor(images)
+        return Tensor(images, host=layout.host)
     array = allocate(layout.shape, np.dtype(layout.dtype.name))
     flat, filled = array.reshape(-1).view(np.uint8), 0
     for piece in pieces:
         flat[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
         filled += len(piece)
-    return Tensor(array, normalization=layout.normalization)
+    return Tensor(array, normalization=layout.normalization, host=layout.host)
 
 
 def _inflate(body: _Body, size: int) -> Iterator[memoryview]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from batchwell._errors import InvalidInput
 from batchwell._wire import batch
-from batchwell._wire.batch import Array, Envelope, Tensor
+from batchwell._wire.batch import Array, Envelope, Tensor, TupleOf
 
 # Small enough that the decoder's allocator recycles a block's memory and finds it in cache.
 _BLOCK_BYTES = 256 << 10
@@ -24,6 +24,9 @@ def encode_batch(envelope: Envelope) -> list[memoryview]:
         nonlocal decoded_bytes
         if isinstance(value, np.generic):
             return value.item()
+        if isinstance(value, TupleOf):
+            names = " ".join(value.names).encode()
+            return [msgpack.ExtType(batch.TUPLE_EXTENSION, names), *value.values]
         if not isinstance(value, Tensor | np.ndarray):
             raise InvalidInput(f"a batch cannot hold a {type(value).__name__}; use arrays or lists")
         tensor = value if isinstance(value, Tensor) else Tensor(value)
@@ -60,7 +63,14 @@ def _describe(tensor: Tensor, parts: list[Array]) -> dict[str, Any]:
     shape = [len(parts), *first.shape] if isinstance(tensor.data, list) else list(first.shape)
     description = {"dtype": first.dtype.name, "shape": shape, "codec": tensor.codec}
     if tensor.normalization:
+        if first.dtype != np.uint8 or shape[-3:-2] != [len(tensor.normalization.mean)]:
+            raise InvalidInput(
+                f"images of dtype {first.dtype} and shape {shape} cannot be normalised; keep "
+                f"them uint8, with {len(tensor.normalization.mean)} channels"
+            )
         description |= tensor.normalization._asdict()
+    if tensor.host:
+        description["host"] = True
     return description
 
 

@@ -1,0 +1,129 @@
+"""Gives the user's samples the structure of torch's default collation, without importing torch."""
+
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import DTYPES, Tensor, TupleOf
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_STACKED_HERE_BYTES = 4096  # larger arrays are stacked as they are sent, which spares a copy
+
+
+def is_torch_tensor(value: Any) -> bool:
+    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
+
+
+def is_picture(value: Any) -> bool:
+    return (image := sys.modules.get("PIL.Image")) is not None and isinstance(value, image.Image)
+
+
+def collate(samples: Sequence[Any], ragged: Collection[str] = ()) -> Any:
+    """A field that cannot be stacked, or whose dotted path is in `ragged`, becomes a list."""
+    found: set[str] = set()
+
+    def merge(column: Sequence[Any], path: str) -> Any:
+        if path in ragged:
+            found.add(path)
+            return [sendable(value, path) for value in column]
+        values = [_plain(value, path) for value in column]
+        first = values[0]
+        if all(isinstance(value, _NUMBERS) for value in values):
+            return _numbers(values, path)
+        if all(isinstance(value, (np.ndarray, *_NUMBERS)) for value in values):
+            if all(np.shape(value) == np.shape(first) for value in values):
+                return _stacked([np.asarray(value) for value in values])
+        elif all(isinstance(value, Mapping) and value.keys() == first.keys() for value in values):
+            return {
+                _key(key, path): merge([value[key] for value in values], _below(path, key))
+                for key in first
+            }
+        elif all(_is_sequence(value) and len(value) == len(first) for value in values):
+            names = _tuple_names(first)
+            columns = zip(names[1:] or range(len(first)), zip(*values, strict=True), strict=True)
+            merged = [merge(each, _below(path, key)) for key, each in columns]
+            return TupleOf(merged, names) if names else merged
+        elif all(isinstance(value, str | bytes) for value in values):
+            return TupleOf(values) if isinstance(column, tuple) else values  # as torch has them
+        return [sendable(value, path) for value in values]
+
+    batch = merge(list(samples), "")
+    if missing := sorted(set(ragged) - found):
+        raise InvalidInput(
+            f"'ragged' names {missing[0]!r}, which is no field of every sample; write a key or "
+            "a position, and dots between levels, like '1.boxes'"
+        )
+    return batch
+
+
+def sendable(tree: Any, path: str = "") -> Any:
+    """The same structure, of values that the wire can carry."""
+    tree = _plain(tree, path)
+    if isinstance(tree, Mapping):
+        return {_key(key, path): sendable(value, _below(path, key)) for key, value in tree.items()}
+    if _is_sequence(tree):
+        values = [sendable(value, _below(path, place)) for place, value in enumerate(tree)]
+        return TupleOf(values, _tuple_names(tree)) if isinstance(tree, tuple) else values
+    if tree is None or isinstance(tree, (np.ndarray, Tensor, TupleOf, str, bytes, *_NUMBERS)):
+        return tree
+    raise _refusal(path, f"a {type(tree).__name__}", "use arrays, numbers, strings, dicts or lists")
+
+
+def _plain(value: Any, path: str) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if is_torch_tensor(value):
+        try:
+            value = value.numpy(force=True)
+        except (TypeError, RuntimeError) as error:
+            what = f"a tensor that numpy cannot hold ({error})"
+            raise _refusal(path, what, "make it a dense one of another dtype") from None
+    elif is_picture(value):
+        value = np.asarray(value)
+    if isinstance(value, np.ndarray) and value.dtype.name not in DTYPES:
+        if value.dtype.kind not in "USO":
+            raise _refusal(path, f"an array of {value.dtype}", "convert it to numbers")
+        return value.tolist()
+    return value
+
+
+def _numbers(values: list[Any], path: str) -> Any:
+    array = np.array(values)
+    if array.dtype.kind not in "biu" and all(isinstance(value, int) for value in values):
+        raise _refusal(path, "an integer beyond int64", "make it a string")
+    return array
+
+
+def _stacked(arrays: list[Any]) -> Any:
+    first = arrays[0]
+    if first.nbytes < _STACKED_HERE_BYTES or any(each.dtype != first.dtype for each in arrays):
+        return np.stack(arrays)
+    return Tensor(arrays)
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def _tuple_names(value: Any) -> tuple[str, ...]:
+    is_named = isinstance(value, tuple) and hasattr(value, "_fields")
+    return (type(value).__name__, *value._fields) if is_named else ()
+
+
+def _key(key: Any, path: str) -> Any:
+    if not isinstance(key, str | bytes | int | float | np.number | None):
+        raise _refusal(path, f"a dict with the key {key!r:.60}", "use strings or numbers as keys")
+    return key
+
+
+def _below(path: str, key: Any) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+def _refusal(path: str, what: str, fix: str) -> InvalidInput:
+    place = f"the field {path!r}" if path else "a sample or its batch"
+    return InvalidInput(f"{place} is {what}, which cannot be sent; {fix}")

@@ -1,0 +1,30 @@
+"""What a source or a recipe of your own is written against. The service's other modules may change."""
+
+from batchwell._wire.batch import Normalization, Tensor
+from batchwell_service.collation import collate
+from batchwell_service.hashing import fingerprint
+from batchwell_service.index import Index, Scan, Texts, pack_texts
+from batchwell_service.options import DataPath, Options, overridable
+from batchwell_service.recipes import Recipe, RecipeOptions, Selection, draws
+from batchwell_service.sources import Source
+from batchwell_service.sources.images import Images
+
+__all__ = [
+    "DataPath",
+    "Images",
+    "Index",
+    "Normalization",
+    "Options",
+    "Recipe",
+    "RecipeOptions",
+    "Scan",
+    "Selection",
+    "Source",
+    "Tensor",
+    "Texts",
+    "collate",
+    "draws",
+    "fingerprint",
+    "overridable",
+    "pack_texts",
+]

@@ -1,0 +1,137 @@
+"""The captions recipe."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array, Tensor
+from batchwell_service.hashing import fingerprint
+from batchwell_service.index import LOCAL, Index, Scan
+from batchwell_service.recipes.base import Selection
+from batchwell_service.recipes.captions.grouping import length_groups, padding
+from batchwell_service.recipes.captions.options import CaptionsOptions
+from batchwell_service.recipes.captions.tokenizers import HubTokenizer, WordTokenizer
+from batchwell_service.recipes.indexed import IndexedRecipe
+from batchwell_service.sources.precomp import PrecompSource
+
+_MADE_FROM = f"{LOCAL}made_from"  # local, since a library's release may respell its tokenizer
+_CAPTIONS_AT_ONCE = 10_000
+_MANY_UNKNOWN = 0.05
+
+
+class CaptionsRecipe(IndexedRecipe):
+    options_type = CaptionsOptions
+
+    @classmethod
+    def index_settings(cls, options: CaptionsOptions) -> Any:
+        return options.model_dump(mode="json", include={"vocab", "tokenizer", "max_length"})
+
+    @classmethod
+    def scan(cls, options: CaptionsOptions, source: Any, previous: Index | None) -> Scan | Index:
+        if not isinstance(source, PrecompSource):
+            raise InvalidInput("the captions recipe needs features; use the source 'precomp'")
+        tokenizer = (
+            WordTokenizer(options.vocab, options.max_length)
+            if options.vocab
+            else HubTokenizer(options.tokenizer or "", options.max_length)
+        )
+        made_from = fingerprint(source.index.identity, tokenizer.definition).encode()
+        if previous and previous[_MADE_FROM].tobytes() == made_from:
+            return previous
+        captions, parts, lengths = source.captions.all(), [], [0]
+        for start in range(0, len(captions), _CAPTIONS_AT_ONCE):
+            encoded = tokenizer.encode(captions[start : start + _CAPTIONS_AT_ONCE])
+            parts.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))
+            lengths.extend(map(len, encoded))
+        tokens = np.concatenate(parts)
+        arrays = {
+            "tokens": tokens,
+            "starts": np.cumsum(lengths, dtype=np.int64),
+            _MADE_FROM: np.frombuffer(made_from, np.uint8),
+        }
+        facts = {
+            "vocab_size": max(tokenizer.ids.values()) + 1,
+            "pad_id": tokenizer.pad_id,
+            "unknown_share": int((tokens == tokenizer.unknown_id).sum()) / max(len(tokens), 1),
+        }
+        return Scan(fingerprint(tokenizer.ids), arrays, facts)
+
+    def __init__(self, options: CaptionsOptions, source: PrecompSource, index: Index) -> None:
+        self.options, self._source, self._facts = options, source, index.facts
+        self._tokens, self._starts = index["tokens"], index["starts"]
+        stored = source.index.facts
+        self._dtype = np.dtype(stored["dtype"] if options.dtype == "stored" else options.dtype)
+        over_limit = stored["over_limit"]
+        self.selection = Selection(
+            np.arange(len(source)),
+            length_groups(np.diff(self._starts), options.length_groups),
+            {"captions beyond max_captions": over_limit} if over_limit else {},
+        )
+
+    def prefetch(self, rows: Sequence[int]) -> None:
+        self._source.prefetch(row // self._source.per_image for row in rows)
+
+    def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
+        image = row // self._source.per_image
+        try:
+            with np.errstate(over="raise"):
+                features = self._source.features(image).astype(self._dtype, copy=False)
+        except FloatingPointError:
+            raise InvalidInput(
+                f"the features of image {image} are too large for {self._dtype}; set 'dtype' to "
+                "'stored'"
+            ) from None
+        tokens = self._tokens[self._starts[row] : self._starts[row + 1]]
+        return {"features": features, "tokens": tokens, "image_index": image}
+
+    def order(self, samples: Sequence[Any]) -> Sequence[int]:
+        return sorted(range(len(samples)), key=lambda place: -len(samples[place]["tokens"]))
+
+    def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> dict[str, Any]:
+        order = list(self.order(samples))
+        samples = [samples[place] for place in order]
+        lengths = np.array([len(sample["tokens"]) for sample in samples], np.int64)
+        tokens = np.full((len(samples), lengths[0]), self._facts["pad_id"], np.int64)
+        for line, length, sample in zip(tokens, lengths, samples, strict=True):
+            line[:length] = sample["tokens"]
+        return {
+            "features": Tensor([np.asarray(sample["features"]) for sample in samples]),
+            "tokens": tokens,
+            "lengths": Tensor(lengths, host=True),  # pack_padded_sequence wants them there
+            "image_index": np.array([sample["image_index"] for sample in samples], np.int64),
+            "index": rows[order],
+            "valid": valid[order],
+        }
+
+    def meta(self) -> dict[str, Any]:
+        return {
+            "vocab_size": self._facts["vocab_size"],
+            "pad_id": self._facts["pad_id"],
+            "longest": int(np.diff(self._starts).max()),
+            "feature_shape": self._source.index.facts["shape"],
+            "feature_dtype": self._dtype.name,
+            "captions_per_image": self._source.per_image,
+        }
+
+    def notices(self) -> list[str]:
+        share = self._facts["unknown_share"]
+        notice = f"{share:.0%} of the tokens are not in the vocabulary; is it the right one?"
+        return [notice] if share > _MANY_UNKNOWN else []
+
+    def report(self, batch_size: int, world_size: int) -> list[str]:
+        lengths, groups = np.diff(self._starts), self.selection.groups
+        plain = padding(lengths, None, batch_size, world_size)
+        unknown = self._facts["unknown_share"]
+        lines = [f"tokens: {lengths.mean():.1f} a caption, {unknown:.1%} of them unknown"]
+        if groups is None:
+            return [*lines, f"padding: {plain:.1f} tokens a caption; length_groups would lower it"]
+        grouped = padding(lengths, groups, batch_size, world_size)
+        saved = 1 - grouped / plain if plain else 0
+        return [
+            *lines,
+            f"padding: {grouped:.1f} tokens a caption in {groups.max() + 1} length groups, "
+            f"{plain:.1f} without: {saved:.0%} saved",
+        ]

@@ -1,0 +1,26 @@
+"""The recipe of a pipeline that names none: the source's own samples, with nothing added."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from batchwell._errors import InvalidInput
+from batchwell._wire.batch import Array
+from batchwell_service.collation import collate
+from batchwell_service.recipes.base import Recipe, RecipeOptions, Selection
+
+
+class SamplesRecipe(Recipe):
+    def __init__(self, options: RecipeOptions, source: Any) -> None:
+        if not hasattr(source, "__getitem__"):
+            raise InvalidInput("this source has no samples of its own; name another recipe")
+        self._source = source
+        self.selection = Selection(np.arange(len(source)))
+
+    def make(self, row: int, rng: np.random.Generator) -> Any:
+        return self._source[row]
+
+    def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
+        own = getattr(self._source, "collate", None)
+        return own(samples, rows) if own else collate(samples)

@@ -1,0 +1,170 @@
+"""Precomputed image features beside their captions: `<split>_ims.npy` and `<split>_caps.txt`."""
+
+import functools
+import mmap
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from batchwell._errors import Changed, InvalidInput
+from batchwell._wire.batch import Array
+from batchwell_service.hashing import fingerprint
+from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.options import DataPath, Options, suggest
+from batchwell_service.sources.base import Source
+from batchwell_service.sources.files import require_folder, stat_files
+from batchwell_service.text import read_text
+
+MAX_CAPTIONS_BYTES = 2 << 30
+_DEV_CAPTIONS = 5000
+_STATS = f"{LOCAL}stats"
+_PROBES, _PROBE_VALUES = 256, 64
+
+
+class PrecompOptions(Options):
+    path: DataPath
+    split: str = pydantic.Field("train", pattern=r"^[^/\\]+$", coerce_numbers_to_str=True)
+    encoding: str | None = None
+    max_captions: int | None = pydantic.Field(None, ge=0)
+
+    @property
+    def features_file(self) -> Path:
+        return self.path / f"{self.split}_ims.npy"
+
+    @property
+    def captions_file(self) -> Path:
+        return self.path / f"{self.split}_caps.txt"
+
+
+class PrecompSource(Source):
+    """An item is a caption."""
+
+    options_type = PrecompOptions
+    options: PrecompOptions
+
+    @classmethod
+    def scan(cls, options: PrecompOptions, previous: Index | None) -> Scan | Index:
+        _require_files(options)
+        names = [options.features_file.name, options.captions_file.name]
+        stats = np.stack(stat_files(options.path, names), axis=1)
+        if previous and np.array_equal(previous[_STATS], stats):
+            return previous
+        features = _map_features(options.features_file)
+        captions = read_captions(options.captions_file, options.encoding)
+        if not captions or len(captions) % len(features):
+            blank = captions.count("")
+            raise InvalidInput(
+                f"{options.captions_file} has {len(captions)} captions"
+                f"{f' ({blank} of them blank lines)' if blank else ''} and {names[0]} has "
+                f"{len(features)} rows; give every image the same number of captions, one a line"
+            )
+        per_image, limit = len(captions) // len(features), options.max_captions
+        if limit is None and options.split == "dev":
+            limit = _DEV_CAPTIONS
+        kept = captions[: limit or None]
+        texts = pack_texts("captions", (caption.encode() for caption in kept))
+        facts = {
+            "per_image": per_image,
+            "over_limit": len(captions) - len(kept),
+            "blank": kept.count(""),
+            "shape": features.shape[1:],
+            "dtype": features.dtype.name,
+            "probe": _probe(features),
+        }
+        identity = fingerprint("precomp", per_image, *texts.values())
+        return Scan(identity, texts | {_STATS: stats}, facts)
+
+    def __init__(self, options: PrecompOptions, index: Index) -> None:
+        super().__init__(options, index)
+        self.captions = Texts(index.arrays, "captions")
+        self.per_image: int = index.facts["per_image"]
+        self._file, self._scanned = str(options.features_file), index[_STATS][0].tolist()
+
+    def __len__(self) -> int:
+        return len(self.captions)
+
+    def name(self, item: int) -> str:
+        return f"{self.options.captions_file.name}, line {item + 1}"
+
+    def features(self, image: int) -> Array:
+        """A read-only view of the mapped file."""
+        self._check_unchanged()
+        return self._features[image, ...]
+
+    def prefetch(self, images: Iterable[int]) -> None:
+        """Has the kernel read the rows side by side, and not a page fault at a time."""
+        try:
+            self._check_unchanged()
+        except OSError:  # features() meets it too, where it is retried
+            return
+        array = self._features
+        if array.flags.c_contiguous:
+            memory: Any = array.base.base  # type: ignore[union-attr]
+            size, header = array.strides[0], len(memory) - array.nbytes
+            for image in set(images):
+                page, within = divmod(header + image * size, mmap.PAGESIZE)
+                memory.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, within + size)
+
+    def notices(self) -> list[str]:
+        blank, file = self.index.facts["blank"], self.options.captions_file.name
+        return [f"{file} has {blank} blank lines, which count as captions"] if blank else []
+
+    @functools.cached_property
+    def _features(self) -> Array:
+        return np.asarray(_map_features(self.options.features_file))
+
+    def _check_unchanged(self) -> None:
+        status = os.stat(self._file)
+        if [status.st_size, status.st_mtime_ns] != self._scanned:
+            raise Changed(
+                f"{self._file} has changed since it was scanned; restart the gateway and the "
+                "workers to use the data as they are now"
+            )
+
+
+def read_captions(path: Path, encoding: str | None) -> list[str]:
+    """One a line. Only LF ends a line, and blank lines at the end are no captions."""
+    if path.is_file() and path.stat().st_size > MAX_CAPTIONS_BYTES:
+        raise InvalidInput(f"{path} is over the limit of 2 GiB; divide it into splits")
+    text = read_text(path, encoding).rstrip().removesuffix("\x1a").rstrip()
+    if "\r" in text and "\n" not in text:
+        raise InvalidInput(f"{path} ends its lines with CR alone; save it with LF or CRLF")
+    # Joining files leaves their byte order marks at the starts of lines.
+    return [line.lstrip("\ufeff").strip() for line in text.split("\n")] if text else []
+
+
+def _require_files(options: PrecompOptions) -> None:
+    require_folder(options.path, "path")
+    if not options.captions_file.is_file():
+        splits = [file.name.removesuffix("_caps.txt") for file in options.path.glob("*_caps.txt")]
+        fix = f"for 'split', {suggest(options.split, splits)}" if splits else "correct 'path'"
+        raise InvalidInput(f"{options.captions_file} does not exist; {fix}")
+    if not options.features_file.is_file():
+        raise InvalidInput(f"{options.features_file} does not exist; put the features there")
+
+
+def _map_features(path: Path) -> Array:
+    try:
+        array: Array = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError, SyntaxError, OverflowError) as error:
+        raise InvalidInput(
+            f"{path} is cut short or is no plain array ({error}); save one array of numbers "
+            "with numpy.save"
+        ) from None
+    if array.dtype.kind not in "biuf" or array.itemsize > 8 or not array.ndim or not array.size:
+        raise InvalidInput(
+            f"{path} holds {array.dtype} of shape {array.shape}; it must hold real numbers of up "
+            "to 64 bits, one row an image"
+        )
+    return array
+
+
+def _probe(features: Array) -> str:
+    """Tells two sets of features for the same captions apart, without reading tens of GB."""
+    flat = features.ravel(order="K")
+    starts = sorted({number * flat.size // _PROBES for number in range(_PROBES)})
+    return fingerprint(*(flat[start : start + _PROBE_VALUES] for start in starts))

@@ -1,0 +1,36 @@
+"""Makes the user's dataset, and reads from it."""
+
+from typing import Any
+
+from batchwell._errors import Error, InvalidInput
+from batchwell_service.registry import load
+from batchwell_service.sources.python.options import PythonOptions
+from batchwell_service.user.errors import call
+from batchwell_service.user.seeding import seeded_aside
+
+MAX_SAMPLES = 2**31 - 1
+
+
+class Dataset:
+    def __init__(self, options: PythonOptions) -> None:
+        self.name = name = options.factory
+        keywords = options.args | {key: str(path) for key, path in options.paths.items()}
+        try:
+            # One seed everywhere, so that all workers agree on a random split or shuffle.
+            self.users = seeded_aside("factory", lambda: call(name, load(name), **keywords))
+            if not (hasattr(self.users, "__len__") and hasattr(self.users, "__getitem__")):
+                raise InvalidInput(
+                    f"{name} returned a {type(self.users).__name__}; return an object with "
+                    "__len__ and __getitem__, since workers read samples in any order"
+                )
+            self.length: int = call(f"len() of {name}", len, self.users)
+        except Error as error:
+            raise InvalidInput(str(error)) from None
+        if not 0 < self.length <= MAX_SAMPLES:
+            raise InvalidInput(
+                f"{name} returned {self.length:,} samples, and it must be 1 to {MAX_SAMPLES:,}; "
+                "check its 'args' and 'paths'"
+            )
+
+    def __getitem__(self, item: int) -> Any:
+        return call(f"sample {item} of {self.name}", self.users.__getitem__, int(item))

@@ -1,0 +1,1 @@
+"""Runs code that a pipelines file names: seeded, fingerprinted, and with its errors explained."""

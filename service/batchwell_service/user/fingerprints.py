@@ -1,0 +1,110 @@
+"""Fingerprints of the user's code, read from its files. Nothing is imported for them."""
+
+import ast
+import functools
+import hashlib
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+from batchwell._errors import InvalidInput
+from batchwell_service.hashing import fingerprint
+
+_NOT_THE_USERS = {"batchwell", "batchwell_service", "__main__", *sys.stdlib_module_names}
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def code_fingerprint(names: Iterable[str], search: Sequence[str]) -> str:
+    """Covers each `module:name`'s module, and all that it imports apart from libraries.
+
+    Import statements are followed wherever they stand, so the result does not depend on what
+    a process happens to have run.
+    """
+    waiting = [name.partition(":")[0] for name in names]
+    own_packages = {module.partition(".")[0] for module in waiting}
+    digests: dict[str, str] = {}
+    seen = set()
+    while waiting:
+        if (module := waiting.pop()) in seen:
+            continue
+        seen.add(module)
+        top = module.partition(".")[0]
+        if top in _NOT_THE_USERS or not (spec := _find(module, search)):
+            continue
+        waiting.append(module.rpartition(".")[0] or top)
+        if not spec.origin or not (file := Path(spec.origin)).is_file():
+            continue
+        if _LIBRARY_FOLDERS.isdisjoint(file.parts):
+            digests[module] = _digest(file)
+            package = module if spec.submodule_search_locations else module.rpartition(".")[0]
+            waiting.extend(_imports(file.read_bytes(), package) if file.suffix == ".py" else ())
+        elif top in own_packages:  # installed, and perhaps huge: reading all beats parsing some
+            digests[module] = _digest(file.parent if spec.submodule_search_locations else file)
+    return fingerprint(digests)
+
+
+def files_fingerprint(names: Sequence[str], folder: Path, where: str) -> str:
+    """Covers what `depends_on` lists: files, and the Python files under folders."""
+    try:
+        return fingerprint([_digest(folder / os.path.expanduser(name)) for name in names])
+    except OSError as error:
+        raise InvalidInput(
+            f"{where}: cannot read {error.filename}: {error.strerror}; correct 'depends_on'"
+        ) from None
+
+
+def _digest(path: Path) -> str:
+    if path.is_dir():
+        files = {file.relative_to(path).as_posix(): file for file in path.rglob("*.py")}
+        shown = (name for name in files if "/." not in f"/{name}")  # not .venv, nor editors' files
+        return fingerprint({name: _digest(files[name]) for name in shown})
+    if path.suffix == ".py":  # a checkout on Windows holds the same code
+        return fingerprint(path.read_bytes().replace(b"\r\n", b"\n"))
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _find(module: str, search: Sequence[str]) -> ModuleSpec | None:
+    parent, _, last = module.rpartition(".")
+    if parent:
+        above = _find(parent, search)
+        return _find_in(last, above.submodule_search_locations or []) if above else None
+    if spec := _find_in(module, search):
+        return spec
+    editable_installs = (f for f in sys.meta_path if "editable" in repr(f).lower())
+    return next(filter(None, (f.find_spec(module, None) for f in editable_installs)), None)
+
+
+def _find_in(name: str, folders: Iterable[str]) -> ModuleSpec | None:
+    spec = PathFinder.find_spec(name, list(folders))
+    if spec and not spec.origin:
+        # A namespace package would work its folders out again, from sys.path.
+        inside = (os.path.join(folder, name) for folder in folders)
+        spec.submodule_search_locations = list(filter(os.path.isdir, inside))
+    return spec
+
+
+@functools.lru_cache(1024)
+def _imports(source: bytes, package: str) -> list[str]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # it fails when it is run, if it ever is
+        return []
+    return [module for node in ast.walk(tree) for module in _imported_by(node, package) if module]
+
+
+def _imported_by(node: ast.AST, package: str) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        try:
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        except ImportError:
+            return
+        yield module
+        yield from (f"{module}.{alias.name}" for alias in node.names)
