@@ -16,12 +16,16 @@ def vocab(
     ],
     output: Annotated[Path, flag("output", "The JSON file to write.", "-o")],
     min_count: Annotated[int, flag("min-count", "Rarer words become <unk>.", min=1)] = 4,
-    encoding: Annotated[str | None, flag("encoding", "The files', if not UTF-8.")] = None,
+    encoding: Annotated[str, flag("encoding", "Of files without a byte order mark.")] = "utf-8",
 ) -> None:
     """Build a new word vocabulary for the captions recipe. It never replaces a file."""
     from batchwell_service.recipes.captions.vocabulary import SPECIAL, build_vocabulary
     from batchwell_service.sources.precomp import read_captions
 
+    try:
+        "a".encode(encoding)
+    except LookupError:
+        raise InvalidInput(f"--encoding is {encoding!r}; name one such as cp1252") from None
     if output.exists():
         raise InvalidInput(
             f"{output} exists, and trained models depend on its ids; choose another --output"

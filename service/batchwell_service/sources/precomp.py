@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pydantic
 
-from batchwell._errors import Changed, InvalidInput
+from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.hashing import fingerprint
 from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.options import DataPath, Options, suggest
 from batchwell_service.sources.base import Source
-from batchwell_service.sources.files import require_folder, stat_files
-from batchwell_service.text import read_text
+from batchwell_service.sources.files import changed, require_folder, stat_files
+from batchwell_service.text import Encoding, read_text
 
 MAX_CAPTIONS_BYTES = 2 << 30
 _DEV_CAPTIONS = 5000
@@ -28,7 +28,7 @@ _PROBES, _PROBE_VALUES = 256, 64
 class PrecompOptions(Options):
     path: DataPath
     split: str = pydantic.Field("train", pattern=r"^[^/\\]+$", coerce_numbers_to_str=True)
-    encoding: str | None = None
+    encoding: Encoding = "utf-8"
     max_captions: int | None = pydantic.Field(None, ge=0)
 
     @property
@@ -66,7 +66,7 @@ class PrecompSource(Source):
         if limit is None and options.split == "dev":
             limit = _DEV_CAPTIONS
         kept = captions[: limit or None]
-        texts = pack_texts("captions", (caption.encode() for caption in kept))
+        texts = pack_texts("captions", kept)
         facts = {
             "per_image": per_image,
             "over_limit": len(captions) - len(kept),
@@ -120,13 +120,10 @@ class PrecompSource(Source):
     def _check_unchanged(self) -> None:
         status = os.stat(self._file)
         if [status.st_size, status.st_mtime_ns] != self._scanned:
-            raise Changed(
-                f"{self._file} has changed since it was scanned; restart the gateway and the "
-                "workers to use the data as they are now"
-            )
+            raise changed(self._file)
 
 
-def read_captions(path: Path, encoding: str | None) -> list[str]:
+def read_captions(path: Path, encoding: str) -> list[str]:
     """One a line. Only LF ends a line, and blank lines at the end are no captions."""
     if path.is_file() and path.stat().st_size > MAX_CAPTIONS_BYTES:
         raise InvalidInput(f"{path} is over the limit of 2 GiB; divide it into splits")

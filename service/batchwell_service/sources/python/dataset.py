@@ -3,6 +3,7 @@
 from typing import Any
 
 from batchwell._errors import Error, InvalidInput
+from batchwell_service.collation import is_picture
 from batchwell_service.registry import load
 from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.user.errors import call
@@ -34,3 +35,17 @@ class Dataset:
 
     def __getitem__(self, item: int) -> Any:
         return call(f"sample {item} of {self.name}", self.users.__getitem__, int(item))
+
+    def decoded(self, item: int) -> Any:
+        """Pillow opens files lazily. Here a broken one can still be blamed on its sample."""
+        sample = self[item]
+        call(f"decoding an image in sample {item} of {self.name}", _load_pictures, sample)
+        return sample
+
+
+def _load_pictures(value: Any) -> None:
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            _load_pictures(part)
+    elif is_picture(value):
+        value.load()

@@ -13,7 +13,6 @@ from batchwell_service.collation import is_torch_tensor
 from batchwell_service.imaging.decode import _to_rgb
 from batchwell_service.index import Index
 from batchwell_service.sources.images import Images
-from batchwell_service.user.errors import call
 from batchwell_service.user.seeding import current_run
 
 _USUAL_KEYS = ("image", "images", "img", "pixel_values", "jpg", "png")
@@ -26,18 +25,18 @@ class SampleImages(Images):
         self._last: tuple[Any, tuple[Any, dict[str, Any]]] | None = None
 
     def sizes(self) -> Array:
-        return self._index["sizes"]
+        """All 0 unless the recipe said that it needs them."""
+        unknown = np.broadcast_to(0, (self._index.facts["length"], 2))
+        return self._index.arrays.get("sizes", unknown)
 
     def load(
         self, item: int, background: tuple[int, int, int], needed: tuple[int, int] | None = None
     ) -> Array:
         image = self._parts(item)[0]
-        if isinstance(image, Image.Image):
-            call(f"decoding the image of sample {item}", image.load)
-        else:
+        if not isinstance(image, Image.Image):
             pixels = _eight_bits(_channels_last(image), item)
             image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        return cv2.cvtColor(np.asarray(_to_rgb(image, background)), cv2.COLOR_RGB2BGR)
+        return cv2.cvtColor(np.asarray(_to_rgb(image, background, None)), cv2.COLOR_RGB2BGR)
 
     def fields(self, item: int) -> dict[str, Any]:
         return {"path": f"sample {item}", **self._parts(item)[1]}

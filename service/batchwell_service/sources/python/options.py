@@ -26,6 +26,3 @@ class PythonOptions(Options):
         if self.collate and self.ragged:
             raise ValueError("'ragged' is for the default collation; remove it or 'collate'")
         return self
-
-    def portable(self) -> dict[str, Any]:
-        return super().portable() | {"paths": sorted(self.paths)}

@@ -49,7 +49,7 @@ class PythonSource(Source):
         return int(self.index.facts["length"])
 
     def __getitem__(self, item: int) -> Any:
-        return self._dataset[item]
+        return self._dataset.decoded(item)
 
     def name(self, item: int) -> str:
         return f"sample {item}"

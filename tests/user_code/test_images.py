@@ -1,0 +1,80 @@
+"""Image recipes over a python source."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from batchwell._errors import InvalidInput
+from tests.harness.batches import open_pipeline, undisturbed
+
+BUCKETS = {"type": "buckets", "density": [2048], "factor": 8, "ratios": [0.5], "crop": "center"}
+PIXELS = """
+import PIL.Image, torch
+READ.append(index)
+pixels = np.zeros((128, 64, 3) if index % 2 else (64, 128, 3), np.uint8) + np.uint8([index, 0, 255])
+"""
+SIZES = "Data.sizes = lambda self: [{} if n % 2 else {} for n in range(len(self))]"
+
+
+def write(project, sample, length=8, more=""):
+    project.dataset(f"{PIXELS}return {sample}", length, f"READ = []\n{more}")
+
+
+@pytest.mark.parametrize(
+    ("sample", "field"),
+    [
+        ("{'images': torch.tensor(pixels).permute(2, 0, 1) / 255, 'n': index}", "n"),
+        ("{'mask': pixels[..., 0], 'image': pixels, 'n': torch.tensor(index)}", "n"),
+        ("PIL.Image.fromarray(pixels).convert('RGBA'), index", "label"),
+        ("{'photo': pixels.transpose(2, 0, 1), 'n': np.float32(index)}", "n"),
+    ],
+)
+def test_buckets_find_the_image_and_carry_the_other_fields(project, sample, field):
+    write(project, sample)
+    batches = list(undisturbed(project.file(recipe=BUCKETS), "it", 4, normalize=False))
+    assert {batch["image"].shape for batch in batches} == {(4, 3, 64, 32), (4, 3, 32, 64)}
+    for batch in batches:
+        assert batch["image"][:, :, 5, 5].tolist() == [[n, 0, 255] for n in batch["index"]]
+        assert batch[field].tolist() == batch["index"].tolist()
+        assert set(batch["index"] % 2) == {batch["image"].shape[2] == 64}
+
+
+def test_sizes_come_from_one_scan(project):
+    write(project, "pixels", 200)
+    first = open_pipeline(project.file(recipe=BUCKETS), "it")
+    read = sys.modules["mine"].READ
+    assert read == list(range(200))
+    assert open_pipeline(project.file(recipe=BUCKETS), "it").queue == first.queue
+    assert len(read) == 200 + 16  # a second start only makes spot checks
+
+
+def test_sizes_come_from_the_dataset_if_it_has_them(project):
+    write(project, "pixels", 200)
+    scanned = open_pipeline(project.file(recipe=BUCKETS), "it").default
+    write(project, "pixels", 200, SIZES.format((128, 64), (64, 128)))
+    declared = open_pipeline(project.file(recipe=BUCKETS), "it").default
+    assert len(sys.modules["mine"].READ) == 16
+    assert declared.plan_fingerprint == scanned.plan_fingerprint
+
+
+def test_the_image_recipe_needs_no_scan_and_reads_a_sample_once(project):
+    write(project, "{'image': pixels * 0 + (n := random.randrange(256)), 'n': n}")
+    (batch,) = undisturbed(project.file(recipe={"type": "image", "size": 8}), "it", 8, normalize=False)
+    assert np.array_equal(batch["image"][:, 0, 0, 0], batch["n"])
+    assert sorted(sys.modules["mine"].READ) == list(range(8))
+
+
+@pytest.mark.parametrize(
+    ("sample", "more", "message"),
+    [
+        ("pixels", SIZES.format((64, 128), (128, 64)), "gives the width first"),
+        ("pixels", "Data.sizes = lambda self: [(1, 1)]", "must return 8 pairs"),
+        ("{'a': pixels, 'b': pixels}", "", r"\['a', 'b'\]; set 'image_field'"),
+        ("pixels / 127.5 - 1", "", "from -1 to 1; return uint8 or floats from 0 to 1"),
+    ],
+)
+def test_what_would_be_misread_is_refused(project, sample, more, message):
+    write(project, sample, more=more)
+    with pytest.raises(InvalidInput, match=message):
+        next(undisturbed(project.file(recipe=BUCKETS), "it", 4))
