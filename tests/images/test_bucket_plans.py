@@ -147,7 +147,15 @@ def test_checkpoints_rest_on_these_orders_and_signatures():
         layout = Layout(sizes, BucketsOptions.parse(values, "test"))
         buckets = layout.regroup(number, 16, 7, 3).astype(np.int64)
         found.append(fingerprint(buckets, layout.signature())[:12])
-    assert found == ["?"]
+    assert found == ["79711cdef215", "5e326a471cde", "cc9fc1f16e96"]
+
+
+def test_options_that_change_the_steps_change_the_fingerprint(sixty):
+    changes = [{}, {"leftovers": "pad"}, {"leftovers": "drop"}, {"max_crop": 0.1}]
+    changes += [{"same_shape": False}, {"p_random_ratio": 0.1}]
+    plans = [sixty.pipeline.variant(change).plan_fingerprint for change in changes]
+    assert len(set(plans)) == len(changes)
+    assert sixty.pipeline.variant({"crop": "smart", "augment": False}).plan_fingerprint == plans[0]
 
 
 def test_ranks_resume_mid_epoch_through_a_gateway(sixty, fleet):

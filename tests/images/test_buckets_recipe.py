@@ -182,3 +182,23 @@ def test_check_prints_the_table_and_preview_shows_a_batch(stream, tmp_path):
     tile = np.asarray(Image.open(tmp_path / "sheet.png"), int)[36:292, :256]
     colours = [texture(size, n).mean((0, 1)) for n, size in enumerate([(40, 40)] * 3 + [(40, 50)])]
     assert np.abs(np.array(colours) - tile.mean((0, 1))).max(1).min() < 6
+
+
+def test_a_bad_file_alone_in_its_bucket_gets_a_stand_in_of_that_shape(stream, tmp_path):
+    folder = write_photos(tmp_path / "images", [(200, 400), (400, 200)], suffix="jpg")
+    whole = (folder / "001.jpg").read_bytes()
+    (folder / "001.jpg").write_bytes(whole[: len(whole) * 6 // 10])
+    _, tall = stream(buckets=[[8, 16], [16, 8]]).batches()
+    assert (tall["image"].shape, tall["valid"].tolist()) == ((1, 3, 16, 8), [False])
+
+
+def with_weights():
+    return [{"image": texture((20, 20)), "weights": np.full(2, n), "box": [n, 1]} for n in range(3)]
+
+
+def test_a_datasets_arrays_are_stacked_and_its_other_fields_listed(tmp_path):
+    source = {"type": "python", "factory": f"{__name__}:with_weights"}
+    made = Stream(tmp_path, {"source": source, "recipe": {"type": "buckets", "density": 1024}})
+    (batch,) = made.batches(3)
+    assert batch["weights"].tolist() == [[0, 0], [1, 1], [2, 2]]
+    assert batch["box"] == [[0, 1], [1, 1], [2, 1]]

@@ -9,6 +9,7 @@ import numpy as np
 
 from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array, Normalization, Tensor
+from batchwell_service.collation import collate, is_picture, is_torch_tensor, sendable
 from batchwell_service.imaging.resize import Interpolation, Pair, Photo, Window, cut
 from batchwell_service.options import Color, Mean, Std, overridable
 from batchwell_service.recipes import draws
@@ -100,10 +101,15 @@ class PhotoRecipe(Recipe):
 
     @staticmethod
     def _field_columns(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        columns: dict[str, Any] = {
-            key: [sample["fields"][key] for sample in samples] for key in samples[0]["fields"]
+        return {
+            key: _column(key, [sample["fields"].get(key) for sample in samples])
+            for key in dict.fromkeys(key for sample in samples for key in sample["fields"])
         }
-        for key in columns.keys() & _NUMBER_FIELDS:
-            if all(type(value) is int and abs(value) < 2**63 for value in columns[key]):
-                columns[key] = np.array(columns[key], np.int64)
-        return columns
+
+
+def _column(key: str, values: list[Any]) -> Any:
+    """Arrays and labels are stacked. Any other field is a list, whatever a batch holds in it."""
+    kinds = (np.ndarray, np.generic, *((int, float) if key in _NUMBER_FIELDS else ()))
+    if all(isinstance(v, kinds) or is_torch_tensor(v) or is_picture(v) for v in values):
+        return collate([{key: value} for value in values])[key]
+    return sendable(values, key)

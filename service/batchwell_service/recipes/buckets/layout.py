@@ -41,6 +41,7 @@ class Layout:
         return fingerprint(
             self.shapes.astype(np.int64),
             self.sizes,
+            options.leftovers,
             options.same_shape,
             options.upscale,
             options.max_crop if is_merging else None,
