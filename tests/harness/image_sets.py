@@ -1,5 +1,6 @@
 """Writes small image sets as folders, tar shards and LMDBs, and opens their sources."""
 
+import functools
 import io
 import tarfile
 from pathlib import Path
@@ -82,7 +83,8 @@ def write_lmdb(folder, values, listed=True):
 def open_source(kind, path, **options):
     found, _ = find_type(kind, SOURCES, Source, Path(), kind)
     parsed = found.options_type.parse({"path": path, **options}, kind)
-    return found(parsed, current_index(found, parsed, "", default_cache_dir()))
+    key, scanner = [kind, parsed.model_dump(mode="json")], functools.partial(found.scan, parsed)
+    return found(parsed, current_index(key, scanner, default_cache_dir()))
 
 
 def column(source, key):

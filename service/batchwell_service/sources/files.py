@@ -1,6 +1,7 @@
 """A table of files under one root, each read only while it is as the scan found it."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -27,11 +28,9 @@ def require_folder(path: Path, option: str) -> None:
 
 def stat_files(root: Path | Url, names: Sequence[str]) -> tuple[Array, Array]:
     """Sizes and modification times. An empty name stands for a file known to be missing."""
-    sizes, mtimes = np.full(len(names), MISSING, np.int64), np.zeros(len(names), np.int64)
-    store = open_store(root)
-    for number, name in enumerate(names):
-        if entry := store.stat(name):
-            sizes[number], mtimes[number] = entry
+    found, absent = map(open_store(root).stat, names), Entry(MISSING, 0)
+    numbers = itertools.chain.from_iterable(entry or absent for entry in found)
+    sizes, mtimes = np.fromiter(numbers, np.int64, 2 * len(names)).reshape(-1, 2).T.copy()
     return sizes, mtimes
 
 
