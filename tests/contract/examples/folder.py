@@ -12,6 +12,6 @@ def entries(folder):
     write_files(folder / "extra", {"metadata.jsonl": "\n".join(map(json.dumps, rows))})
     several = ["pets", {"path": "extra", "repeats": 2}]
     return {
-        "folder": image_entry("folder", "pets"),
-        "folders": image_entry("folder", several, {"crop": "random"}),
+        "pets": image_entry("folder", "pets"),
+        "several": image_entry("folder", several, {"crop": "random"}),
     }
