@@ -9,6 +9,7 @@ import numpy as np
 
 from batchwell._wire.batch import Array
 from batchwell_service.options import Options, overridable
+from batchwell_service.plan import Grouping
 
 
 class RecipeOptions(Options):
@@ -23,6 +24,7 @@ class Selection:
     groups: Array | None = None  # for each row, a number from 0; a batch holds one group
     left_out: dict[str, int] = field(default_factory=dict)  # reason -> count
     signature: str = ""  # names whatever else decides the steps, for the plan's fingerprint
+    grouping: Grouping = field(default_factory=Grouping)
 
 
 class Recipe(ABC):
@@ -34,6 +36,7 @@ class Recipe(ABC):
 
     options_type: ClassVar[type[RecipeOptions]] = RecipeOptions
     output_version: ClassVar[int] = 1  # raise it when the same task would give other bytes
+    needs_image_sizes: ClassVar[bool] = False  # a source may have to scan further for them
     selection: Selection
 
     @abstractmethod
@@ -43,9 +46,16 @@ class Recipe(ABC):
     def make(self, row: int, rng: np.random.Generator) -> Any:
         """One sample. All randomness comes from `rng`, through the `draws` module."""
 
+    def prefetch(self, rows: Sequence[int]) -> None:  # noqa: B027
+        """Says which rows are about to be made, so that slow reads can overlap."""
+
     def make_in_group(self, row: int, rng: np.random.Generator, group: int) -> Any:
         """What workers call. Only a recipe whose rows can move between groups overrides it."""
         return self.make(row, rng)
+
+    def order(self, samples: Sequence[Any]) -> Sequence[int]:
+        """The samples' places, in the order in which the batch holds them."""
+        return range(len(samples))
 
     @abstractmethod
     def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
@@ -57,6 +67,10 @@ class Recipe(ABC):
 
     def notices(self) -> list[str]:
         """What the user should know about this selection."""
+        return []
+
+    def report(self, batch_size: int, world_size: int) -> list[str]:
+        """Further lines for `batchwell check`, such as a table."""
         return []
 
     def warm_up(self) -> None:  # noqa: B027

@@ -1,0 +1,56 @@
+"""Starts a batch's slow reads together, before they are needed."""
+
+import collections
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+CONCURRENT_READS = 64
+MAX_BYTES_AHEAD = 128 << 20
+
+
+class Wish(NamedTuple):
+    key: Hashable
+    size: int
+    read: Callable[[], bytes]
+
+
+class ReadAhead:
+    """Reads start until they come to MAX_BYTES_AHEAD; others as those are taken."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(CONCURRENT_READS, "batchwell-read")
+        self._waiting: dict[Hashable, Wish] = {}
+        self._started: dict[Hashable, tuple[int, Future[bytes]]] = {}
+        self._takers: collections.Counter[Hashable] = collections.Counter()
+        self._bytes = 0
+
+    def expect(self, wishes: Iterable[Wish | None]) -> None:
+        """Drops what an abandoned batch left behind."""
+        for _, future in self._started.values():
+            future.cancel()
+        wanted = [wish for wish in wishes if wish]
+        self._waiting, self._started, self._bytes = {wish.key: wish for wish in wanted}, {}, 0
+        self._takers = collections.Counter(wish.key for wish in wanted)
+        self._start_more()
+
+    def take(self, key: Hashable, read: Callable[[], bytes]) -> bytes:
+        if key not in self._started:
+            self._waiting.pop(key, None)
+            return read()
+        size, future = self._started[key]
+        self._takers[key] -= 1
+        if future.exception() or not self._takers[key]:  # so that a retry asks again
+            del self._started[key]
+            self._bytes -= size
+            self._start_more()
+        return future.result()
+
+    def _start_more(self) -> None:
+        while self._waiting and self._bytes < MAX_BYTES_AHEAD:
+            key, size, read = self._waiting.pop(next(iter(self._waiting)))
+            self._started[key] = size, self._threads.submit(read)
+            self._bytes += size
+
+
+READ_AHEAD = ReadAhead()  # one a process, so that its bound holds for any number of sources
