@@ -35,7 +35,7 @@ def images_of(source: Source) -> Images:
     images = PoseImages(source) if isinstance(source, PoseSource) else source.as_images()
     if images is None:
         raise InvalidInput(
-            "this recipe needs pictures; use a source of type folder, tar, lmdb or coco"
+            "this recipe needs pictures; use a source of type folder, tar, lmdb, coco or python"
         )
     return images
 
