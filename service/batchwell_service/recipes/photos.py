@@ -15,6 +15,7 @@ from batchwell_service.options import Color, Mean, Std, overridable
 from batchwell_service.recipes import draws
 from batchwell_service.recipes.base import Recipe, RecipeOptions
 from batchwell_service.sources.base import Source
+from batchwell_service.sources.image_set import ImageSet
 from batchwell_service.sources.images import Images
 from batchwell_service.sources.pose import PoseSource
 from batchwell_service.sources.pose_images import PoseImages
@@ -99,17 +100,22 @@ class PhotoRecipe(Recipe):
     def _normalized(self, images: Array | list[Array]) -> Tensor:
         return Tensor(images, normalization=Normalization(self._common.mean, self._common.std))
 
-    @staticmethod
-    def _field_columns(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    def _field_columns(self, samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        # A column of a metadata file may have gaps, and must not change its type between batches.
+        has_gaps = isinstance(self._source, ImageSet)
         return {
-            key: _column(key, [sample["fields"].get(key) for sample in samples])
+            key: _column(key, [sample["fields"].get(key) for sample in samples], has_gaps)
             for key in dict.fromkeys(key for sample in samples for key in sample["fields"])
         }
 
 
-def _column(key: str, values: list[Any]) -> Any:
-    """Arrays and labels are stacked. Any other field is a list, whatever a batch holds in it."""
-    kinds = (np.ndarray, np.generic, *((int, float) if key in _NUMBER_FIELDS else ()))
+def _column(key: str, values: list[Any], has_gaps: bool) -> Any:
+    """Arrays, labels and a dataset's numbers are stacked. Any other field is a list."""
+    kinds = (
+        np.ndarray,
+        np.generic,
+        *((int, float) if key in _NUMBER_FIELDS or not has_gaps else ()),
+    )
     if all(isinstance(v, kinds) or is_torch_tensor(v) or is_picture(v) for v in values):
         return collate([{key: value} for value in values])[key]
     return sendable(values, key)
