@@ -21,7 +21,7 @@ def measure_photos(
     folder: Path, names: list[str], file_sizes: Array, declared: Array, exif: str
 ) -> tuple[Array, list[str]]:
     """Heights and widths as `PoseSource.image` will return them, and notices."""
-    is_declared = declared.all(axis=1)
+    is_declared: Array = declared.min(axis=1) > 0
     is_read = ~is_declared | (exif != "auto")
     is_read[np.linspace(0, len(names) - 1, PHOTOS_SAMPLED).astype(int)] = True
     numbers, headers = (

@@ -1,5 +1,6 @@
 """Draws one sample's augmentation, and folds its geometry into a single affine map."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,19 +24,23 @@ def draw_augmentation(
     poses: Array, options: OpenPoseOptions, rng: np.random.Generator, can_flip: bool = True
 ) -> Augmentation:
     """Every draw is always made, so that changing one option leaves the others' values alone."""
-    scale = draws.uniform(rng, *_scale_range(poses, options))
+    # A photo has few people, so plain numbers are quicker here than arrays.
+    people = [[(x, y) for x, y, visibility in pose if visibility > 0] for pose in poses.tolist()]
+    scale = draws.uniform(rng, *_scale_range(people, options))
     turn = draws.truncated_normal(rng, _SIGMAS_IN_MAX_ROTATION) / _SIGMAS_IN_MAX_ROTATION
-    person = poses[draws.integer(rng, 0, len(poses) - 1)]
+    person = people[draws.integer(rng, 0, len(people) - 1)]
     offset = [draws.uniform(rng, -options.max_offset, options.max_offset) for _ in "xy"]
     hsv_shift = draw_hsv_shift(options, rng)
     is_flipped = draws.chance(rng, options.flip_probability) and can_flip
 
     # The crop is centred on the person's box as it lies after scaling and turning.
-    linear = warp.scaled_rotation(scale, turn * options.max_rotation)
-    points = person[person[:, 2] > 0, :2] @ linear.T
-    focus = (points.min(axis=0) + points.max(axis=0)) / 2 + offset
     height, width = options.size
-    transform = np.column_stack([linear, np.array([width - 1, height - 1]) / 2 - focus])
+    rows = []
+    linear = warp.scaled_rotation(scale, turn * options.max_rotation).tolist()
+    for (a, b), shift, side in zip(linear, offset, (width, height), strict=True):
+        along = [a * x + b * y for x, y in person]
+        rows.append((a, b, (side - 1) / 2 - ((min(along) + max(along)) / 2 + shift)))
+    transform = np.array(rows)
     return Augmentation(
         warp.mirrored(transform, width) if is_flipped else transform,
         is_flipped,
@@ -43,16 +48,15 @@ def draw_augmentation(
     )
 
 
-def _scale_range(poses: Array, options: OpenPoseOptions) -> tuple[float, float]:
+def _scale_range(
+    people: list[list[tuple[float, float]]], options: OpenPoseOptions
+) -> tuple[float, float]:
     """Shrinks no person's diagonal below min_box_size, and grows none past max_box_size."""
-    points, is_labelled = poses[..., :2], poses[..., 2:] > 0
-    sides = (
-        np.max(points, axis=1, where=is_labelled, initial=-np.inf)
-        - np.min(points, axis=1, where=is_labelled, initial=np.inf)
-        + 1
-    )
-    diagonals = np.hypot(sides[:, 0], sides[:, 1])
-    low = min(options.min_box_size / diagonals.min(), 1)
-    high = max(options.max_box_size / diagonals.max(), 1)
+    diagonals = [
+        math.hypot(*(max(values) - min(values) + 1 for values in zip(*person, strict=True)))
+        for person in people
+    ]
+    low = min(options.min_box_size / min(diagonals), 1)
+    high = max(options.max_box_size / max(diagonals), 1)
     low, high = (min(max(end, options.min_scale), options.max_scale) for end in (low, high))
     return low, high

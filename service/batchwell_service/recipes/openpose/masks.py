@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from batchwell._wire.batch import Array
-from batchwell_service.imaging import warp
 from batchwell_service.recipes.openpose.options import OpenPoseOptions
 from batchwell_service.sources.pose import PoseSource
 
@@ -17,7 +16,7 @@ def ignored_pixels(
     """People who don't count, and each crowd less what the annotations before it cover."""
     if source.has_ignore_masks:
         return source.ignore_mask(item, shape)
-    first, end = source.people.starts[item : item + 2]
+    first, end = source.people.starts[item : item + 2].tolist()
     uncounted = [each for each in range(first, end) if not is_counted[each]]
     if not uncounted:
         return None
@@ -55,10 +54,13 @@ def _cells_reached(
     ignored: Array, transform: Array, options: OpenPoseOptions
 ) -> tuple[slice, slice] | None:
     x, y, width, height = cv2.boundingRect(ignored)
-    box = np.array(list(itertools.product((x - 1, x + width), (y - 1, y + height))))
-    corners, reach = warp.apply(transform, box)[:, ::-1], options.mask_dilation / 2 + 1
-    first = np.maximum((corners.min(axis=0) - reach) // options.stride, 0).astype(int)
-    end = np.minimum((corners.max(axis=0) + reach) // options.stride + 1, options.grid).astype(int)
-    if not width or (first >= end).any():
+    if not width:
         return None
-    return slice(first[0], end[0]), slice(first[1], end[1])
+    corners = list(itertools.product((x - 1, x + width), (y - 1, y + height)))
+    spans, reach = [], options.mask_dilation / 2 + 1
+    for (a, b, shift), cells in zip(transform[::-1].tolist(), options.grid, strict=True):
+        along = [a * across + b * down + shift for across, down in corners]
+        first, last = (min(along) - reach) // options.stride, (max(along) + reach) // options.stride
+        spans.append(slice(int(max(first, 0)), int(min(last + 1, cells))))
+    rows, columns = spans
+    return (rows, columns) if rows.start < rows.stop and columns.start < columns.stop else None

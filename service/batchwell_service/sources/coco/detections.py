@@ -44,13 +44,12 @@ def read_detections(
         )
     items, numbers = np.array(sorted(kept), np.int64).T
     chosen = [results[number] for number in numbers.tolist()]
-    only_category = next(iter(category_ids)) if len(category_ids) == 1 else 1
     detections = Detections(
         items=items,
         boxes=np.array([result.bbox[:4] for result in chosen], np.float32),
         scores=np.array([result.score for result in chosen], np.float32),
         ids=numbers,
-        category_ids=category_numbers([result.category_id for result in chosen], only_category),
+        category_ids=category_numbers([result.category_id for result in chosen], category_ids),
     )
 
     def describe(number: int) -> str:

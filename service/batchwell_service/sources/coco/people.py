@@ -65,18 +65,20 @@ def gather_people(
         "annotations have no segmentation, so masks use their box": lacks_outline,
     }
     notices += findings(derived, describe) if joints else []
-    only_category = next(iter(category_ids)) if len(category_ids) == 1 else 1
-    people = People(
-        starts=np.searchsorted(items, np.arange(len(photos.names) + 1)),
-        keypoints=keypoints,
-        labelled=labelled,
-        boxes=boxes,
-        areas=np.where(np.isnan(areas), AREA_PER_BOX * boxes[:, 2] * boxes[:, 3], areas),
-        is_crowd=np.array([bool(annotation.iscrowd) for annotation in annotations], bool),
-        ids=numeric_ids([plain_id(annotation.id) for annotation in annotations]),
-        category_ids=category_numbers([each.category_id for each in annotations], only_category),
-    )
-    return Gathered(people, segmentations, notices)
+    # Only now are they put in the photos' order: the file's own is much quicker to walk through.
+    order = np.argsort(items, kind="stable")
+    columns = {
+        "keypoints": keypoints,
+        "labelled": labelled,
+        "boxes": boxes,
+        "areas": np.where(np.isnan(areas), AREA_PER_BOX * boxes[:, 2] * boxes[:, 3], areas),
+        "is_crowd": np.array([bool(annotation.iscrowd) for annotation in annotations], bool),
+        "ids": numeric_ids([plain_id(annotation.id) for annotation in annotations]),
+        "category_ids": category_numbers([each.category_id for each in annotations], category_ids),
+    }
+    starts = np.searchsorted(items[order], np.arange(len(photos.names) + 1))
+    people = People(starts, **{name: column[order] for name, column in columns.items()})
+    return Gathered(people, [segmentations[number] for number in order.tolist()], notices)
 
 
 def are_numbers(ids: Sequence[Id | None]) -> bool:
@@ -88,7 +90,8 @@ def numeric_ids(ids: Sequence[Id | None]) -> Array:
     return np.array(ids, np.int64) if are_numbers(ids) else np.arange(len(ids), dtype=np.int64)
 
 
-def category_numbers(ids: Sequence[Id | None], default: Id | None) -> Array:
+def category_numbers(ids: Sequence[Id | None], chosen: set[Id | None]) -> Array:
+    default = next(iter(chosen)) if len(chosen) == 1 else 1
     distinct = dict.fromkeys(ids)
     numbers = numeric_ids([plain_id(default if each is None else each) for each in distinct])
     return np.fromiter(map(dict(zip(distinct, numbers.tolist(), strict=True)).get, ids), np.int64)
@@ -97,7 +100,7 @@ def category_numbers(ids: Sequence[Id | None], default: Id | None) -> Array:
 def _choose(
     annotations: Sequence[Annotation], photos: Photos, category_ids: set[Id | None]
 ) -> tuple[list[Annotation], Array, list[str]]:
-    """Those of the chosen categories and known photos, in the photos' order; and their items."""
+    """Those of the chosen categories and known photos, and their items."""
     chosen, items, foreign, orphans = [], [], [], []
     for number, annotation in enumerate(annotations):
         image_id, category_id = plain_id(annotation.image_id), plain_id(annotation.category_id)
@@ -114,12 +117,7 @@ def _choose(
 
     unlisted = "annotations name an image that the file does not list, and are left out"
     notices = finding(foreign, "annotations belong to other categories and are left out", describe)
-    order = np.argsort(items, kind="stable")
-    return (
-        [chosen[number] for number in order.tolist()],
-        np.array(items, np.int64)[order],
-        notices + finding(orphans, unlisted, describe),
-    )
+    return chosen, np.array(items, np.int64), notices + finding(orphans, unlisted, describe)
 
 
 def _read_wholebody(annotations: Sequence[Annotation], into: Array, path: Path) -> None:

@@ -1,5 +1,6 @@
 """The `coco` source."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -91,12 +92,14 @@ def _file_stamp(options: CocoOptions) -> list[int]:
 
 
 def _stamp(annotations: list[int], photos: Located) -> Array:
-    digest = fingerprint(annotations, photos.names, photos.sizes, photos.mtimes)
+    digest = fingerprint(
+        annotations, os.fsencode("\0".join(photos.names)), photos.sizes, photos.mtimes
+    )
     return np.frombuffer(digest.encode(), np.uint8)
 
 
 def _is_current(options: CocoOptions, index: Index) -> bool:
-    photos = locate(options.images, Texts(index.arrays, _REQUESTED).all())
+    photos = locate(options.images, Texts(index.arrays, _REQUESTED)[0].split("\0"))
     if not np.array_equal(_stamp(_file_stamp(options), photos), index[_STAMP]):
         return False
     return not options.masks or FileTable(index, "masks", options.masks).is_current()
@@ -106,7 +109,7 @@ def _scan(options: CocoOptions) -> Scan:
     path, before_reading = options.annotations, _file_stamp(options)
     coco = read_coco_file(path)
     images = _in_id_order(coco.images, path)
-    requested = [image.file_name for image in images]
+    requested = [image.file_name.replace("\0", "\\0") for image in images]
     photos = locate(options.images, requested)
     missing = photos.sizes == MISSING
     if missing.all():
@@ -146,7 +149,7 @@ def _scan(options: CocoOptions) -> Scan:
         **pack_table("people", people),
         **pack_files("photos", names, sizes, photos.mtimes[kept]),
         **pack_texts("segmentations", segmentations),
-        **pack_texts(_REQUESTED, requested),
+        **pack_texts(_REQUESTED, ["\0".join(requested)]),  # as one text, quick to split
         **(_scan_masks(options.masks, image_ids) if options.masks else {}),
         _STAMP: _stamp(before_reading, photos),
     }

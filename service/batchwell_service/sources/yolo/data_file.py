@@ -55,7 +55,7 @@ class DataFile:
                 f"{self.file} names no photos under {split!r}; set the option 'split' to one "
                 f"that it has ({', '.join(splits) or 'none'})"
             )
-        return entries
+        return list(map(str, entries))
 
     def class_number(self, category: str) -> int:
         for number, name in self.classes.items():

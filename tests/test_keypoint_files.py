@@ -1,0 +1,219 @@
+"""COCO files as tools and people write them."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from batchwell import Error
+from tests.harness.batches import digest
+from tests.harness.pose_sets import EARS, Opened, person, write_coco, write_photo
+from tests.harness.processes import run_batchwell
+
+POINTS = np.reshape(person()["keypoints"], (3, 3))
+
+
+def listing(file_name, **size):
+    return [{"id": 1, "file_name": file_name, **size}]
+
+
+def test_k1_an_empty_annotation_is_left_out_and_check_names_it(tmp_path):
+    annotations = [person(id=7, keypoints=[], area=0), person(id=8, area=...)]
+    pipeline = Opened(tmp_path, write_coco(tmp_path, annotations))
+    assert pipeline.batch()["annotation_id"].tolist() == [8]
+    report = run_batchwell("check", pipeline.file).stdout
+    assert "left out: 1 people with under 1 keypoints (min_keypoints)" in report
+    assert "left out: annotation 7 of 'a.png'" in report
+    assert "have no area, so it is estimated from their box (such as annotation 8 of" in report
+
+
+@pytest.mark.parametrize("keypoints", [[20, 50, 2, 60, 50, 2, 90, 50, 2], [20, 50, 2] * 3])
+@pytest.mark.parametrize("recipe", [{}, {"type": "openpose", "min_keypoints": 1, "min_area": 0}])
+def test_k2_a_box_without_area_gets_a_size(tmp_path, keypoints, recipe):
+    annotation = person(keypoints=keypoints, area=0, bbox=[20, 50, keypoints[6] - 20, 0])
+    pipeline = Opened(tmp_path, write_coco(tmp_path, [annotation]), **recipe)
+    assert "gets a minimum size" in pipeline.notices
+    batch = pipeline.batch(augment=False)
+    assert 1 < batch["transform"][0, 0, 0] < 20
+    assert (batch["heatmaps"][0, :3].max(axis=(1, 2)) > 0.5).all()
+
+
+@pytest.mark.parametrize("recipe", ["topdown", "openpose"])
+@pytest.mark.parametrize(("option", "value"), [("min_keypoints", 4), ("min_area", 5000)])
+def test_k2_the_filter_that_removes_everybody_is_named(tmp_path, recipe, option, value):
+    with pytest.raises(Error, match=rf"leave no person.*{value}.*\({option}\)"):
+        Opened(tmp_path, write_coco(tmp_path), recipe, **{"min_keypoints": 1, option: value})
+
+
+@pytest.mark.parametrize("recipe", ["topdown", "openpose"])
+@pytest.mark.parametrize(
+    ("annotations", "reason"),
+    [
+        ([], "no annotations"),
+        ([person(keypoints=...)], "no labelled keypoints"),
+        ([person(keypoints=[0.2, 0.5, 2] * 3)], "shares of the photo"),
+    ],
+)
+def test_k3_a_file_without_usable_keypoints_is_refused(tmp_path, recipe, annotations, reason):
+    with pytest.raises(Error, match=reason):
+        Opened(tmp_path, write_coco(tmp_path, annotations, joints=[]), recipe)
+
+
+def test_k4_annotations_with_one_id_stay_with_their_photos(tmp_path):
+    annotations = [person(image_id=2, keypoints=[40, 40, 1] * 3), person()]
+    batch = Opened(tmp_path, write_coco(tmp_path, annotations)).batch(augment=False)
+    assert batch["image_id"].tolist() == [1, 2]
+    assert batch["annotation_id"].tolist() == [1, 1]
+    assert batch["keypoints"][:, 0, 2].tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("options", [{}, {"category": "cat"}])
+def test_k5_the_category_with_keypoints_is_used(tmp_path, options):
+    categories = [{"id": 0, "name": "cat"}, {"id": 4, "name": "cat", "keypoints": EARS}]
+    annotations = [person(category_id=4), person(id=2, category_id=0, keypoints=...)]
+    pipeline = Opened(tmp_path, write_coco(tmp_path, annotations, categories=categories) | options)
+    assert pipeline.batch()["category_id"].tolist() == [4]
+    assert "1 annotations belong to other categories" in pipeline.notices
+
+
+def test_categories_with_different_joints_need_a_choice(tmp_path):
+    categories = [
+        {"id": 1, "name": "cat", "keypoints": EARS},
+        {"id": 2, "name": 7, "keypoints": [1]},
+    ]
+    source = write_coco(tmp_path, [person(), person(1, category_id=2)], categories=categories)
+    with pytest.raises(Error, match="option 'category'"):
+        Opened(tmp_path, source)
+    assert Opened(tmp_path, source | {"category": 7}).batch()["keypoints"].shape == (1, 1, 3)
+
+
+@pytest.mark.parametrize(
+    "file_name",
+    ["..\\..\\media\\a.png", "../a.png", "C:\\set\\A.PNG", "/data/local-files/?d=%61.png"],
+)
+def test_k6_a_photo_is_found_by_its_base_name_inside_the_root(tmp_path, file_name):
+    folder = tmp_path / "deep"
+    for decoy in (tmp_path / "media/a.png", folder / "a.png"):
+        write_photo(decoy, 50, 50)
+    pipeline = Opened(folder, write_coco(folder, images=listing(file_name)))
+    assert pipeline.source.image(0).shape == (120, 160, 3)
+    assert pipeline.source.photo_sizes().tolist() == [[120, 160]]
+    assert "found under another path" in pipeline.notices
+
+
+def test_k7_what_is_absent_is_derived(tmp_path):
+    keypoints = [10.25, 20.5, 2, 50.25, 70.5, 1, 150, 110, 0]
+    annotation = person(keypoints=keypoints, area=..., iscrowd=..., bbox=...)
+    pipeline = Opened(tmp_path, write_coco(tmp_path, [annotation]))
+    people = pipeline.source.people
+    assert people.keypoints.tolist() == [[[10.25, 20.5, 2], [50.25, 70.5, 1], [0, 0, 0]]]
+    assert people.boxes.tolist() == [[10.25, 20.5, 40, 50]]
+    assert people.areas[0] == pytest.approx(0.53 * 2000)
+    assert pipeline.batch(augment=False)["keypoint_weights"].tolist() == [[1, 1, 0]]
+    for what in ("no usable box", "no area", "no segmentation", "coordinates at visibility 0"):
+        assert f"1 annotations have {what}" in pipeline.notices
+
+
+@pytest.mark.parametrize(
+    ("orientation", "declared", "exif", "turns"),
+    [
+        (6, (160, 120), "auto", -1), (6, (120, 160), "auto", 0), (6, (None, None), "auto", -1),
+        (6, (120, 160), "upright", -1), (6, (160, 120), "stored", 0),
+        (3, (120, 160), "auto", 2), (3, (120, 160), "stored", 0),
+    ],
+)  # fmt: skip
+def test_k8_exif_turns_are_chosen_and_named(tmp_path, orientation, declared, exif, turns):
+    source = write_coco(tmp_path, images=listing("a.jpg", height=declared[0], width=declared[1]))
+    tags, stored = Image.Exif(), Image.open(tmp_path / "images/a.png")
+    tags[0x0112] = orientation
+    stored.save(tmp_path / "images/a.jpg", exif=tags, quality=95)
+    pipeline = Opened(tmp_path, source | {"exif": exif})
+    expected = np.rot90(np.asarray(stored)[..., ::-1], turns)
+    assert np.abs(pipeline.source.image(0) - expected.astype(int)).mean() < 2
+    assert pipeline.source.photo_sizes().tolist() == [list(expected.shape[:2])]
+    assert f"set exif: {'stored' if turns else 'upright'} (such as 'a.jpg')" in pipeline.notices
+
+
+def test_a_photo_that_was_resized_after_labelling_is_named(tmp_path):
+    pipeline = Opened(tmp_path, write_coco(tmp_path, images=listing("a.png", height=60, width=80)))
+    assert "they are bad samples (such as 'a.png')" in pipeline.notices
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"keypoints": POINTS.tolist()},
+        {"keypoints": POINTS[:, :2].tolist()},
+        {"keypoints": POINTS[:, :2].ravel().tolist()},
+        {"keypoints": list(map(str, POINTS.ravel()))},
+        {"bbox": [125, 95, -100, -80]},
+        {"image_id": "1", "category_id": 1.0, "iscrowd": 0.0},
+        {"iscrowd": "0", "category_id": ..., "segmentation": None, "num_keypoints": 0},
+        {"area": float("nan")},
+    ],
+)
+def test_other_forms_of_an_annotation_read_the_same(tmp_path, fields):
+    clean = digest(Opened(tmp_path, write_coco(tmp_path)).batch())
+    assert digest(Opened(tmp_path, write_coco(tmp_path, [person(**fields)])).batch()) == clean
+
+
+def test_too_few_joints_are_not_mistaken_for_pairs(tmp_path):
+    with pytest.raises(Error, match="annotation 1 has 6 keypoint values, but 3 joints need 9"):
+        Opened(tmp_path, write_coco(tmp_path, [person(2)]))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: ("// cats\n" + text.replace('"images"', '/* , ] */ "images"')).encode(),
+        lambda text: text.replace("\n ]", ",\n ]").replace("\n}", ",\n}").encode(),
+    ],
+)
+def test_a_file_saved_on_windows_or_typed_reads_like_a_clean_one(tmp_path, save):
+    source, file = write_coco(tmp_path, joints=["a//b", "c,]", "d"]), tmp_path / "labels.json"
+    clean = Opened(tmp_path, source)
+    expected = digest(clean.batch())
+    file.write_bytes(save(file.read_text()))
+    resaved = Opened(tmp_path, source)
+    assert (digest(resaved.batch()), resaved.meta) == (expected, clean.meta)
+
+
+@pytest.mark.parametrize(
+    ("file", "people", "joints", "limbs", "pairs"),
+    [
+        ("aic/test_aic.json", 9, 14, 14, 6),
+        ("animalpose/test_animalpose.json", 2, 20, 20, 8),
+        ("ap10k/test_ap10k.json", 2, 17, 17, 7),
+        ("coco_wholebody/test_coco_wholebody.json", 12, 17, 19, 8),
+        ("crowdpose/test_crowdpose.json", 4, 14, 0, 6),
+        ("datumaro/annotations/person_keypoints_train.json", 1, 3, 2, 0),
+        ("datumaro/annotations/person_keypoints_val.json", 1, 3, 2, 0),
+        ("yolo_pose_datumaro/data.yaml", 1, 3, 0, 0),
+        ("yolo_pose_xy_datumaro/data.yaml", 1, 3, 0, 0),
+    ],
+)
+def test_real_dialects_need_only_their_paths(data, tmp_path, file, people, joints, limbs, pairs):
+    path, folder = data / "dialects" / file, data / "dialects" / file.split("/")[0]
+    source = {"type": "coco", "annotations": str(path), "images": str(folder)}
+    source = {"type": "yolo", "path": str(path)} if "yolo" in file else source
+    pipeline = Opened(tmp_path, source)
+    assert list(map(len, pipeline.skeleton.values())) == [joints, limbs, pairs]
+    assert pipeline.batch()["valid"].tolist() == [True] * people
+    filters = {"min_keypoints": 1, "min_area": 0} if joints == 3 else {}
+    if filters:
+        with pytest.raises(Error, match=r"\(min_keypoints\).*\(min_area\)"):
+            Opened(tmp_path, source, "openpose")
+    assert Opened(tmp_path, source, "openpose", **filters).batch()["pafs"].shape[1] == 2 * limbs
+
+
+@pytest.mark.parametrize("recipe", ["topdown", "openpose"])
+def test_a_real_detection_export_is_refused(data, tmp_path, recipe):
+    file = data / "dialects/roboflow_no_keypoints/_annotations.coco.json"
+    assert json.loads(file.read_text())["annotations"]
+    with pytest.raises(Error, match="no labelled keypoints"):
+        Opened(
+            tmp_path, {"type": "coco", "annotations": str(file), "images": str(file.parent)}, recipe
+        )

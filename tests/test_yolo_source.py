@@ -1,0 +1,162 @@
+import os
+
+import numpy as np
+import pytest
+
+from batchwell import Error
+from tests.harness.batches import coco_entry
+from tests.harness.pose_sets import Opened, write_photo, write_yolo_copy
+
+LINE = "0 0.5 0.5 0.5 0.5 0.25 0.5 2 0.75 0.25 1 0.1 0.1 0"
+KEYPOINTS = [[40, 60, 2], [120, 30, 1], [0, 0, 0]]
+SETTINGS = "kpt_shape: [3, 3]\nnames: [cat, dog]\n"
+SOURCE = {"type": "yolo", "path": "set"}
+
+
+def write_set(
+    folder, labels=LINE, settings=SETTINGS, paths="train: images/train", at="images/train"
+):
+    write_photo(folder / "set" / at / "a.v2.png")
+    file = folder / "set" / at.replace("images", "labels") / "a.v2.txt"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(labels if isinstance(labels, bytes) else labels.encode())
+    (folder / "set/data.yaml").write_text(f"{paths}\n{settings}")
+    return file
+
+
+@pytest.mark.parametrize("recipe", ["topdown", "openpose"])
+def test_a_yolo_copy_gives_the_samples_of_its_coco_set(figures, tmp_path, recipe):
+    write_yolo_copy(figures, tmp_path / "set")
+    coco = Opened(tmp_path / "coco", coco_entry(figures)["source"], recipe, size=64, min_area=0)
+    yolo = Opened(tmp_path, SOURCE, recipe, size=64, min_area=0)
+    assert yolo.skeleton["flip_pairs"] == coco.skeleton["flip_pairs"]
+    ours, theirs = yolo.batch(), coco.batch()
+    assert np.array_equal(ours["image_id"], theirs["image_id"])
+    np.testing.assert_allclose(ours["keypoints"], theirs["keypoints"], atol=0.01)
+    assert np.abs(ours["image"].astype(int) - theirs["image"]).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("paths", "at"),
+    [
+        ("train: ../train/images", "train/images"),
+        ("path: ../datasets/set\ntrain: images/train", "images/train"),
+        ("path: /content/set\ntrain: [images/train]", "images/train"),
+        ("train: C:\\sets\\cats\\train\\images", "train/images"),
+        ("path: below\ntrain: images", "below/images/nested"),
+        ("train: photos", "photos"),
+        ("train: train.txt", "images/train"),
+        ("train: cvat.txt", "images/train"),
+    ],
+)
+def test_the_layouts_of_exporters(tmp_path, paths, at):
+    write_set(tmp_path, paths=paths, at=at)
+    (tmp_path / "set" / at / "._a.v2.png").write_text("junk")
+    (tmp_path / "set/train.txt").write_text("./images/train/a.v2.png\r\n\r\n")
+    (tmp_path / "set/cvat.txt").write_text("data/images/train/a.v2.png")
+    source = Opened(tmp_path, SOURCE).source
+    assert source.people.keypoints.tolist() == [KEYPOINTS]
+    assert source.people.boxes.tolist() == [[40, 30, 80, 60]]
+    assert (len(source), source.image(0).shape) == (1, (120, 160, 3))
+
+
+def test_an_absent_split_is_not_replaced_by_another(tmp_path):
+    write_set(tmp_path, paths="train: images\nval: ../valid/images", at="images")
+    with pytest.raises(Error, match="'../valid/images' under 'val', which does not exist"):
+        Opened(tmp_path, SOURCE | {"split": "val"})
+    with pytest.raises(Error, match=r"option 'split' to one that it has \(train, val\)"):
+        Opened(tmp_path, SOURCE | {"split": "test"})
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        f"{LINE}\r\n\r\n".encode("utf-8-sig"),
+        f"{LINE}\r\n".encode("utf-16"),
+        "  " + LINE.replace(" ", "\t") + " ",
+        f"{LINE}\n{LINE}\n",
+        "0.0" + LINE[1:],
+    ],
+)
+def test_labels_as_people_save_them(tmp_path, labels):
+    write_set(tmp_path, labels)
+    assert Opened(tmp_path, SOURCE).source.people.keypoints.tolist() == [KEYPOINTS]
+
+
+def test_two_values_a_joint(tmp_path):
+    write_set(tmp_path, "0 .5 .5 .5 .5 .25 .5 -1 -1 0 0", "kpt_shape: [3, 2]")
+    keypoints = Opened(tmp_path, SOURCE).source.people.keypoints
+    assert keypoints.tolist() == [[[40, 60, 2], [0, 0, 0], [0, 0, 0]]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "message"),
+    [
+        (
+            f"\n{LINE} 0.9",
+            SETTINGS,
+            r"a.v2.txt, line 2 has 15 values, but kpt_shape \[3, 3\] needs 14",
+        ),
+        (LINE.replace(".", ","), SETTINGS, "line 1: .*decimal point"),
+        ("2" + LINE[1:], SETTINGS, "the class 2"),
+        (LINE.replace("0.5", "80"), SETTINGS, "not in shares of the photo"),
+        (LINE, "names: [cat]", "no kpt_shape"),
+        (LINE, "kpt_shape: [3, 4]", "kpt_shape"),
+        (LINE, SETTINGS + "flip_idx: [1, 2, 0]", "flip_idx.*'flip_pairs'"),
+        (LINE, SETTINGS + "kpt_names: {0: [a, b]}", "kpt_names has 2 names"),
+        ("", SETTINGS, "no annotations"),
+    ],
+)
+def test_bad_files_are_refused(tmp_path, labels, settings, message):
+    write_set(tmp_path, labels, settings)
+    with pytest.raises(Error, match=message):
+        Opened(tmp_path, SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("settings", "pairs", "notice"),
+    [
+        ("flip_idx: [0, 2, 1]", [[1, 2]], "names no joints"),
+        ("flip_idx: [0, 1, 2]", [], "flip_idx swaps no joints"),
+        ("flip_idx: [0, 1, 2]\nkpt_names: {cat: [l_ear, r_ear, nose]}", [[0, 1]], "l_ear/r_ear"),
+        ("", [], "no sample is flipped"),
+    ],
+)
+def test_flip_pairs(tmp_path, settings, pairs, notice):
+    write_set(tmp_path, settings=SETTINGS + settings)
+    pipeline = Opened(tmp_path, SOURCE)
+    assert pipeline.skeleton["flip_pairs"] == pairs
+    assert notice in pipeline.notices
+
+
+def test_what_is_left_out_is_counted_and_a_box_alone_is_masked(tmp_path):
+    write_set(tmp_path, f"1{LINE[1:]}\n1 0.1 0.1 0.2 0.2\n{LINE}")
+    write_photo(tmp_path / "set/images/train/empty.png")
+    pipeline = Opened(tmp_path, SOURCE | {"category": "dog"}, "openpose", min_keypoints=1)
+    assert "other categories and are left out (such as a.v2.txt, line 3)" in pipeline.notices
+    assert "no label file, so they show nobody (such as 'empty.png')" in pipeline.notices
+    mask = pipeline.batch(augment=False)["ignore_mask"][0]
+    assert (mask[8, 4], mask[23, 23]) == (0, 1)
+
+
+def test_a_broken_photo_is_a_bad_sample(tmp_path):
+    write_set(tmp_path).with_name("b.txt").write_text(LINE)
+    (tmp_path / "set/images/train/b.png").write_text("not a photo")
+    assert Opened(tmp_path, SOURCE).batch()["valid"].tolist() == [True, False]
+
+
+def test_the_index_is_kept_until_a_label_changes(tmp_path):
+    file = write_set(tmp_path)
+    first, second = (Opened(tmp_path, SOURCE).source.index for _ in range(2))
+    assert len({os.fstat(index.file.fileno()).st_ino for index in (first, second)}) == 1
+    file.write_text(f"{LINE}\n1{LINE[1:]}")
+    assert Opened(tmp_path, SOURCE).batch()["category_id"].tolist() == [0, 1]
+
+
+def test_the_fingerprints_in_checkpoints_are_pinned(tmp_path):
+    """Stored checkpoints hold these values. They must never be edited."""
+    write_set(tmp_path)
+    (tmp_path / "set/images/train/a.v2.png").write_bytes(b"P5 4 2 255 " + bytes(8))
+    pipeline = Opened(tmp_path, SOURCE).pipeline
+    assert pipeline.source.index.identity == "GOLD1"
+    assert pipeline.default.plan_fingerprint == "GOLD2"
