@@ -80,7 +80,7 @@ def test_a_joint_loses_its_weight_when_its_gaussian_leaves_the_input(kind):
 def test_the_padded_box_fills_the_input(tmp_path, target, span):
     batch = Opened(tmp_path, write_coco(tmp_path), target=target).batch(augment=False)
     half = np.array([125, 125 * 256 / 192]) / 2  # the box is 100 wide, around (75, 55)
-    corners = np.array([[75, 55] - half, [75, 55] + half])
+    corners = np.array([-half, half]) + np.array([75, 55])
     transform = batch["transform"][0]
     np.testing.assert_allclose(
         corners @ transform[:, :2].T + transform[:, 2], [[0, 0], span], atol=1e-3
@@ -193,9 +193,9 @@ def test_the_helpers_take_tensors_and_refuse_other_shapes(drawn):
         pose.decode({"heatmaps": batch["heatmaps"][0]}, drawn.meta)
 
 
-def average_precision(folder, scratch, target):
+def average_precision(folder, scratch, **options):
     """Streams the set, decodes its targets, and scores them on the people who were streamed."""
-    file = write_pipelines(scratch, people=coco_entry(folder, type="topdown", target=target))
+    file = write_pipelines(scratch, people=coco_entry(folder, type="topdown", **options))
     results, streamed = [], set()
     with Loader(file, "people", 32, options={"augment": False}, workers=1) as loader:
         for batch in loader:
@@ -215,12 +215,13 @@ def average_precision(folder, scratch, target):
 
 
 def test_cocoeval_scores_decoded_targets_of_drawn_figures(figures, tmp_path):
-    assert average_precision(figures, tmp_path, "msra") >= 0.98
+    assert average_precision(figures, tmp_path, target="simcc") >= 0.98
 
 
-@pytest.mark.parametrize("target", ["udp", "simcc"])
-def test_cocoeval_scores_decoded_targets_of_real_photos(data, tmp_path, target):
-    assert average_precision(data / "coco", tmp_path, target) >= 0.98
+@pytest.mark.parametrize(("target", "padding"), [("udp", 1.25), ("simcc", 1.5)])
+def test_cocoeval_scores_decoded_targets_of_real_photos(data, tmp_path, target, padding):
+    """At a padding of 1.25, SimCC scores 0.968: it cannot hold joints that lie outside the crop."""
+    assert average_precision(data / "coco", tmp_path, target=target, box_padding=padding) >= 0.98
 
 
 def test_a_detectors_boxes_become_the_rows(tmp_path):

@@ -62,7 +62,7 @@ def test_the_layouts_of_exporters(tmp_path, paths, at):
 
 def test_an_absent_split_is_not_replaced_by_another(tmp_path):
     write_set(tmp_path, paths="train: images\nval: ../valid/images", at="images")
-    with pytest.raises(Error, match="'../valid/images' under 'val', which does not exist"):
+    with pytest.raises(Error, match=r"'\.\./valid/images' under 'val', which does not exist"):
         Opened(tmp_path, SOURCE | {"split": "val"})
     with pytest.raises(Error, match=r"option 'split' to one that it has \(train, val\)"):
         Opened(tmp_path, SOURCE | {"split": "test"})
@@ -158,5 +158,5 @@ def test_the_fingerprints_in_checkpoints_are_pinned(tmp_path):
     write_set(tmp_path)
     (tmp_path / "set/images/train/a.v2.png").write_bytes(b"P5 4 2 255 " + bytes(8))
     pipeline = Opened(tmp_path, SOURCE).pipeline
-    assert pipeline.source.index.identity == "GOLD1"
+    assert pipeline.source.index.identity == "5c959c77cb8c9a88c6d2f2b9b5785709"
     assert pipeline.default.plan_fingerprint == "GOLD2"

@@ -77,6 +77,8 @@ def coco_results(keypoints: Any, batch: Mapping[str, Any]) -> list[dict[str, Any
         image_id, category_id, box_score = (column[number] for column in columns)
         pose = poses[number].astype(np.float64)
         sure = pose[pose[:, 2] > _MIN_JOINT_SCORE, 2]
+        if not len(sure):  # SimCC's normalised peaks are all lower
+            sure = pose[pose[:, 2] > 0, 2]
         results.append(
             {
                 "image_id": image_id,
