@@ -9,8 +9,8 @@ import numpy as np
 
 from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array, Normalization, Tensor
-from batchwell_service.imaging import warp
-from batchwell_service.imaging.resize import Interpolation, Pair, Photo
+from batchwell_service.collation import collate, is_picture, is_torch_tensor, sendable
+from batchwell_service.imaging.resize import Interpolation, Pair, Photo, Window, cut
 from batchwell_service.options import Color, Mean, Std, overridable
 from batchwell_service.recipes import draws
 from batchwell_service.recipes.base import Recipe, RecipeOptions
@@ -53,6 +53,10 @@ class PhotoRecipe(Recipe):
     def prefetch(self, rows: Sequence[int]) -> None:
         self._images.prefetch(self.selection.items[list(rows)].tolist())
 
+    def warm_up(self) -> None:
+        dot = Photo(np.zeros((1, 1, 3), np.uint8), (1, 1))
+        cut(dot, Window((2, 2), (0, 0), (2, 2)), self._common.interpolation)
+
     @staticmethod
     def picture(batch: dict[str, Any], number: int, meta: dict[str, Any]) -> dict[str, Array]:
         options, image = meta["options"], batch["image"][number]
@@ -87,8 +91,9 @@ class PhotoRecipe(Recipe):
         """Always draws, so that the option leaves the later draws as they are."""
         return draws.chance(rng, 0.5) and self._common.hflip and self._common.augment
 
-    def _planes(self, pixels: Array, is_flipped: bool) -> Array:
-        planes = warp.planes(cv2.flip(pixels, 1) if is_flipped else pixels)
+    def _finished(self, planes: Array, is_flipped: bool) -> Array:
+        if is_flipped:
+            planes = cv2.flip(planes.reshape(-1, planes.shape[2]), 1).reshape(planes.shape)
         return planes if self._common.channel_order == "bgr" else planes[::-1]
 
     def _normalized(self, images: Array | list[Array]) -> Tensor:
@@ -96,10 +101,15 @@ class PhotoRecipe(Recipe):
 
     @staticmethod
     def _field_columns(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        columns: dict[str, Any] = {
-            key: [sample["fields"][key] for sample in samples] for key in samples[0]["fields"]
+        return {
+            key: _column(key, [sample["fields"].get(key) for sample in samples])
+            for key in dict.fromkeys(key for sample in samples for key in sample["fields"])
         }
-        for key in columns.keys() & _NUMBER_FIELDS:
-            if all(type(value) is int and abs(value) < 2**63 for value in columns[key]):
-                columns[key] = np.array(columns[key], np.int64)
-        return columns
+
+
+def _column(key: str, values: list[Any]) -> Any:
+    """Arrays and labels are stacked. Any other field is a list, whatever a batch holds in it."""
+    kinds = (np.ndarray, np.generic, *((int, float) if key in _NUMBER_FIELDS else ()))
+    if all(isinstance(v, kinds) or is_torch_tensor(v) or is_picture(v) for v in values):
+        return collate([{key: value} for value in values])[key]
+    return sendable(values, key)
