@@ -18,7 +18,13 @@ import numpy as np
 import psutil
 
 from batchwell import Loader
+from batchwell._wire.encode import encode_batch
+from batchwell_service.memory_file import memory_file
+from batchwell_service.pipeline import Variant
+from batchwell_service.task import Task
 from batchwell_service.tuning import tune_service_process
+from batchwell_service.worker.activity import Activity
+from batchwell_service.worker.batch import BatchMaker
 from benchmarks.measure import BATCH_SIZE, coco_folder, fresh_seed
 from tests.harness.batches import coco_entry, open_pipeline
 from tests.harness.processes import Fleet
@@ -38,11 +44,34 @@ def cpu_ms(work: Callable[[Any], object], jobs: list[Any]) -> float:
     return 1000 * (time.process_time() - started) / len(jobs)
 
 
-def epoch_ms(url: str, worker: psutil.Process, target: str) -> float:
-    """All that the worker process does for one epoch, by the kernel's count."""
+def sample_ms(variant: Variant, photos: list[Any]) -> tuple[float, float]:
+    """Decoding, and making and encoding samples, in turns of one batch so that drift hits both."""
+    with memory_file() as file:
+        activity = Activity(file.fileno())
+
+    def make(rows: list[int]) -> None:
+        task = Task("", "", 0, 0, rows, rows, [True] * len(rows), 0)
+        encode_batch(BatchMaker(variant, task, activity, {}).batch())
+
+    make([0])  # compiles the target's kernel
+    decoding = making = 0.0
+    for rows in np.array_split(np.arange(len(photos)), max(len(photos) // BATCH_SIZE, 1)):
+        decoding += len(rows) * cpu_ms(decode, [photos[row] for row in rows])
+        making += cpu_ms(make, [rows.tolist()])
+    return decoding / len(photos), making / len(photos)
+
+
+def decode(data: Any) -> None:
+    cv2.imdecode(data, cv2.IMREAD_COLOR)
+
+
+def process_ms(url: str, worker: psutil.Process, target: str) -> float:
+    """All that a worker process does in a steady stream, with the hand-over to the gateway."""
     with Loader(url, "people", BATCH_SIZE, seed=fresh_seed(), options={"target": target}) as loader:
+        batches = loader.forever()
+        next(batches)
         before = sum(worker.cpu_times()[:2])
-        samples = sum(len(batch["index"]) for batch in loader)
+        samples = sum(len(batch["index"]) for batch in itertools.islice(batches, len(loader)))
         return float(1000 * (sum(worker.cpu_times()[:2]) - before) / samples)
 
 
@@ -74,34 +103,26 @@ def mmpose_ms(folder: Path, target: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     tune_service_process()  # so that decoding here has the allocator that it has in a worker
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as scratch, Fleet(Path(scratch, "logs")) as fleet:
         folder = coco_folder(Path(scratch))
         file = write_pipelines(scratch, people=coco_entry(folder, type="topdown"))
-        variant = open_pipeline(file, "people").default
+        pipeline = open_pipeline(file, "people")
+        variant = pipeline.default
         paths = [folder / "images" / variant.row_name(row) for row in range(len(variant))]
         photos = [np.fromfile(path, np.uint8) for path in paths]
         gateway = fleet.gateway(file, workers=1)
         worker = max(psutil.Process(gateway.pid).children(True), key=lambda p: p.memory_info().rss)
-
-        def decode_ms() -> float:
-            return cpu_ms(lambda data: cv2.imdecode(data, cv2.IMREAD_COLOR), photos)
-
         for target in TARGETS:
-            epoch_ms(gateway.grpc, worker, target)  # compiles the target's kernel
-            decodes, ours = [decode_ms()], []
-            for _ in range(rounds):
-                ours.append(epoch_ms(gateway.grpc, worker, target))
-                decodes.append(decode_ms())
-            around = map(statistics.mean, itertools.pairwise(decodes))
-            ratios = [ms / decode for ms, decode in zip(ours, around, strict=True)]
+            times = [sample_ms(pipeline.variant({"target": target}), photos) for _ in range(rounds)]
+            decoding, making = map(statistics.median, zip(*times, strict=True))
+            whole = process_ms(gateway.grpc, worker, target)
             line = (
-                f"{target:6} decode {statistics.median(decodes):.2f} ms, worker "
-                f"{statistics.median(ours):.2f} ms: {statistics.median(ratios):.2f}x "
-                f"({min(ratios):.2f} to {max(ratios):.2f})"
+                f"{target:6} decode {decoding:.2f} ms; sample {making:.2f} ms, "
+                f"{making / decoding:.2f}x; worker process {whole:.2f} ms, {whole / decoding:.2f}x"
             )
             if importlib.util.find_spec("mmpose"):
                 line += f"; mmpose {mmpose_ms(folder, target):.2f} ms"
