@@ -159,4 +159,4 @@ def test_the_fingerprints_in_checkpoints_are_pinned(tmp_path):
     (tmp_path / "set/images/train/a.v2.png").write_bytes(b"P5 4 2 255 " + bytes(8))
     pipeline = Opened(tmp_path, SOURCE).pipeline
     assert pipeline.source.index.identity == "5c959c77cb8c9a88c6d2f2b9b5785709"
-    assert pipeline.default.plan_fingerprint == "GOLD2"
+    assert pipeline.default.plan_fingerprint == "ad6d0751ac7a99dc9b1cc65efb236783"
