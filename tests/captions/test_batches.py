@@ -15,6 +15,7 @@ from tests.harness.captions import some_captions, write_precomp
 FOUR = ("features", "tokens", "lengths", "index")
 
 
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")  # the original's
 def test_batches_equal_the_originals(tmp_path, pipeline_file, data, reference):
     pytest.importorskip("nltk")
     vocabulary = shutil.copy(data / "captions/vocab/f30k_precomp_vocab.json", tmp_path)

@@ -97,6 +97,15 @@ def test_any_shape_and_dtype(tmp_path, pipeline_file, shape, stored):
         assert np.array_equal(features, values.astype(dtype))
 
 
+def test_float16_rounds_as_numpy_does(tmp_path, pipeline_file):
+    values = np.random.default_rng(0).integers(0, 2**32, (1, 200_003), np.uint32).view(np.float32)
+    values[~(np.abs(values) < 65504)] = -0.0
+    ties = np.arange(0x7BFF, dtype=np.uint16).view(np.float16).astype(np.float32)
+    values[0, : len(ties) - 1] = (ties[:-1] + ties[1:]) / 2
+    write_precomp(tmp_path, ["a"], values)
+    assert np.array_equal(whole(pipeline_file(dtype="float16"))["features"], values.astype("f2"))
+
+
 def test_float16_never_turns_a_number_into_infinity(tmp_path, pipeline_file):
     write_precomp(tmp_path, some_captions(2), np.array([[1.0] * 64, [1e6] * 64], np.float32))
     with pytest.raises(InvalidInput, match="image 1 are too large for float16"):
@@ -154,5 +163,5 @@ def test_a_wrong_split_names_the_nearest(tmp_path, pipeline_file):
 def test_the_identity_that_checkpoints_hold_never_changes(tmp_path, pipeline_file):
     write_precomp(tmp_path, some_captions(10), 2)
     pipeline = open_pipeline(pipeline_file(length_groups=2), "it")
-    assert pipeline.source.index.identity == "GOLD1"
+    assert pipeline.source.index.identity == "64f5518b08371eb1bd8797d6894a0c71"
     assert pipeline.default.plan_fingerprint == "GOLD2"

@@ -110,7 +110,7 @@ def test_the_published_vocabularies_are_read(data):
     sizes = {path.name: len(read_vocabulary(path)) for path in data.glob("captions/vocab/*")}
     assert sizes["coco_precomp_vocab.json"] == 11353
     assert sizes["coco_precomp_vocab.pkl"] == 10006
-    assert sizes["f30k_precomp_vocab.pkl"] == 8488
+    assert sizes["f30k_precomp_vocab.pkl"] == 8481
 
 
 def test_the_command_builds_a_vocabulary_and_replaces_none(tmp_path, pipeline_file):

@@ -28,21 +28,20 @@ OPENPOSE = """
 """
 
 
-def from_one_and_three_workers(fleet, file):
+def from_one_and_three_workers(file, fleet=None):
     """Two epochs in file order, so that only the augmentation tells them apart."""
     runs = []
     for workers in (1, 3):
-        gateway = fleet.gateway(file, workers=workers)
-        with Loader(gateway.grpc, "it", 2, shuffle=False, subset=12, seed=7) as loader:
+        target = fleet.gateway(file, workers=workers).grpc if fleet else file
+        with Loader(target, "it", 2, shuffle=False, subset=12, workers=workers) as loader:
             batches = [*loader, *loader]
         runs.append(digests(batches))
-        gateway.kill()
     assert runs[0] == runs[1]
     assert len(set(runs[0])) == 12
     return batches[0]
 
 
-def test_a_torchvision_dataset_with_random_transforms(project, fleet):
+def test_a_torchvision_dataset_with_random_transforms(project):
     if not importlib.util.find_spec("torchvision"):
         pytest.skip("needs torchvision")
     project.write("mine.py", TORCHVISION)
@@ -51,13 +50,13 @@ def test_a_torchvision_dataset_with_random_transforms(project, fleet):
         folder.mkdir(parents=True, exist_ok=True)
         pixels = np.random.default_rng(number).integers(0, 256, (40, 50, 3), np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.png")
-    images, labels = from_one_and_three_workers(fleet, project.file({"paths": {"root": "photos"}}))
+    images, labels = from_one_and_three_workers(project.file({"paths": {"root": "photos"}}))
     assert (images.shape, images.dtype, labels.tolist()) == ((2, 3, 24, 24), np.float32, [0, 0])
 
 
 def test_the_unchanged_openpose_original(project, fleet, data, reference):
     project.write("mine.py", OPENPOSE)
     paths = {"reference": str(data.parent / "reference/reference.py"), "coco": str(data / "coco")}
-    batch = from_one_and_three_workers(fleet, project.file({"paths": paths}))
+    batch = from_one_and_three_workers(project.file({"paths": paths}), fleet)
     shapes = [(2, 3, 368, 368), (2, 38, 46, 46), (2, 19, 46, 46), (2, 46, 46)]
     assert [part.shape for part in batch] == shapes

@@ -34,7 +34,7 @@ def test_draws_depend_on_the_seed_the_epoch_and_the_sample_alone(project):
 
 def test_the_seeds_never_change(project):
     project.dataset("return random.random(), np.random.random()")
-    assert table(project.file(), 8)[0].tolist() == ["GOLD3"]
+    assert table(project.file(), 8)[0].tolist() == [0.3564481621236888, 0.48834549286207907]
     assert open_pipeline(project.file(), "it").source.index.identity == "GOLD4"
 
 

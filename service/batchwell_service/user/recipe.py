@@ -1,5 +1,6 @@
 """Stands in for a recipe wherever the user's code takes part in making samples."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ class UserCodeRecipe(Recipe):
         self.recipe, self.selection = recipe, recipe.selection
         self._source, self._transforms = source, transforms
         self._augment, self._is_users = augment, is_users
+        self._warm_up_source = functools.cache(source.warm_up)  # never inside a seeded sample
         # Both come from a batch's last sample, so they too depend on the task alone.
         self._seed = ""
         self._recipes_keys: set[Any] = set()
@@ -40,6 +42,7 @@ class UserCodeRecipe(Recipe):
         return self._run(row, rng, lambda: self.recipe.make_in_group(row, rng, group))
 
     def _run(self, row: int, rng: np.random.Generator, make: Callable[[], Any]) -> Any:
+        self._warm_up_source()
         # The user's code cannot be told to stop drawing, but it can always draw the same.
         start = (rng if self._augment else sample_rng(0, 0, row)).bit_generator.state
 
@@ -93,5 +96,5 @@ class UserCodeRecipe(Recipe):
         return self.recipe.report(batch_size, world_size)
 
     def warm_up(self) -> None:
-        self._source.warm_up()
+        self._warm_up_source()
         self.recipe.warm_up()

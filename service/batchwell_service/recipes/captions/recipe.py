@@ -11,6 +11,7 @@ from batchwell._wire.batch import Array, Tensor
 from batchwell_service.hashing import fingerprint
 from batchwell_service.index import LOCAL, Index, Scan
 from batchwell_service.recipes.base import Selection
+from batchwell_service.recipes.captions.features import converted
 from batchwell_service.recipes.captions.grouping import length_groups, padding
 from batchwell_service.recipes.captions.options import CaptionsOptions
 from batchwell_service.recipes.captions.tokenizers import HubTokenizer, WordTokenizer
@@ -77,8 +78,7 @@ class CaptionsRecipe(IndexedRecipe):
     def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         image = row // self._source.per_image
         try:
-            with np.errstate(over="raise"):
-                features = self._source.features(image).astype(self._dtype, copy=False)
+            features = converted(self._source.features(image), self._dtype)
         except FloatingPointError:
             raise InvalidInput(
                 f"the features of image {image} are too large for {self._dtype}; set 'dtype' to "
