@@ -164,4 +164,4 @@ def test_the_identity_that_checkpoints_hold_never_changes(tmp_path, pipeline_fil
     write_precomp(tmp_path, some_captions(10), 2)
     pipeline = open_pipeline(pipeline_file(length_groups=2), "it")
     assert pipeline.source.index.identity == "64f5518b08371eb1bd8797d6894a0c71"
-    assert pipeline.default.plan_fingerprint == "GOLD2"
+    assert pipeline.default.plan_fingerprint == "73dfc195d4bb52f6f97d0f2a51dbbb53"

@@ -15,7 +15,8 @@ def converted(features: Array, dtype: np.dtype[Any]) -> Array:
         import cv2  # it rounds as numpy does, with the processor's own instruction
 
         line = features.reshape(1, -1)
-        if line.size > 4 and cv2.norm(line, cv2.NORM_INF) <= _LARGEST_HALF:  # less is a colour
+        is_able = cv2.getVersionMajor() >= 5 and line.size > 4  # it takes less for a colour
+        if is_able and cv2.norm(line, cv2.NORM_INF) <= _LARGEST_HALF:
             return cv2.multiply(line, 1.0, dtype=cv2.CV_16F).reshape(features.shape)  # type: ignore
     with np.errstate(over="raise"):
         return features.astype(dtype, copy=False)
