@@ -1,4 +1,4 @@
-"""What a source or a recipe of your own is written against. The service's other modules may change."""
+"""What a source or a recipe of your own may import. The service's other modules may change."""
 
 from batchwell._wire.batch import Normalization, Tensor
 from batchwell_service.collation import collate

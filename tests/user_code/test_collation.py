@@ -45,7 +45,9 @@ def described(tree):
         lambda n: {"a": np.full((40, 40), n, np.float32).T, 7: {"b": [n, "x"], "c": "y"}},
         lambda n: [np.float32(n), np.uint8(n), np.bool_(n), np.array(n), torch.tensor(n / 2)],
         lambda n: Pair(torch.ones(2, requires_grad=True) * n, Pair("a", (n, n))),
-        lambda n: collections.OrderedDict(empty=np.zeros((0, 4)), none=[], half=torch.ones(1).half()),
+        lambda n: collections.OrderedDict(
+            empty=np.zeros((0, 4)), none=[], half=torch.ones(1).half()
+        ),
     ],
 )
 def test_the_structure_is_torchs(sample, count):

@@ -73,7 +73,11 @@ def test_datasets_that_differ_only_in_arguments_or_paths_share_no_batches(projec
     project.write("mine.py", "def make(root, split='a'): return [root, split]")
     source = {"type": "python", "factory": "mine:make", "paths": {"root": "a"}}
     queues = set()
-    for name, change in (("a", {}), ("a", {"args": {"split": "b"}}), ("b", {"paths": {"root": "b"}})):
+    for name, change in (
+        ("a", {}),
+        ("a", {"args": {"split": "b"}}),
+        ("b", {"paths": {"root": "b"}}),
+    ):
         file = write_pipelines(project.folder, **{name: {"source": source | change}})
         queues.add(open_pipeline(file, name).queue)
     assert len(queues) == 3

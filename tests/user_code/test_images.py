@@ -60,7 +60,9 @@ def test_sizes_come_from_the_dataset_if_it_has_them(project):
 
 def test_the_image_recipe_needs_no_scan_and_reads_a_sample_once(project):
     write(project, "{'image': pixels * 0 + (n := random.randrange(256)), 'n': n}")
-    (batch,) = undisturbed(project.file(recipe={"type": "image", "size": 8}), "it", 8, normalize=False)
+    (batch,) = undisturbed(
+        project.file(recipe={"type": "image", "size": 8}), "it", 8, normalize=False
+    )
     assert np.array_equal(batch["image"][:, 0, 0, 0], batch["n"])
     assert sorted(sys.modules["mine"].READ) == list(range(8))
 

@@ -35,7 +35,10 @@ def test_draws_depend_on_the_seed_the_epoch_and_the_sample_alone(project):
 def test_the_seeds_never_change(project):
     project.dataset("return random.random(), np.random.random()")
     assert table(project.file(), 8)[0].tolist() == [0.3564481621236888, 0.48834549286207907]
-    assert open_pipeline(project.file(), "it").source.index.identity == "604a0e15bda34b76bc01b2643fd097fd"
+    assert (
+        open_pipeline(project.file(), "it").source.index.identity
+        == "604a0e15bda34b76bc01b2643fd097fd"
+    )
 
 
 def test_a_library_that_is_first_imported_inside_a_sample_is_seeded_too(project):
