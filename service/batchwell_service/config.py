@@ -42,8 +42,8 @@ def _listed(value: Any) -> Any:
 class Entry(Options):
     source: dict[str, Any]
     recipe: dict[str, Any] = pydantic.Field(default_factory=dict)
-    transforms: Annotated[list[Transform], pydantic.BeforeValidator(_listed)] = []
-    depends_on: Annotated[list[str], pydantic.BeforeValidator(_listed)] = []
+    transforms: Annotated[tuple[Transform, ...], pydantic.BeforeValidator(_listed)] = ()
+    depends_on: Annotated[tuple[str, ...], pydantic.BeforeValidator(_listed)] = ()
     sample_timeout: float = pydantic.Field(60, gt=0)
 
 

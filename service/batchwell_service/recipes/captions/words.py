@@ -28,8 +28,8 @@ _CLITICS = (
     re.compile(r"(?<=[^' ])(?:n't|N'T|'(?:ll|LL|re|RE|ve|VE))(?= |$)"),
 )
 _FUSED = re.compile(
-    r"\b(can(?=not\b)|d(?='ye\b)|[gl][ie]m(?=me\b)|gon(?=na\b)|got(?=ta\b)|more(?='n\b)"
-    r"|wan(?=na(?: |$)))('?[a-z]+)"
+    r"\b(can(?=not\b)|d(?='ye\b)|(?:gim|lem)(?=me\b)|gon(?=na\b)|got(?=ta\b)"
+    r"|more(?='n\b)|wan(?=na(?: |$)))('?[a-z]+)"
 )
 
 
