@@ -77,7 +77,7 @@ def one_round(file: Path, seconds: float, remotes: dict[str, Any]) -> Iterator[t
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     results: dict[str, list[Rate]] = {}
