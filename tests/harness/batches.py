@@ -79,7 +79,12 @@ def undisturbed(file, name, batch_size, epochs=1, shuffle=True, normalize=True, 
         while step := epoch.step_at(position):
             share = step.share(request.rank, request.world_size, batch_size)
             task = Task(
-                "", "", request.seed, number, *(part.tolist() for part in share), step.group
+                "",
+                "",
+                request.seed,
+                number,
+                *(part.tolist() for part in share),
+                step.group_of(request.rank),
             )
             yield through_the_wire(BatchMaker(variant, task, activity, {}).batch(), normalize)
             position = step.end

@@ -101,7 +101,7 @@ def toy_entry(count=50, sample_timeout=60, **options):
     }
 
 
-def write_pipelines(folder, **entries):
+def write_pipelines(folder, /, **entries):
     Path(folder).mkdir(parents=True, exist_ok=True)
     path = Path(folder, "pipelines.yaml")
     path.write_text(yaml.safe_dump({"pipelines": entries}, sort_keys=False))

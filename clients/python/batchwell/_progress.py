@@ -119,7 +119,8 @@ def fit_place(place: Place, saved: Order, current: Order, grouped: bool, strict:
     if strict and saved.fingerprint != current.fingerprint:
         raise InvalidInput(
             f"the checkpoint is from other data (fingerprint {saved.fingerprint}, now "
-            f"{current.fingerprint}): files, annotations, filters or subset differ; restore them, "
+            f"{current.fingerprint}): files, annotations, filters, buckets or subset differ; "
+            "restore them, "
             "or pass strict=False to go on from the same position"
         )
     if grouped and saved != current and place.position and not place.finished:

@@ -1,5 +1,6 @@
 """The loader for PyTorch: the same batches, as tensors."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ from batchwell._batches import Finisher
 from batchwell._errors import InvalidInput
 from batchwell._loader import Loader
 from batchwell._transport import Target
-from batchwell._wire.batch import Tensor
+from batchwell._wire.batch import Envelope, Tensor
 from batchwell._wire.decode import scale_and_offset
 
 try:
@@ -47,20 +48,26 @@ class DataLoader(Loader):
         self._pin_memory = pin_memory
 
     def _make_finisher(self) -> Finisher:
-        device = self._device
-        if device is not None and device.type == "cuda":
-            if not torch.cuda.is_available():
-                raise InvalidInput(f"device={str(device)!r}, but torch finds no CUDA device")
-            if device.index is None:  # the prefetch thread has a current device of its own
-                device = torch.device("cuda", torch.cuda.current_device())
+        device, gpu = self._device, -1
+        on_gpu = device is not None and device.type == "cuda"
+        if on_gpu and not torch.cuda.is_available():
+            raise InvalidInput(f"device={str(device)!r}, but torch finds no CUDA device")
         pin = self._pin_memory and torch.cuda.is_available()
-        return _TensorFinisher(self._columns, self._normalize, device, pin)
+        if on_gpu or pin:  # read here, since the prefetch thread's current device would be 0
+            chosen = device.index if device is not None and on_gpu else None
+            gpu = torch.cuda.current_device() if chosen is None else chosen
+        return _TensorFinisher(self._columns, self._normalize, device, pin, gpu)
 
 
 @dataclass(frozen=True)
 class _TensorFinisher(Finisher):
     device: torch.device | None
     pin: bool
+    gpu: int  # -1 for none
+
+    def __call__(self, envelope: Envelope) -> Any:
+        with torch.cuda.device(self.gpu) if self.gpu >= 0 else contextlib.nullcontext():
+            return super().__call__(envelope)
 
     @property
     def normalizes_while_decoding(self) -> bool:

@@ -1,5 +1,6 @@
 """`batchwell check`."""
 
+import traceback
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -66,6 +67,11 @@ def _try_samples(pipeline: "Pipeline") -> None:
             made += 1
         except (BadSample, OSError) as error:
             typer.echo(printable(f"  bad sample: {variant.row_name(row)} ({error})"))
+        except Error:
+            raise
+        except Exception:
+            details = traceback.format_exc()
+            raise Error(f"pipeline {pipeline.name!r} fails at row {row}:\n{details}") from None
     typer.echo(f"  made {made} of {len(rows)} trial samples")
     if not made:
         raise Error(f"pipeline {pipeline.name!r} gave no sample; mend the files named above")

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -89,16 +90,21 @@ class FileTable:
         try:
             data, entry = self._store.read(name, *span or ())
         except (FileNotFoundError, NotADirectoryError):
-            if self._is_unmounted():
-                where = self._store.where()
+            if self._is_unmounted(number):
+                where = self._store.where(posixpath.dirname(name))
                 raise OSError(f"{where} is gone or empty; is its disk mounted?") from None
             raise BadSample("the file is missing") from None
         if (len(data), *entry) != (length, size, self._mtimes[number]):
             raise changed(self._store.where(name))
         return data
 
-    def _is_unmounted(self) -> bool:
-        """Whether a spread of the table's other files has vanished too."""
+    def _is_unmounted(self, number: int) -> bool:
+        """Whether other files of its folder have vanished too, or if it has none, the table's."""
+        folder = posixpath.dirname(self.names[number])
         present = np.flatnonzero(self.sizes != MISSING)
-        sample = np.unique(present[np.linspace(0, len(present) - 1, 16).astype(int)])
-        return not any(self._store.stat(self.names[number]) for number in sample)
+        here = int(np.searchsorted(present, number))
+        spread = np.linspace(0, len(present) - 1, 16).astype(int)
+        others = {*present[spread], *present[max(here - 8, 0) : here + 8]} - {number}
+        names = [self.names[other] for other in others]
+        beside = [name for name in names if posixpath.dirname(name) == folder]
+        return not any(map(self._store.stat, beside or names))

@@ -47,6 +47,9 @@ class BatchMaker:
             if size > MAX_BATCH_BYTES or (place == 0 and size * len(rows) > 4 * MAX_BATCH_BYTES):
                 raise InvalidInput("a batch is over the limit of 2 GiB; lower batch_size")
         self.activity.leave_sample()
+        order = self.variant.recipe.order(samples)
+        samples = [samples[place] for place in order]
+        rows, valid = [rows[place] for place in order], [valid[place] for place in order]
         tree = self.variant.recipe.collate(samples, np.array(rows, np.int64), np.array(valid))
         return Envelope(rows, valid, bad, tree)
 
