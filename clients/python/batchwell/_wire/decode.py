@@ -81,7 +81,8 @@ def _extension(code: int, data: bytes) -> _Reference | _TupleMark:
 @functools.lru_cache(64)
 def _named_tuple(names: bytes) -> Any:
     name, *fields = names.decode().split(" ")
-    made: Any = collections.namedtuple(name, fields, rename=True)  # it accepts only identifiers
+    define: Any = collections.namedtuple  # it accepts only identifiers
+    made = define(name, fields, rename=True)
     made.__reduce__ = lambda self: (_make_tuple, (names, list(self)))  # no module holds the class
     return made
 

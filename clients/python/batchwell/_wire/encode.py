@@ -61,7 +61,7 @@ def _describe(tensor: Tensor, parts: list[Array]) -> dict[str, Any]:
     if any(part.shape != first.shape or part.dtype != first.dtype for part in parts):
         raise InvalidInput("arrays of different shapes or dtypes cannot be stacked")
     shape = [len(parts), *first.shape] if isinstance(tensor.data, list) else list(first.shape)
-    description = {"dtype": first.dtype.name, "shape": shape, "codec": tensor.codec}
+    description: dict[str, Any] = {"dtype": first.dtype.name, "shape": shape, "codec": tensor.codec}
     if tensor.normalization:
         if first.dtype != np.uint8 or shape[-3:-2] != [len(tensor.normalization.mean)]:
             raise InvalidInput(

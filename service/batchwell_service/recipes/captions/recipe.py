@@ -48,7 +48,7 @@ class CaptionsRecipe(IndexedRecipe):
             parts.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))
             lengths.extend(map(len, encoded))
         tokens = np.concatenate(parts)
-        arrays = {
+        arrays: dict[str, Array] = {
             "tokens": tokens,
             "starts": np.cumsum(lengths, dtype=np.int64),
             _MADE_FROM: np.frombuffer(made_from, np.uint8),
