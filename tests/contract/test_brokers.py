@@ -80,7 +80,7 @@ def test_asking_again_makes_nothing_twice_and_the_end_is_announced(bench, gate):
     bench.until(lambda: task.id in bench.hints)
     assert isinstance(bench.state(task), Manifest)
     bench.result(behind)
-    assert len(gate.entered) == 1
+    assert gate.attempts == 1
 
 
 def test_a_discarded_result_is_made_again_alike_and_attempts_never_mix(bench):

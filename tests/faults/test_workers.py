@@ -49,7 +49,7 @@ def test_a_worker_process_is_killed_frozen_and_terminated(
         gate.open()
         assert trainer.result() == expected[:30]
         wait_until(lambda process=victim: not is_running(process))
-        assert number != signal.SIGTERM or len(gate.entered) == 1  # it finished its task first
+        assert number != signal.SIGTERM or gate.attempts == 1  # it finished its task first
 
     def is_whole_again():
         (worker,) = gateway.status()["workers"]
@@ -85,7 +85,7 @@ def test_sigterm_drains_while_another_worker_joins(
     gate.open()
     assert trainer.result() == expected[:30]
     assert leaving.popen.wait() == 0
-    assert len(gate.entered) == 1 and gateway.metric("retries_total") == lost_before
+    assert gate.attempts == 1 and gateway.metric("retries_total") == lost_before
 
 
 def test_a_long_task_is_not_taken_from_a_live_worker(
@@ -99,7 +99,7 @@ def test_a_long_task_is_not_taken_from_a_live_worker(
     wait_until(lambda: redis.client.time()[0] > began + 5, "two leases to pass")
     gate.open()
     assert trainer.result() == expected[:30]
-    assert len(gate.entered) == 1
+    assert gate.attempts == 1
 
 
 def test_workers_die_with_their_supervisor(hire):

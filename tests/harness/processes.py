@@ -75,7 +75,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 cwd=self.log_path.parent,
                 env=environment(**self.variables),
-                start_new_session=True,
+                process_group=0,
             )
         self.pid = self.popen.pid
         return self

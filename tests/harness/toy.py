@@ -57,7 +57,7 @@ class Toy(Recipe):
     def make(self, row, rng):
         time.sleep(self.options.sleep)
         if fault := self.options.faults.get(str(row)):
-            self._misbehave(fault)
+            self._misbehave(fault, rng.bit_generator.state["state"]["state"])
         words = rng.bit_generator.random_raw(-(-self.options.size // 8))
         return {"noise": words.view(np.uint8), "image": np.full((3, 2, 2), row % 256, np.uint8)}
 
@@ -71,7 +71,7 @@ class Toy(Recipe):
             "valid": valid,
         }
 
-    def _misbehave(self, fault):
+    def _misbehave(self, fault, sample):
         gate = Path(self.options.gate)
         if fault == "bad":
             raise BadSample("it is broken on purpose")
@@ -87,7 +87,7 @@ class Toy(Recipe):
             raise OSError("the disk is away")
         if fault in ("gate", "gate_holding_gil"):
             with open(f"{gate}.entered", "a") as entered:
-                entered.write(f"{os.getpid()}\n")
+                entered.write(f"{os.getpid()} {sample}\n")
             while not gate.exists():
                 # PyDLL keeps the interpreter's lock, as a careless C extension does.
                 time.sleep(0.01) if fault == "gate" else ctypes.PyDLL(None).sleep(3)
@@ -120,6 +120,14 @@ class Gate:
     @property
     def entered(self):
         """The processes that have reached it."""
+        return self._log()[0::2]
+
+    @property
+    def attempts(self):
+        """How often the first sample that reached it was begun. Later epochs' don't count."""
+        return self._log()[1::2].count(self._log()[1])
+
+    def _log(self):
         log = self.path.with_suffix(".entered")
         return list(map(int, log.read_text().split())) if log.exists() else []
 

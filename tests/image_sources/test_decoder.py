@@ -187,3 +187,15 @@ def test_the_awkward_real_files_look_as_they_should(data):
     for name in ("pil_sample_cmyk.jpg", "tiff_strip_cmyk_jpeg.tif"):  # a red corner on black
         assert error_of(pictures[name][2, 2], np.array([0, 0, 255])) < 25, name
         assert pictures[name][-2, -2].max() < 40, name
+
+
+def test_a_jpeg_with_a_hole_is_bad_and_one_with_stray_bytes_is_not():
+    noise = np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8)
+    whole = cv2.imencode(".jpg", noise)[1].tobytes()
+    cut = whole[: len(whole) * 6 // 10]
+    for damaged in (cut + b"\xff\xd9", cut + bytes(len(whole) - len(cut))):
+        with pytest.raises(BadSample, match="damaged or cut short"):
+            decode_image(damaged)
+    tables = whole.index(b"\xff\xdb")
+    untidy = decode_image(whole[:tables] + b"ab" + whole[tables:])
+    assert np.array_equal(untidy.pixels, decode_image(whole).pixels)

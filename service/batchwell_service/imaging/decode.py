@@ -2,12 +2,14 @@
 
 import contextlib
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from batchwell._errors import BadSample
@@ -59,18 +61,30 @@ def decode_image(
     if header is None or header.components not in (1, 3):
         return _decode_with_pillow(data, background, header, needed, color_profiles)
     _check_size(header.width, header.height)
-    flags = _SCALES[_reduction(header, needed)] | cv2.IMREAD_IGNORE_ORIENTATION
-    try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except cv2.error:
-        pixels = None
-    if pixels is None:
-        raise BadSample("the JPEG is damaged or cut short")
+    pixels = _decode_jpeg(data, header, _reduction(header, needed))
     mode = "RGB" if header.components == 3 else "L"
     if color_profiles and header.profile and transform_for(header.profile, mode):
         image = Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)).convert(mode)
         pixels = _as_bgr(to_srgb(image, header.profile))
     return Decoded(pixels, header.orientation)
+
+
+def _decode_jpeg(data: bytes, header: JpegHeader, scale: int) -> Array:
+    """Strictly, since libjpeg only warns of missing data, and paints the rest grey."""
+    height, width = -(-header.height // scale), -(-header.width // scale)
+    least = {"min_height": height, "min_width": width} if scale > 1 else {}
+    pixels: Array | None = None
+    try:
+        pixels = simplejpeg.decode_jpeg(data, "BGR", strict=True, **least)
+    except ValueError as error:
+        # Stray bytes and unusual subsampling spoil no pixel, and OpenCV bears them.
+        if not re.search("premature|bad \\w+ code|instead of RST", str(error), re.IGNORECASE):
+            flags = _SCALES[scale] | cv2.IMREAD_IGNORE_ORIENTATION
+            with contextlib.suppress(cv2.error):
+                pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if pixels is None:
+        raise BadSample("the JPEG is damaged or cut short")
+    return pixels
 
 
 def _reduction(header: JpegHeader, needed: tuple[int, int] | None) -> int:
