@@ -70,8 +70,9 @@ def shared_memory(processes):
 
 
 _TRAINER = """
-import sys
+import signal, sys
 from batchwell import Loader
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 for batch in Loader(sys.argv[1], "toy", 4, workers=2, options={"size": 300_000}).forever():
     print("batch")
     if sys.argv[2] == "exit":

@@ -7,7 +7,7 @@ import trustme
 
 import batchwell
 from batchwell_service.broker.redis.link import PREFIX
-from tests.harness.batches import digests
+from tests.harness.batches import digest, digests
 from tests.harness.processes import free_port, run_batchwell, wait_until
 
 
@@ -19,25 +19,23 @@ def service(module_fleet, file):
     return redis, gateway, worker.ready()
 
 
-def frame_keys(client):
-    return client.keys(f"{PREFIX}:{{*}}:*:[0-9]")
+_DAMAGE_ALL_FRAMES = f"""
+local keys = redis.call('KEYS', '{PREFIX}:{{*}}:*:[0-9]')
+for _, key in ipairs(keys) do redis.call('SETRANGE', key, 100, 'damage') end
+return #keys
+"""
 
 
 def test_flushes_and_damaged_frames(service, connect, expected):
     redis, gateway, _ = service
-    loader, received = connect(gateway.grpc), []
-    for _ in range(3):
-        batches = iter(loader)
-        received += digests(batches, 5)
-        redis.client.flushall()
-        received += digests(batches, 10)
-        for key in wait_until(lambda: frame_keys(redis.client)):
-            redis.client.eval("return redis.call('EXISTS', KEYS[1]) == 1 and " + DAMAGE, 1, key)
-        received += digests(batches)
-    assert received == expected[:90]
-
-
-DAMAGE = "redis.call('SETRANGE', KEYS[1], 100, 'damage')"
+    received, damaged = [], 0
+    for step, batch in zip(range(90), connect(gateway.grpc).forever(), strict=False):
+        received.append(digest(batch))
+        if step % 20 == 4:
+            redis.client.flushall()
+        elif step % 10 == 0:
+            damaged += redis.client.eval(_DAMAGE_ALL_FRAMES, 0)
+    assert damaged and received == expected[:90]
 
 
 def test_killed_and_back_empty(service, connect, expected, in_background):
