@@ -39,7 +39,8 @@ class Grouping:
     """How groups become steps. A recipe that sets any of this names it in its signature."""
 
     # What becomes of a group's last, incomplete batch. "keep" ends it as an epoch ends.
-    leftovers: Literal["keep", "pad", "drop"] = "keep"
+    # So does "merge", but a group's only batch is padded where it would be dropped.
+    leftovers: Literal["keep", "merge", "pad", "drop"] = "keep"
     same_shape: bool = True  # all ranks take a step from one group
     # (rows, rows in a batch, seed, epoch) -> these rows' groups in that epoch
     regroup: Callable[[Array, int, int, int], Array] | None = None
@@ -102,7 +103,7 @@ class Plan:
     @property
     def drops_leftovers(self) -> bool:
         leftovers = self.grouping.leftovers
-        return self.drop_last if leftovers == "keep" else leftovers == "drop"
+        return self.drop_last if leftovers in ("keep", "merge") else leftovers == "drop"
 
     def groups_in(self, epoch: int) -> Array | None:
         """The group of each of the plan's rows."""
@@ -118,8 +119,13 @@ class Plan:
     def _count_steps(self, groups: Array | None) -> int:
         counts = np.array([len(self)]) if groups is None else np.bincount(groups)
         if self.drops_leftovers:
-            return int((counts // self.batch_rows).sum()) // self.batches_per_step
-        batches = int((-(-counts // self.batch_rows)).sum())
+            batches = int((counts // self.batch_rows).sum())
+            small = int(((counts > 0) & (counts < self.batch_rows)).sum())
+            if not small or self.grouping.leftovers != "merge":
+                return batches // self.batches_per_step
+            batches += small
+        else:
+            batches = int((-(-counts // self.batch_rows)).sum())
         return -(-batches // self.batches_per_step)
 
     def epoch(self, number: int) -> "Epoch":
@@ -143,7 +149,9 @@ class Epoch:
         self._plan, self._order, self._groups = plan, order, groups
         self._least = plan.global_batch_size if plan.drops_leftovers else 1
         if groups is not None:
-            self._draws, self._batch_starts = _group(groups, plan.batch_rows)
+            self._steps = plan._count_steps(groups)
+            is_merged = plan.grouping.leftovers == "merge"
+            self._draws, self._batch_starts = _group(groups, plan.batch_rows, is_merged)
             self._starts = np.append(self._batch_starts[: -1 : plan.batches_per_step], len(order))
 
     def step_at(self, position: int) -> Step | None:
@@ -168,10 +176,9 @@ class Epoch:
                 f"position {position} lies inside a step; resume with the global batch size "
                 "that the checkpoint was saved with"
             )
-        end = int(starts[number + 1])
-        if end - position < self._least:
+        if number >= self._steps:
             return None
-        following = int(starts[min(number + 2, len(starts) - 1)]) - end
+        end = int(starts[number + 1])
         draws = self._draws[position:end]
         edges = (self._batch_starts[number * ranks : (number + 1) * ranks + 1] - position).tolist()
         parts = tuple(zip(groups[draws[edges[:-1]]].tolist(), edges, edges[1:], strict=False))
@@ -180,19 +187,20 @@ class Epoch:
             number=number,
             start=position,
             end=end,
-            last=following < self._least,
+            last=number + 1 == self._steps,
             rows=self._order[draws],
             draws=draws,
             group=parts[0][0],
-            padded=self._plan.grouping.leftovers == "pad",
+            padded=self._plan.grouping.leftovers == "pad" or self._plan.drops_leftovers,
             parts=parts if ranks > 1 else (),
         )
 
 
-def _group(groups: Array, size: int) -> tuple[Array, Array]:
+def _group(groups: Array, size: int, small_first: bool) -> tuple[Array, Array]:
     """The draws in step order, and where each batch starts in them.
 
-    A group gives a batch each time that the shuffle has filled it. Leftovers come last.
+    A group gives a batch each time that the shuffle has filled it. Leftovers come last: with
+    `small_first`, those that are a whole group ahead of the others, which drop_last cuts off.
     """
     counts = np.bincount(groups)
     # numpy sorts narrow integers in linear time.
@@ -200,7 +208,10 @@ def _group(groups: Array, size: int) -> tuple[Array, Array]:
     place_in_group = np.arange(len(groups)) - np.repeat(np.cumsum(counts) - counts, counts)
     firsts = np.flatnonzero(place_in_group % size == 0)
     lengths = np.diff(firsts, append=len(groups))
-    ranking = np.argsort(by_group[firsts + lengths - 1] + (lengths < size) * len(groups))
+    lateness = (lengths < size).astype(np.int64)
+    if small_first:
+        lateness *= 1 + (place_in_group[firsts] > 0)
+    ranking = np.argsort(by_group[firsts + lengths - 1] + lateness * len(groups))
     firsts, lengths = firsts[ranking], lengths[ranking]
     starts = np.concatenate(([0], np.cumsum(lengths)))
     return by_group[np.repeat(firsts - starts[:-1], lengths) + np.arange(len(groups))], starts

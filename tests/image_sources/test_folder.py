@@ -286,3 +286,35 @@ def test_the_identity_that_checkpoints_hold_never_changes(tmp_path):
     files = {"cat/a.ppm": ppm(1), "cat/a.txt": "é", "dog/b.ppm": ppm(2)}
     files["metadata.jsonl"] = lines({"file_name": "dog/b.ppm", "text": "b", "score": 0.5})
     assert folder(tmp_path, files).index.identity == "ec839e00d3f5e119258c719652394725"
+
+
+def described(path, *records):
+    files = {f"{n}.png": png() for n in range(len(records))}
+    named = (record | {"file_name": name} for name, record in zip(files, records, strict=True))
+    return folder(path, files | {"metadata.jsonl": lines(*named)})
+
+
+def test_captions_that_go_missing_are_noticed(tmp_path):
+    (bare,) = described(tmp_path / "a", {"text": "x"}, {"score": 1}, {"text": ""}).notices()
+    assert bare.startswith("2 of 3 images have no caption")
+    (unnamed,) = described(tmp_path / "b", {"title": "x", "score": 1}).notices()
+    assert "found: score, title" in unnamed and "'caption_field'" in unnamed
+    (unread,) = folder(tmp_path / "c", {"a.png": png(), "metadata.csv": "file_name"}).notices()
+    assert "'metadata.csv', are not read" in unread
+
+
+def test_a_whole_float_is_a_label_and_text_is_noticed(tmp_path):
+    floats = described(tmp_path / "a", {"label": 3.0, "text": "x"}, {"label": float("nan")})
+    assert json.dumps(column(floats, "label")) == "[3, -1]"
+    (notice,) = described(tmp_path / "b", {"label": "cat", "text": "x"}).notices()
+    assert "'metadata_label'" in notice
+
+
+def test_ids_keep_one_type_and_huge_integers_reach_the_trainer(tmp_path):
+    described(tmp_path / "a", {"image_id": 7, "hash": [2**64, 2**64 - 1, -(2**63) - 1]}, {})
+    file = write_pipelines(tmp_path, p=image_entry("folder", "a"))
+    first, second = undisturbed(file, "p", 1, shuffle=False)
+    assert (first["image_id"].tolist(), second["image_id"].tolist()) == ([7], [-1])
+    assert first["hash"] == [[str(2**64), 2**64 - 1, str(-(2**63) - 1)]]
+    mixed = described(tmp_path / "b", {"image_id": 7}, {"image_id": 2**63}, {})
+    assert column(mixed, "image_id") == ["7", str(2**63), None]

@@ -159,3 +159,23 @@ def test_only_new_and_changed_shards_are_read_again(tmp_path, monkeypatch):
 def test_the_identity_that_checkpoints_hold_never_changes(tmp_path):
     source = shard(tmp_path, {"a.ppm": ppm(1), "a.txt": "é", "b.ppm": ppm(2), "b.cls": "3"})
     assert source.index.identity == "94d5e017a197b46eab4ebac9e73a244b"
+
+
+@pytest.mark.parametrize(
+    ("images", "texts", "expected"),
+    [
+        (["a.rgb.jpg", "a.depth.png"], {"a.txt": "a"}, "'image_suffix'"),
+        (["cat/a.png", "dog/b.png"], {}, ".cls member"),
+        (["a.png"], {"metadata.jsonl": "{}"}, "'metadata.jsonl' is not read"),
+        (["a.png", "b.png"], {"a.txt": "a", "b.cls": "1"}, "1 of 2 images have no caption"),
+        (["a.png"], {"a.json": '{"title": "a"}'}, "found: title"),
+    ],
+)
+def test_what_may_be_misread_in_a_shard_is_noticed(tmp_path, images, texts, expected):
+    (notice,) = shard(tmp_path, dict.fromkeys(images, png()) | texts).notices()
+    assert expected in notice
+
+
+def test_folders_with_labels_need_no_notice(tmp_path):
+    files = {"cat/a.png": png(), "cat/a.cls": "0", "dog/a.png": png(), "dog/a.cls": "1"}
+    assert shard(tmp_path, files).notices() == []

@@ -54,13 +54,29 @@ def test_each_picture_is_seen_once_in_equal_steps(sixty, world_size, same_shape,
 @pytest.mark.parametrize("same_shape", [True, False])
 @pytest.mark.parametrize("how", [{"leftovers": "drop"}, {"leftovers": "merge"}])
 def test_dropping_leaves_full_steps_and_other_rows_each_epoch(sixty, how, same_shape):
-    arguments = {"options": how | {"same_shape": same_shape}}
+    # With no bound on the crop, merging leaves no bucket too small for a batch.
+    arguments = {"options": how | {"same_shape": same_shape, "max_crop": 1}}
     arguments["drop_last"] = how["leftovers"] == "merge"
     epochs = [flat(ranks(sixty, 2, epoch=epoch, **arguments)) for epoch in range(2)]
     for tasks in epochs:
         assert all(task.valid == [True] * 4 for task in tasks)
         assert len(set(valid_rows(tasks))) == 4 * len(tasks) < 60
     assert valid_rows(epochs[0]) != valid_rows(epochs[1])
+
+
+@pytest.mark.parametrize(
+    ("world_size", "same_shape"), [(1, True), (2, True), (2, False), (3, False)]
+)
+def test_drop_last_pads_a_bucket_that_is_smaller_than_a_batch(tmp_path, world_size, same_shape):
+    write_photos(tmp_path / "images", [(32, 32)] * 9 + [(64, 16), (16, 64)])
+    entry = folder_entry("buckets", buckets=[[16, 16], [32, 8], [8, 32]], same_shape=same_shape)
+    made = Stream(tmp_path, entry)
+    for epoch in range(4):
+        tasks = flat(ranks(made, world_size, epoch=epoch, drop_last=True))
+        rows = valid_rows(tasks)
+        assert {len(task.rows) for task in tasks} == {4}
+        assert rows[-2:] == [9, 10] and len(rows) == len(set(rows))
+        assert len(rows) == (11 if world_size == 3 else 10)  # a spare rank takes a leftover
 
 
 def test_padded_steps_are_complete_so_drop_last_keeps_them(sixty):
@@ -103,6 +119,13 @@ def test_a_lone_picture_joins_a_full_bucket_so_that_drop_last_shows_it_too(tmp_p
     assert set(valid_rows(tasks)) == {0, 1, 2, 3, 4}
 
 
+def test_no_row_leaves_a_full_bucket_for_one_that_stays_too_small():
+    sizes = np.array([(100, 100)] * 4 + [(100, 120), (100, 200)])
+    layout = Layout(sizes, BucketsOptions.parse({"buckets": [[80, 80], [64, 96]]}, "test"))
+    assert layout.regroup(np.arange(6), 4, 0, 0).tolist() == layout.buckets.tolist()
+    assert sorted(np.bincount(layout.buckets)) == [1, 5]
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_merging_keeps_its_bounds_and_never_adds_a_step(seed):
     rng = np.random.default_rng(seed)
@@ -117,6 +140,8 @@ def test_merging_keeps_its_bounds_and_never_adds_a_step(seed):
     assert upscale or not is_enlarged(sizes, shapes).any()
     steps_before, steps = (np.ceil(np.bincount(each) / batch).sum() for each in (before, after))
     assert steps <= steps_before
+    was_in_a_full_bucket = np.bincount(before)[before] >= batch
+    assert (np.bincount(after)[after][was_in_a_full_bucket] >= batch).all()
     if upscale and len(densities) == 2:
         assert (abs(np.log(shapes.prod(1) / layout.shapes[before].prod(1))) < 0.7).all()
     elif upscale and max_crop == 1:
@@ -147,7 +172,7 @@ def test_checkpoints_rest_on_these_orders_and_signatures():
         layout = Layout(sizes, BucketsOptions.parse(values, "test"))
         buckets = layout.regroup(number, 16, 7, 3).astype(np.int64)
         found.append(fingerprint(buckets, layout.signature())[:12])
-    assert found == ["79711cdef215", "5e326a471cde", "cc9fc1f16e96"]
+    assert found == ["79711cdef215", "5e326a471cde", "5e2d08b9e383"]
 
 
 def test_options_that_change_the_steps_change_the_fingerprint(sixty):

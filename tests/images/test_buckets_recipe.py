@@ -179,6 +179,7 @@ def test_check_prints_the_table_and_preview_shows_a_batch(stream, tmp_path):
 
     preview = run_batchwell("preview", made.file, "it", "-o", tmp_path / "sheet.png")
     assert preview.returncode == 0, preview.stderr
+    assert "height x width" in preview.stdout and "cropped away" in preview.stdout
     tile = np.asarray(Image.open(tmp_path / "sheet.png"), int)[36:292, :256]
     colours = [texture(size, n).mean((0, 1)) for n, size in enumerate([(40, 40)] * 3 + [(40, 50)])]
     assert np.abs(np.array(colours) - tile.mean((0, 1))).max(1).min() < 6

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -53,4 +53,16 @@ def preview(
         workers=1,
     ) as loader:
         write_contact_sheet(loader.peek(), loader.meta, output)
+    if "://" not in address:
+        for line in _report(Path(address), pipeline, overrides or {}, batch_size):
+            typer.echo(line)
     typer.echo(f"wrote {output}")
+
+
+def _report(file: Path, pipeline: str, overrides: dict[str, Any], batch_size: int) -> list[str]:
+    from batchwell_service.recipes import Recipe
+
+    (blueprint,) = flags.blueprints(file, pipeline)
+    if blueprint.recipe_type.report is Recipe.report:
+        return []  # spares opening the data again
+    return blueprint.open(flags.cache_folder(None)).variant(overrides).recipe.report(batch_size, 1)

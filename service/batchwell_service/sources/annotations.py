@@ -1,6 +1,7 @@
 """Captions, labels and other fields that come with pictures, in folders and shards alike."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,8 @@ from batchwell_service.sources.image_set import ImageSetOptions
 from batchwell_service.text import Encoding, decode_text
 
 MAX_CAPTION_BYTES = 1 << 20
+METADATA = "metadata.jsonl"
+UNREAD_METADATA = ("metadata.csv", "metadata.parquet")
 _CAPTION_FIELDS = ("caption", "text", "prompt")
 # Keys that a batch has already.
 _TAKEN = {
@@ -62,6 +65,7 @@ class RecordPacker:
             (options.caption_field,) if options.caption_field else _CAPTION_FIELDS
         )
         self.keys: set[str] = set()
+        self.has_text_ids = False  # some `image_id` is no whole number
 
     def pack(self, record: dict[str, Any], where: str) -> bytes:
         field = next((key for key in self._caption_fields if record.get(key) is not None), None)
@@ -70,10 +74,12 @@ class RecordPacker:
             for key, value in record.items()
             if key != field and not (value is None and key in self._caption_fields)
         }
-        if type(label := record.get("label")) is int and abs(label) < 2**63:
-            packed["label"] = packed.pop("metadata_label")
-        elif label is None:
+        if (label := _as_whole(record.get("label"))) is not None:
+            packed["label"] = label
+        if label is not None or _is_gap(record.get("label")):
             packed.pop("metadata_label", None)
+        image_id = record.get("image_id")
+        self.has_text_ids |= not _is_gap(image_id) and _as_whole(image_id) is None
         if field:
             packed["caption"] = _as_caption(record[field], field, where)
         self.keys.update(packed)
@@ -82,6 +88,16 @@ class RecordPacker:
             return text.encode()
         except UnicodeEncodeError:
             raise InvalidInput(f"{where} holds half of a \\u surrogate pair; remove it") from None
+
+
+def _is_gap(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _as_whole(value: Any) -> int | None:
+    """pandas writes a column of whole numbers as 3.0 and NaN once it has a gap."""
+    is_whole = type(value) is int or (type(value) is float and value.is_integer())
+    return int(value) if is_whole and abs(value) < 2**63 else None
 
 
 def _as_caption(value: Any, field: str, where: str) -> str:
@@ -115,30 +131,65 @@ def has_text(arrays: dict[str, Array], name: str) -> Array:
     return np.diff(arrays[f"{name}.starts"]) > 0
 
 
-def note_bare_images(arrays: dict[str, Array]) -> list[str]:
-    captioned = has_text(arrays, "captions")
-    bare = int((~captioned & ~has_text(arrays, "records")).sum()) if captioned.any() else 0
-    return [f"{bare} of {len(captioned)} images have no caption; theirs is empty"] if bare else []
+def note_annotations(arrays: dict[str, Array], fields: list[str], holder: str | None) -> list[str]:
+    """What is odd about captions and labels. `holder` names where records came from, if any did."""
+    notices = []
+    if "caption" in fields:
+        records, without_file = Texts(arrays, "records"), ~has_text(arrays, "captions")
+        bare = sum(
+            not json.loads(records[item] or "{}").get("caption")
+            for item in map(int, np.flatnonzero(without_file))
+        )
+        if bare:
+            notices.append(f"{bare} of {len(records)} images have no caption; theirs is empty")
+    elif holder:
+        notices.append(
+            f"there is no caption field in {holder} (found: {', '.join(fields[:20]) or 'none'}); "
+            "if one holds captions, name it in the option 'caption_field'"
+        )
+    if "metadata_label" in fields:
+        notices.append(
+            "a 'label' that is text, or otherwise no whole number, sets no label and arrives as "
+            "'metadata_label'; number the classes to use it"
+        )
+    return notices
+
+
+def _sendable_integer(digits: str) -> int | str:
+    number = int(digits)
+    return number if -(2**63) <= number < 2**64 else digits
+
+
+_RECORD_DECODER = json.JSONDecoder(parse_int=_sendable_integer)
 
 
 class Annotations:
-    """Reads the index's texts `captions` and `records`, and its fact `fields`."""
+    """Reads the index's texts `captions` and `records`, and its facts about them."""
 
     def __init__(self, index: Index, options: CaptionOptions) -> None:
         self._captions = Texts(index.arrays, "captions")
         self._records = Texts(index.arrays, "records")
         self._fields: list[str] = index.facts["fields"]
+        self._has_text_ids: bool = index.facts["has_text_ids"]
         self._prefers_field = options.caption_field is not None
 
     def __getitem__(self, item: int) -> dict[str, Any]:
         if not self._fields:
             return {}
-        record = json.loads(self._records[item] or "{}")
+        record = _RECORD_DECODER.decode(self._records[item] or "{}")
         fields = {key: record.get(key) for key in self._fields}
         if fields.get("label", 0) is None:
             fields["label"] = -1
+        if "image_id" in fields:
+            fields["image_id"] = self._image_id(fields["image_id"])
         if "caption" in fields:
             choices = (self._captions[item], fields["caption"])
             first, second = choices[::-1] if self._prefers_field else choices
             fields["caption"] = first or second or ""
         return fields
+
+    def _image_id(self, value: Any) -> int | str | None:
+        """Of one type in the whole set, since a batch stacks numbers and lists text."""
+        if self._has_text_ids:
+            return None if _is_gap(value) else str(value)
+        return -1 if _is_gap(value) else int(value)

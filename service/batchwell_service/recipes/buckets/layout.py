@@ -29,10 +29,7 @@ class Layout:
         self.sizes[~self.is_known] = self.shapes[fullest]
 
     def grouping(self) -> Grouping:
-        leftovers = self._options.leftovers
-        return Grouping(
-            "keep" if leftovers == "merge" else leftovers, self._options.same_shape, self.regroup
-        )
+        return Grouping(self._options.leftovers, self._options.same_shape, self.regroup)
 
     def signature(self) -> str:
         """Whatever decides the steps, beside the rows' own buckets."""

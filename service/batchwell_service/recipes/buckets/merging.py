@@ -52,7 +52,11 @@ class Merger:
             if left != expected:
                 heapq.heappush(waiting, (left, bucket))
                 continue
-            self._apply(bucket, self._into_free_places(bucket))
+            has_room = self._counts % self._batch > 0
+            moves = self._into_free_places(bucket, has_room)
+            if self._strands_rows(bucket, moves):
+                moves = self._into_free_places(bucket, has_room & (self._counts >= self._batch))
+            self._apply(bucket, moves)
             if 0 < self._counts[bucket] < self._batch:
                 moves = self._into_a_full_bucket(bucket)
                 self._apply(bucket, moves)
@@ -63,9 +67,16 @@ class Merger:
     def _left(self, bucket: int) -> int:
         return int(self._counts[bucket]) % self._batch
 
-    def _into_free_places(self, bucket: int) -> _Moves:
+    def _strands_rows(self, bucket: int, moves: _Moves) -> bool:
+        """Whether rows would leave a bucket that fills a batch for one that still doesn't."""
+        arrivals = Counter(moves.values()).items()
+        return bool(self._counts[bucket] >= self._batch) and any(
+            self._counts[host] + count < self._batch for host, count in arrivals
+        )
+
+    def _into_free_places(self, bucket: int, is_eligible: Array) -> _Moves:
         """Moves that empty this bucket's last batch, or else those that complete another's."""
-        hosts, costs = self._costs(bucket, self._counts % self._batch > 0)
+        hosts, costs = self._costs(bucket, is_eligible)
         free = {host: self._batch - self._left(host) for host in hosts.tolist()}
         moves: _Moves = {}
         left, room = self._left(bucket), sum(free.values())
@@ -83,7 +94,7 @@ class Merger:
         return {row: host for row, host in moves.items() if not free[host]}
 
     def _into_a_full_bucket(self, bucket: int) -> _Moves:
-        """Saves no step, but where leftovers are dropped these rows would never be seen."""
+        """Saves no step, but where leftovers are dropped it spares these rows a padded one."""
         hosts, costs = self._costs(bucket, self._counts >= self._batch)
         worst = costs.max(0)
         if (worst == _FORBIDDEN).all():

@@ -1,4 +1,4 @@
-"""The bucket table that `batchwell check` prints."""
+"""The bucket table that `batchwell check` and `batchwell preview` print."""
 
 from collections import Counter
 
@@ -63,11 +63,15 @@ def _leftover_lines(counts: list[int], batch: int, options: BucketsOptions) -> l
     fate = "are dropped" if is_dropping else f"make {len(leftovers)} short or filled batches"
     lines = [f"left over: {sum(leftovers)} rows {fate} in each epoch"]
     stranded = sum(count for count in counts if count < batch)
-    if stranded and options.leftovers != "pad":
-        when = "" if is_dropping else "with drop_last or forever(), "
+    if stranded and is_dropping:
         lines.append(
-            f"{when}{stranded} rows are never seen, as their buckets fill no batch of {batch}; "
-            "leftovers: pad keeps them"
+            f"{stranded} rows are never seen, as their buckets fill no batch of {batch}; "
+            "leftovers: merge or pad keeps them"
+        )
+    elif stranded and options.leftovers == "merge":
+        lines.append(
+            f"with drop_last or forever(), {stranded} rows come in filled batches, as their "
+            f"buckets hold fewer than {batch}"
         )
     return lines
 

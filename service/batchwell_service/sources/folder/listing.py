@@ -13,11 +13,10 @@ from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.index import TextPacker, Texts
-from batchwell_service.sources.annotations import check_caption_size
+from batchwell_service.sources.annotations import METADATA, UNREAD_METADATA, check_caption_size
 from batchwell_service.sources.image_set import list_suffixes, suffix_of
 from batchwell_service.sources.storage import Entry, Files, Store
 
-METADATA = "metadata.jsonl"
 _UNREAD_IMAGES = ("heic", "heif", "jxl", "psd", "exr", "tga", "svg", "dng", "cr2", "nef", "arw")
 
 
@@ -56,11 +55,14 @@ def list_folder(
     caption_suffixes: tuple[str, ...],
 ) -> Listing:
     directories, metadata = [], {}
+    tables: list[str] = []
     suffixes: collections.Counter[str] = collections.Counter()
     for path, files in walk:
         suffixes.update(map(suffix_of, files))
         if METADATA in files:
             metadata[path + METADATA] = files[METADATA]
+        else:
+            tables += [path + name for name in UNREAD_METADATA if name in files]
         directories.append(_directory(store, path, files, caption_suffixes))
     # Images beside class folders come last, so that the others keep torchvision's places.
     directories.sort(key=lambda each: (not each.path, each.class_name, each.path[:-1]))
@@ -74,6 +76,11 @@ def list_folder(
         listing.notices.append(
             f"files of formats that are not read were left out ({list_suffixes(unread)}); "
             "convert them to JPEG or PNG"
+        )
+    if tables:
+        listing.notices.append(
+            f"{len(tables)} metadata files, such as {min(tables)!r}, are not read; convert them "
+            f"to {METADATA}"
         )
     return listing
 

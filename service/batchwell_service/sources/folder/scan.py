@@ -15,14 +15,15 @@ from batchwell_service.imaging.header import UNKNOWN, upright_size
 from batchwell_service.index import LOCAL, Index, Scan, TextPacker, Texts
 from batchwell_service.options import Url
 from batchwell_service.sources.annotations import (
+    METADATA,
     RecordPacker,
     decode_caption,
     describe_fields,
     has_text,
-    note_bare_images,
+    note_annotations,
 )
 from batchwell_service.sources.files import MAX_FILE_BYTES, pack_files, require_folder
-from batchwell_service.sources.folder.listing import METADATA, Listing, list_folder
+from batchwell_service.sources.folder.listing import Listing, list_folder
 from batchwell_service.sources.folder.metadata import Metadata, records_in
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.scanning import in_parallel, in_parallel_if_slow, with_progress
@@ -65,7 +66,8 @@ def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index
     arrays |= _read_all(stores, listings, arrays[_KEYS], previous, options.encoding)
 
     fields = describe_fields(packer.keys, bool(has_text(arrays, "captions").any()), options)
-    notices += note_bare_images(arrays)
+    has_metadata = any(listing.metadata for listing in listings)
+    notices += note_annotations(arrays, fields, METADATA if has_metadata else None)
     tables = [f"folder{number}" for number in range(len(listings))]
     identity = fingerprint(
         *(arrays[f"{t}.{part}"] for t in tables for part in ("names.bytes", "names.starts")),
@@ -73,7 +75,8 @@ def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index
         labels,
         *(arrays[f"{t}.{part}"] for t in ("captions", "records") for part in ("bytes", "starts")),
     )
-    return Scan(identity, arrays, {"classes": classes, "fields": fields, "notices": notices})
+    facts = {"classes": classes, "fields": fields, "notices": notices}
+    return Scan(identity, arrays, {**facts, "has_text_ids": packer.has_text_ids})
 
 
 def _list(root: Path | Url, store: Store, options: FolderOptions) -> Listing:

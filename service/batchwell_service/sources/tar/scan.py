@@ -10,7 +10,7 @@ from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.hashing import fingerprint
 from batchwell_service.index import Index, Scan, Texts
-from batchwell_service.sources.annotations import describe_fields, has_text, note_bare_images
+from batchwell_service.sources.annotations import describe_fields, has_text, note_annotations
 from batchwell_service.sources.files import FileTable, pack_files
 from batchwell_service.sources.image_set import list_suffixes
 from batchwell_service.sources.scanning import in_parallel, with_progress
@@ -97,7 +97,9 @@ def _facts(arrays: Arrays, names: list[str], options: TarOptions) -> dict[str, A
             f"{list_suffixes(suffixes) or 'no files'}); correct the option 'path', or name the "
             "images' suffix in 'image_suffix'"
         )
-    notices = note_bare_images(arrays)
+    keys = {key for summary in summaries for key in summary["fields"]}
+    fields = describe_fields(keys, bool(has_text(arrays, "captions").any()), options)
+    notices = note_annotations(arrays, fields, "the .json members" if keys - {"label"} else None)
     if len(empty := np.flatnonzero(np.diff(arrays["starts"]) == 0)):
         notices.append(f"{len(empty)} shards, such as {names[empty[0]]!r}, hold no images")
     if further := sum(summary["further"] for summary in summaries):
@@ -107,6 +109,20 @@ def _facts(arrays: Arrays, names: list[str], options: TarOptions) -> dict[str, A
         )
     if replaced := sum(summary["replaced"] for summary in summaries):
         notices.append(f"{replaced} images were replaced by a later member of the same name")
-    keys = {key for summary in summaries for key in summary["fields"]}
-    fields = describe_fields(keys, bool(has_text(arrays, "captions").any()), options)
-    return {"fields": fields, "notices": notices}
+    if sharing := sum(summary["sharing"] for summary in summaries):
+        notices.append(
+            f"{sharing} images share their key with another, yet each is a row; if they are parts "
+            "of one sample, choose with 'image_suffix'"
+        )
+    if unread := next((summary["unread"] for summary in summaries if summary["unread"]), None):
+        notices.append(
+            f"{unread!r} is not read inside a shard; give each image a .txt or .json member"
+        )
+    folders = {folder for summary in summaries for folder in summary["folders"]}
+    if len(folders) > 1 and "label" not in fields:
+        notices.append(
+            "the images lie in several folders, which give no labels in a shard; if they are "
+            "classes, give each image a .cls member"
+        )
+    has_text_ids = any(summary["has_text_ids"] for summary in summaries)
+    return {"fields": fields, "notices": notices, "has_text_ids": has_text_ids}

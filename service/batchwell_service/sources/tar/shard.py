@@ -15,6 +15,8 @@ from batchwell_service.index import TextPacker, pack_texts
 from batchwell_service.options import DataLocation
 from batchwell_service.sources.annotations import (
     MAX_CAPTION_BYTES,
+    METADATA,
+    UNREAD_METADATA,
     CaptionOptions,
     RecordPacker,
     check_caption_size,
@@ -61,6 +63,7 @@ class _Shard:
         self._texts: dict[str, bytes | int] = {}  # the size alone of one that is too long
         self._suffixes: collections.Counter[str] = collections.Counter()
         self._replaced = 0
+        self._unread: str | None = None  # a metadata file
 
     def add(self, member: Member, read: Callable[[int], bytes]) -> None:
         name, suffix = member.name, suffix_of(member.name)
@@ -72,6 +75,8 @@ class _Shard:
         elif name.lower().endswith(self._text_endings):
             text = read(member.size) if member.size <= MAX_CAPTION_BYTES else member.size
             self._texts[name[: -len(suffix)] + suffix] = text
+        elif name.rpartition("/")[2] in (METADATA, *UNREAD_METADATA):
+            self._unread = name
 
     def arrays(self) -> dict[str, Array]:
         names = list(self._samples())
@@ -82,11 +87,16 @@ class _Shard:
             record = self._record(name)
             records.add(packer.pack(record, f"{self.where}/{name}") if record else b"")
         numbers = np.array([self._images[name] for name in names], np.int64).reshape(-1, 4)
+        keys = collections.Counter(_key(name) for name in names if not self._has_own_caption(name))
         summary = {
             "fields": sorted(packer.keys),
             "suffixes": dict(self._suffixes.most_common(8)),
             "further": len(self._images) - len(names),
             "replaced": self._replaced,
+            "sharing": sum(count for count in keys.values() if count > 1),
+            "folders": sorted({name.rpartition("/")[0] for name in names})[:2],
+            "unread": self._unread,
+            "has_text_ids": packer.has_text_ids,
         }
         return {
             "spans": numbers[:, :2],
@@ -107,11 +117,13 @@ class _Shard:
             if (key := name.rpartition(".")[0]) == _key(name):
                 main[key] = min(name, main.get(key, name), key=suffix_of)  # so JPEG before PNG
         for name in self._images:
-            key, stem = _key(name), name.rpartition(".")[0]
-            own = (name,) if stem == key else (name, stem)
-            captions = (f"{each}.{s}" for each in own for s in self._options.caption_suffixes)
-            if main.get(key, name) == name or any(each in self._texts for each in captions):
+            if main.get(_key(name), name) == name or self._has_own_caption(name):
                 yield name
+
+    def _has_own_caption(self, image: str) -> bool:
+        stem, suffixes = image.rpartition(".")[0], self._options.caption_suffixes
+        own = (image,) if stem == _key(image) else (image, stem)
+        return any(f"{each}.{suffix}" in self._texts for each in own for suffix in suffixes)
 
     def _beside(self, image: str, suffixes: tuple[str, ...]) -> tuple[bytes, str] | None:
         """The text member that goes with an image, and its place."""
