@@ -3,6 +3,7 @@ import pytest
 import batchwell
 from batchwell_service.config import read_pipelines
 from batchwell_service.pipeline import Blueprint
+from batchwell_service.yaml_file import read_yaml
 
 CLEAN = """\
 pipelines:
@@ -62,6 +63,11 @@ def test_names_stay_text(tmp_path, name):
         ("256", "4", "stride 8 is over size 4"),
         ("size: 256", "size: 256, size: 128", "line 4: 'size' is given twice"),
         ("    recipe", "\trecipe", "line 4.*not tabs"),
+        ("    recipe", "\xa0\xa0\xa0\xa0recipe", "line 4.*non-breaking space"),
+        ("size: 256", "size:\xa0256", "line 4.*non-breaking space"),
+        ("images}", r'"my\photos"}', "forward slashes, or in single quotes"),
+        ("images}", "images, args: {names: {1: cat}}}", "line 3: the key 1 under 'args'.*quote"),
+        ("    recipe", "    transforms: [{args: {a: [{true: 1}]}}]\n    recipe", "list of pairs"),
         ("images}", '"${NO_SUCH_VARIABLE}"}', "export NO_SUCH_VARIABLE"),
         ("pipelines:", "version: 2\npipelines:", "upgrade Batchwell"),
         (CLEAN, "", "names no pipelines"),
@@ -71,3 +77,19 @@ def test_a_mistake_gets_one_line_with_the_fix(tmp_path, old, new, message):
     with pytest.raises(batchwell.Error, match=message) as caught:
         read(tmp_path, CLEAN.replace(old, new))
     assert "p.yaml" in str(caught.value) and "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (r'"C:\Users\me\set"', r"C:\Users\me\set"),
+        (r'"D:\new\train"', r"D:\new\train"),
+        (r'"C:\\Users\\me"', r"C:\Users\me"),
+        (r'"Q:\n{text}"', "Q:\n{text}"),
+        ("my\xa0photos", "my\xa0photos"),
+        ('{"1": [[2, b]]}', {"1": [[2, "b"]]}),
+    ],
+)
+def test_a_value_arrives_as_it_was_meant(tmp_path, typed, meant):
+    (tmp_path / "p.yaml").write_text(f"args: {{a: {typed}, b: 1}}", "utf-8")
+    assert read_yaml(tmp_path / "p.yaml") == {"args": {"a": meant, "b": 1}}

@@ -22,8 +22,11 @@ def is_picture(value: Any) -> bool:
     return (image := sys.modules.get("PIL.Image")) is not None and isinstance(value, image.Image)
 
 
-def collate(samples: Sequence[Any], ragged: Collection[str] = ()) -> Any:
-    """A field that cannot be stacked, or whose dotted path is in `ragged`, becomes a list."""
+def collate(samples: Sequence[Any], ragged: Collection[str] = (), stack_all: bool = False) -> Any:
+    """A field that cannot be stacked, or whose dotted path is in `ragged`, becomes a list.
+
+    Without `stack_all`, large arrays become a Tensor, which is good only for sending.
+    """
     found: set[str] = set()
 
     def merge(column: Sequence[Any], path: str) -> Any:
@@ -36,7 +39,8 @@ def collate(samples: Sequence[Any], ragged: Collection[str] = ()) -> Any:
             return _numbers(values, path)
         if all(isinstance(value, (np.ndarray, *_NUMBERS)) for value in values):
             if all(np.shape(value) == np.shape(first) for value in values):
-                return _stacked([np.asarray(value) for value in values])
+                arrays = [np.asarray(value) for value in values]
+                return np.stack(arrays) if stack_all else _stacked(arrays)
         elif all(isinstance(value, Mapping) and value.keys() == first.keys() for value in values):
             return {
                 _key(key, path): merge([value[key] for value in values], _below(path, key))
@@ -84,6 +88,8 @@ def _plain(value: Any, path: str) -> Any:
             raise _refusal(path, what, "make it a dense one of another dtype") from None
     elif is_picture(value):
         value = np.asarray(value)
+    if isinstance(value, np.ndarray) and value.dtype == np.bool_:
+        return np.asarray(value.view(np.uint8) != 0)  # Pillow's mode "1" stores true as 255
     if isinstance(value, np.ndarray) and value.dtype.name not in DTYPES:
         if value.dtype.kind not in "USO":
             raise _refusal(path, f"an array of {value.dtype}", "convert it to numbers")

@@ -1,7 +1,10 @@
 """What a source or a recipe of your own may import. The service's other modules may change."""
 
+from collections.abc import Collection, Sequence
+from typing import Any
+
 from batchwell._wire.batch import Normalization, Tensor
-from batchwell_service.collation import collate
+from batchwell_service import collation
 from batchwell_service.hashing import fingerprint
 from batchwell_service.index import Index, Scan, Texts, pack_texts
 from batchwell_service.options import DataPath, Options, overridable
@@ -28,3 +31,8 @@ __all__ = [
     "overridable",
     "pack_texts",
 ]
+
+
+def collate(samples: Sequence[Any], ragged: Collection[str] = ()) -> Any:
+    """Stacks each field into a numpy array. One that cannot be, or is in `ragged`, is a list."""
+    return collation.collate(samples, ragged, stack_all=True)

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Mapping
 from os.path import abspath
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,11 @@ from batchwell_service.user.transforms import bind_transform
 OUTPUT_VERSION = 1  # raise it when shared code, such as the decoder, changes a batch's bytes
 _SAMPLES = "samples"  # the recipe of a pipeline that names none
 _RECIPES = {**RECIPES, _SAMPLES: "batchwell_service.recipes.samples:SamplesRecipe"}
+
+
+def _last_component(path: object) -> str:
+    """As it was typed, so that "." stays the same when its folder moves."""
+    return PurePosixPath(str(path).replace("\\", "/")).name
 
 
 class Blueprint:
@@ -61,6 +66,8 @@ class Blueprint:
             [each.model_dump(mode="json") for each in entry.transforms],
             self._listed_files,
         ]
+        if source_names and isinstance(paths := entry.source.get("paths"), dict) and paths:
+            self.user_parts.append({key: _last_component(path) for key, path in paths.items()})
 
     def _part(self, kind: str, name: object) -> tuple[Any, Any]:
         values = {k: v for k, v in getattr(self.spec.entry, kind).items() if k != "type"}

@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 from batchwell._errors import InvalidInput, WireError
 from batchwell._wire.batch import Envelope, Normalization, Tensor, TupleOf
 from batchwell._wire.decode import map_leaves
+from batchwell_service import extend
 from batchwell_service.collation import collate, sendable
 from tests.harness.batches import through_the_wire
 
@@ -107,3 +108,17 @@ def test_an_image_that_a_transform_made_float_is_not_sent_to_be_normalised():
     image = Tensor([np.zeros((3, 2, 2))], normalization=Normalization((0,) * 3, (1,) * 3))
     with pytest.raises(InvalidInput, match="keep them uint8"):
         received(image)
+
+
+def test_a_one_bit_mask_holds_zeros_and_ones():
+    mask = Image.new("1", (2, 1))
+    mask.putpixel((1, 0), 255)
+    for sample in (mask, np.asarray(mask)):
+        masks = received(collate([sample]))
+        assert (masks.dtype, masks.tobytes()) == (bool, b"\0\1")
+
+
+@pytest.mark.parametrize("size", [2, 10_000])
+def test_the_exported_collate_always_stacks(size):
+    stacked = extend.collate([{"x": np.ones(size)}] * 3)["x"]
+    assert (type(stacked), stacked.shape) == (np.ndarray, (3, size))

@@ -1,5 +1,7 @@
 """An edit to the user's code changes what tasks are called, and no checkpoint."""
 
+import importlib
+import shutil
 import sys
 
 import pytest
@@ -8,7 +10,6 @@ from batchwell import Loader
 from batchwell._errors import InvalidInput
 from batchwell_service.user.fingerprints import code_fingerprint
 from tests.harness.batches import open_pipeline
-from tests.harness.toy import write_pipelines
 
 FILES = {
     "pkg/__init__.py": "",
@@ -73,14 +74,32 @@ def test_datasets_that_differ_only_in_arguments_or_paths_share_no_batches(projec
     project.write("mine.py", "def make(root, split='a'): return [root, split]")
     source = {"type": "python", "factory": "mine:make", "paths": {"root": "a"}}
     queues = set()
-    for name, change in (
-        ("a", {}),
-        ("a", {"args": {"split": "b"}}),
-        ("b", {"paths": {"root": "b"}}),
-    ):
-        file = write_pipelines(project.folder, **{name: {"source": source | change}})
-        queues.add(open_pipeline(file, name).queue)
+    for change in ({}, {"args": {"split": "b"}}, {"paths": {"root": "b"}}):
+        queues.add(open_pipeline(project.file(source | change), "it").queue)
     assert len(queues) == 3
+    assert open_pipeline(project.file(source | {"paths": {"root": "x/a/"}}), "it").queue in queues
+
+
+def test_a_path_to_the_files_own_folder_outlives_a_move(project):
+    project.write("mine.py", "def Data(root): return [1]")
+    file = project.file({"paths": {"root": "."}})
+    moved = shutil.copytree(project.folder, project.folder.with_name("moved"))
+    assert fingerprints(file) == fingerprints(moved / file.name)
+
+
+@pytest.mark.parametrize("name", ["mine", "helper", "lazy"])
+def test_a_module_edited_after_its_import_is_refused_until_it_is_reloaded(project, name):
+    project.write("helper.py", "")
+    project.write("lazy.py", "")
+    project.write("mine.py", "import helper\ndef Data():\n  import lazy\n  return [1]")
+    before = fingerprints(project.file())
+    with (project.folder / f"{name}.py").open("a") as module:
+        module.write("\nEDITED = 1")
+    for _ in range(2):
+        with pytest.raises(InvalidInput, match=rf"{name}\.py was edited after .*restart Python"):
+            fingerprints(project.file())
+    importlib.reload(sys.modules[name])
+    assert fingerprints(project.file()) != before
 
 
 def test_a_checkpoint_outlives_an_edit_even_to_code_that_extends_the_path(project):

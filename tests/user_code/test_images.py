@@ -73,6 +73,9 @@ def test_the_image_recipe_needs_no_scan_and_reads_a_sample_once(project):
         ("pixels", SIZES.format((64, 128), (128, 64)), "gives the width first"),
         ("pixels", "Data.sizes = lambda self: [(1, 1)]", "must return 8 pairs"),
         ("{'a': pixels, 'b': pixels}", "", r"\['a', 'b'\]; set 'image_field'"),
+        ("pixels", SIZES.format((64, 64), (64, 64)), r"had \(64, 64\) in the scan.*sort sets"),
+        ("{'image': pixels, 'index': 1}", "", "'index', which this recipe reserves"),
+        ("{'image': pixels, 'valid': 1}", "", "'valid', which this recipe reserves"),
         ("pixels / 127.5 - 1", "", "from -1 to 1; return uint8 or floats from 0 to 1"),
     ],
 )
@@ -80,3 +83,22 @@ def test_what_would_be_misread_is_refused(project, sample, more, message):
     write(project, sample, more=more)
     with pytest.raises(InvalidInput, match=message):
         next(undisturbed(project.file(recipe=BUCKETS), "it", 4))
+
+
+def test_a_transforms_label_and_caption_replace_the_datasets(project):
+    change = """def change(sample, rng):
+        label = sample["fields"]["label"]
+        return sample | {"caption": "new"} | ({"label": 100} if label % 2 else {})
+    """
+    write(project, "{'image': pixels, 'label': index, 'caption': 'old', 'd': {'a': 1}}", 4, change)
+    file = project.file(recipe={"type": "image", "size": 8}, transforms="mine:change")
+    (batch,) = undisturbed(file, "it", 4, shuffle=False)
+    assert (batch["label"].tolist(), batch["caption"]) == ([0, 100, 2, 100], ["new"] * 4)
+    assert batch["d"] == [{"a": 1}] * 4
+
+
+@pytest.mark.parametrize("key", ["index", "valid"])
+def test_a_transform_may_not_add_a_reserved_key(project, key):
+    write(project, "pixels", more=f"def change(sample, rng): return sample | {{{key!r}: 1}}")
+    with pytest.raises(InvalidInput, match=f"'{key}', which is reserved"):
+        next(undisturbed(project.file(recipe=BUCKETS, transforms="mine:change"), "it", 4))

@@ -110,6 +110,10 @@ def test_an_exception_reaches_the_trainer_and_a_bad_sample_is_replaced(project, 
         ("open('/no/such/file')", Error),
         ("raise OSError('image file is truncated')", Error),
         ("raise SystemExit(1)", Error),
+        *(
+            (f"import errno\nraise OSError(errno.{name}, 'lasting')", Error)
+            for name in ("ENAMETOOLONG", "EPERM", "ELOOP", "EROFS")
+        ),
         ("raise OSError(5, 'Input/output error')", Unavailable),
         ("raise OSError('wrapped') from ConnectionResetError()", Unavailable),
     ],

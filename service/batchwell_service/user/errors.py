@@ -9,6 +9,7 @@ from batchwell._errors import Error
 
 _MAX_TRACEBACK = 16_000  # what is longer loses its start, since the cause stands at the end
 _LASTING = {None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EINVAL}
+_LASTING |= {errno.ENAMETOOLONG, errno.EPERM, errno.ELOOP, errno.EROFS}
 
 
 def call(what: str, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:

@@ -16,6 +16,8 @@ from batchwell_service.hashing import fingerprint
 
 _NOT_THE_USERS = {"batchwell", "batchwell_service", "__main__", *sys.stdlib_module_names}
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+# file -> the import that was in force when it was last read, if any, and its digest then
+_last_read: dict[str, tuple[ModuleSpec | None, str]] = {}
 
 
 def code_fingerprint(names: Iterable[str], search: Sequence[str]) -> str:
@@ -44,7 +46,21 @@ def code_fingerprint(names: Iterable[str], search: Sequence[str]) -> str:
             waiting.extend(_imports(file.read_bytes(), package) if file.suffix == ".py" else ())
         elif top in own_packages:  # installed, and perhaps huge: reading all beats parsing some
             digests[module] = _digest(file.parent if spec.submodule_search_locations else file)
+        if module in digests:
+            _refuse_if_stale(module, spec.origin, digests[module])
     return fingerprint(digests)
+
+
+def _refuse_if_stale(module: str, file: str, digest: str) -> None:
+    """Python keeps the code that it imported, which would then run under the edit's name."""
+    imported = getattr(sys.modules.get(module), "__spec__", None)  # a reload makes a new one
+    if imported and imported.origin != file:
+        imported = None
+    earlier, earlier_digest = _last_read.get(file, (None, digest))
+    if imported and (earlier is None or earlier is imported) and earlier_digest != digest:
+        _last_read[file] = imported, earlier_digest
+        raise InvalidInput(f"{file} was edited after it was imported; restart Python")
+    _last_read[file] = imported, digest
 
 
 def files_fingerprint(names: Sequence[str], folder: Path, where: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.collation import collate, sendable
 from batchwell_service.recipes import Recipe
@@ -77,8 +78,13 @@ class UserCodeRecipe(Recipe):
             return batch
         ordered = [samples[place] for place in self.order(samples)]
         keys = dict.fromkeys(key for each in ordered if isinstance(each, dict) for key in each)
-        added = [key for key in keys if key not in self._recipes_keys and key not in batch]
-        return batch | collate([{key: each.get(key) for key in added} for each in ordered])
+        added = [key for key in keys if key not in self._recipes_keys]
+        for key in ("index", "valid"):
+            if key in added and key in batch:
+                raise InvalidInput(
+                    f"a transform adds the key {key!r}, which is reserved; rename it"
+                )
+        return batch | collate([{key: _field(each, key) for key in added} for each in ordered])
 
     def order(self, samples: Sequence[Any]) -> Sequence[int]:
         return self.recipe.order(samples)
@@ -98,3 +104,9 @@ class UserCodeRecipe(Recipe):
     def warm_up(self) -> None:
         self._warm_up_source()
         self.recipe.warm_up()
+
+
+def _field(sample: dict[Any, Any], key: Any) -> Any:
+    """A transform may replace the label of only some samples. The others keep their own."""
+    own = sample.get("fields")
+    return sample.get(key, own.get(key) if isinstance(own, dict) else None)

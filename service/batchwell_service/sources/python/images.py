@@ -33,13 +33,30 @@ class SampleImages(Images):
         self, item: int, background: tuple[int, int, int], needed: tuple[int, int] | None = None
     ) -> Array:
         image = self._parts(item)[0]
+        self._refuse_another_size(item, size_of(image))
         if not isinstance(image, Image.Image):
             pixels = _eight_bits(_channels_last(image), item)
             image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
         return cv2.cvtColor(np.asarray(_to_rgb(image, background, None)), cv2.COLOR_RGB2BGR)
 
     def fields(self, item: int) -> dict[str, Any]:
-        return {"path": f"sample {item}", **self._parts(item)[1]}
+        fields = self._parts(item)[1]
+        for key in ("index", "valid"):
+            if key in fields:
+                raise InvalidInput(
+                    f"sample {item} has the field {key!r}, which this recipe reserves; rename it"
+                )
+        return {"path": f"sample {item}", **fields}
+
+    def _refuse_another_size(self, item: int, size: tuple[int, int]) -> None:
+        """The picture would be cropped to another picture's bucket."""
+        scanned = tuple(self.sizes()[item].tolist())
+        if any(scanned) and scanned != size:
+            raise InvalidInput(
+                f"the image of sample {item} has the height and width {size}, and had {scanned} "
+                "in the scan or in sizes(); list the samples in one order everywhere (sort sets "
+                "and folder listings), and keep each image's size fixed"
+            )
 
     def _parts(self, item: int) -> tuple[Any, dict[str, Any]]:
         """One read serves both load() and fields(), so that they describe the same draw."""
