@@ -53,6 +53,7 @@ def test_k2_the_filter_that_removes_everybody_is_named(tmp_path, recipe, option,
         ([], "no annotations"),
         ([person(keypoints=...)], "no labelled keypoints"),
         ([person(keypoints=[0.2, 0.5, 2] * 3)], "shares of the photo"),
+        ([person(keypoints=[0.2, 0.5, 2] * 2 + [1.002, 0.5, 2])], "shares of the photo"),
     ],
 )
 def test_k3_a_file_without_usable_keypoints_is_refused(tmp_path, recipe, annotations, reason):
@@ -217,3 +218,48 @@ def test_a_real_detection_export_is_refused(data, tmp_path, recipe):
         Opened(
             tmp_path, {"type": "coco", "annotations": str(file), "images": str(file.parent)}, recipe
         )
+
+
+def test_a_low_confidence_is_unlabelled(tmp_path):
+    source = write_coco(tmp_path, [person(keypoints=[0, 0, 0.003, 40, 50, 0.5, 60, 70, 2])])
+    keypoints = Opened(tmp_path, source).source.people.keypoints
+    assert keypoints.tolist() == [[[0, 0, 0], [40, 50, 0.5], [60, 70, 2]]]
+
+
+@pytest.mark.parametrize("values", [2, 3])
+def test_unnamed_joints_are_counted_with_or_without_visibility(tmp_path, values):
+    points = np.reshape(person(6)["keypoints"], (6, 3))
+    written = points[:, :values].ravel()
+    annotations = [person(keypoints=each.tolist()) for each in (0 * written, written)]
+    people = Opened(tmp_path, write_coco(tmp_path, annotations, joints=[])).source.people
+    assert people.keypoints[1].tolist() == points.tolist()
+
+
+def test_a_missing_photo_is_not_served_from_another_split(tmp_path):
+    names = ["train/c.png", "train/d.png", "train/E.PNG"]
+    images = [{"id": number, "file_name": name} for number, name in enumerate(names, 1)]
+    for name in ("val/c.png", "train/d.png", "train/e.png"):
+        write_photo(tmp_path / "images" / name)
+    source = write_coco(tmp_path, [person(image_id=n) for n in (1, 2, 3)], images=images)
+    pipeline = Opened(tmp_path, source)
+    assert "1 photos, such as 'train/c.png', are missing" in pipeline.notices
+    assert pipeline.batch()["valid"].tolist() == [False, True, True]
+
+
+def test_a_cp1252_file_is_read_with_a_notice(tmp_path):
+    source, file = write_coco(tmp_path), tmp_path / "labels.json"
+    assert "cp1252" not in Opened(tmp_path, source).notices
+    file.write_text(file.read_text().replace("nose", "tête"), "cp1252")
+    pipeline = Opened(tmp_path, source)
+    assert pipeline.skeleton["joints"][0] == "tête"
+    assert "labels.json is not UTF-8, so it is read as cp1252" in pipeline.notices
+    file.write_bytes(b"\x81")
+    with pytest.raises(Error, match=r"byte 0x81 is not UTF-8; save the file as UTF-8$"):
+        Opened(tmp_path, source)
+
+
+@pytest.mark.parametrize("odd", [..., "b7"])
+def test_renumbered_annotations_are_announced(tmp_path, odd):
+    pipeline = Opened(tmp_path, write_coco(tmp_path, [person(id=7), person(id=odd)]))
+    assert pipeline.batch()["annotation_id"].tolist() == [0, 1]
+    assert "1 annotations have no whole number as id" in pipeline.notices

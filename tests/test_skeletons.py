@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 from batchwell import Error
-from batchwell_service.sources.joint_names import COCO_JOINTS, WHOLEBODY_PARTS, mirror_by_names
+from batchwell_service.sources.joint_names import (
+    COCO_JOINTS,
+    WHOLEBODY_PARTS,
+    body_halves,
+    mirror_by_names,
+)
 from tests.harness.pose_sets import EARS, Opened, person, write_coco
 
 RECIPES = {"topdown": {}, "openpose": {"min_keypoints": 1, "size": 96}}
@@ -38,6 +43,8 @@ def test_sides_are_told_in_many_spellings(pair):
     [
         ["1", "2", "3"],
         ["nose", "left_ear", "right_ear", "left_paw"],
+        ["leftear", "rightear", "leftpaw"],
+        ["earleft", "earright", "pawleft"],
         ["left_ear", "right_ear", "left ear"],
         ["left_ear", "right_ear", *(f"jaw_{number}" for number in range(12))],
     ],
@@ -103,8 +110,8 @@ def test_given_limbs_replace_openposes_and_make_the_pafs(tmp_path):
     ("written", "limbs", "notice"),
     [
         ([[0, 1], [1, 2]], [[0, 1], [1, 2]], "counting from 0"),
-        ([["1", "2"]], [[0, 1]], ""),
-        ([["nose", "right_ear"]], [[0, 2]], ""),
+        ([["1", "2"]], [[0, 1]], None),
+        ([["nose", "right_ear"]], [[0, 2]], None),
         ([[1, 2], [16, 14]], [], "none of its limbs is used; set 'limbs'"),
         ([1, 2], [], "none of its limbs is used"),
     ],
@@ -112,7 +119,10 @@ def test_given_limbs_replace_openposes_and_make_the_pafs(tmp_path):
 def test_the_files_limbs(tmp_path, opened, written, limbs, notice):
     pipeline = opened(write_coco(tmp_path, skeleton=written))
     assert pipeline.skeleton["limbs"] == limbs
-    assert notice in pipeline.notices
+    if notice:
+        assert notice in pipeline.notices
+    else:
+        assert "the category's skeleton" not in pipeline.notices
     assert pipeline.batch()["valid"].all()
 
 
@@ -123,6 +133,7 @@ def test_the_files_limbs(tmp_path, opened, written, limbs, notice):
         ({"limbs": [[0, 3]]}, "limbs names '3'"),
         ({"flip_pairs": [[0, 1], [1, 2]]}, "two partners"),
         ({"joints": ["a", "a", "b"]}, "each joint once"),
+        ({"joints": ["Nose", "RightEar", "LeftEar"]}, "in another order"),
         ({"joints": "coco"}, "9 keypoint values, but 17 joints"),
         ({"wholebody": True}, "adds to COCO's 17"),
     ],
@@ -150,3 +161,18 @@ def test_wholebody_points_are_switched_on(tmp_path, opened):
     write_coco(tmp_path, joints=COCO_JOINTS)
     with pytest.raises(Error, match="no points in foot_kpts"):
         opened(source | {"wholebody": True})
+
+
+def test_joints_may_rename_but_not_reorder(tmp_path):
+    names = [name.replace("left_", "L ").replace("right_", "R ") for name in COCO_JOINTS]
+    source = write_coco(tmp_path, joints=names) | {"joints": "coco"}
+    assert Opened(tmp_path, source).skeleton["joints"] == COCO_JOINTS
+    write_coco(tmp_path, joints=names[::-1])
+    with pytest.raises(Error, match="in another order"):
+        Opened(tmp_path, source)
+
+
+def test_a_word_that_only_ends_like_a_lower_joint_is_not_one():
+    upper = ["wheel", "left_flank", "detail", "whip", "shock"]
+    lower = ["lhip", "leftheel", "rank", "RAnkle", "tailbase", "root_of_tail", "bigtoe", "L_B_Paw"]
+    assert body_halves(upper + lower) == (list(range(5)), list(range(5, 13)))

@@ -76,6 +76,8 @@ def test_an_absent_split_is_not_replaced_by_another(tmp_path):
         "  " + LINE.replace(" ", "\t") + " ",
         f"{LINE}\n{LINE}\n",
         "0.0" + LINE[1:],
+        LINE.replace("0.1 0.1 0", "0 0 0.003"),
+        LINE.replace("0.1 0.1 0", "999 999 0"),
     ],
 )
 def test_labels_as_people_save_them(tmp_path, labels):
@@ -100,11 +102,12 @@ def test_two_values_a_joint(tmp_path):
         (LINE.replace(".", ","), SETTINGS, "line 1: .*decimal point"),
         ("2" + LINE[1:], SETTINGS, "the class 2"),
         (LINE.replace("0.5", "80"), SETTINGS, "not in shares of the photo"),
+        (LINE.replace("0.25 0.5", "40 60"), SETTINGS, "line 1: the keypoints are not in shares"),
         (LINE, "names: [cat]", "no kpt_shape"),
         (LINE, "kpt_shape: [3, 4]", "kpt_shape"),
         (LINE, SETTINGS + "flip_idx: [1, 2, 0]", "flip_idx.*'flip_pairs'"),
         (LINE, SETTINGS + "kpt_names: {0: [a, b]}", "kpt_names has 2 names"),
-        ("", SETTINGS, "no annotations"),
+        ("", SETTINGS, "no annotations.*point it at"),
     ],
 )
 def test_bad_files_are_refused(tmp_path, labels, settings, message):
@@ -160,3 +163,28 @@ def test_the_fingerprints_in_checkpoints_are_pinned(tmp_path):
     pipeline = Opened(tmp_path, SOURCE).pipeline
     assert pipeline.source.index.identity == "5c959c77cb8c9a88c6d2f2b9b5785709"
     assert pipeline.default.plan_fingerprint == "ad6d0751ac7a99dc9b1cc65efb236783"
+
+
+@pytest.mark.parametrize("names", ["", "kpt_names: [nose, left_ear, left_paw]"])
+def test_a_flip_idx_that_swaps_nothing_flips_nothing(tmp_path, names):
+    write_set(tmp_path, settings=f"{SETTINGS}flip_idx: [0, 1, 2]\n{names}")
+    pipeline = Opened(tmp_path, SOURCE)
+    assert "set 'flip_pairs', to [] if no joint has a side" in pipeline.notices
+    assert np.linalg.det(pipeline.batch(flip_probability=1)["transform"][0, :, :2]) > 0
+    told = Opened(tmp_path, SOURCE | {"flip_pairs": []})
+    assert np.linalg.det(told.batch(flip_probability=1)["transform"][0, :, :2]) < 0
+
+
+def test_joints_may_not_reorder_the_files_names(tmp_path):
+    write_set(tmp_path, settings=SETTINGS + "kpt_names: {0: [a, b, c]}")
+    with pytest.raises(Error, match="in another order"):
+        Opened(tmp_path, SOURCE | {"joints": ["b", "a", "c"]})
+
+
+@pytest.mark.parametrize(("key", "split"), [("Train", "train"), ("Validation", "val")])
+def test_cvats_names_of_splits(tmp_path, key, split):
+    write_set(tmp_path, paths=f"path: .\n{key}: {key}.txt", at=f"images/{key}")
+    (tmp_path / f"set/{key}.txt").write_text(f"data/images/{key}/a.v2.png")
+    assert len(Opened(tmp_path, SOURCE | {"split": split}).source) == 1
+    with pytest.raises(Error, match=rf"one that it has \({key}\)"):
+        Opened(tmp_path, SOURCE | {"split": "test"})

@@ -63,12 +63,14 @@ def _require_keypoints(people: People) -> None:
     if not people.labelled.any():
         lack = "labelled keypoints" if len(people.labelled) else "annotations"
         raise InvalidInput(
-            f"the annotation file has no {lack}, so it cannot train a pose model; "
-            "point 'annotations' at a keypoints export"
+            f"the source has no {lack}, so it cannot train a pose model; "
+            "point it at a keypoints export"
         )
     some = people.keypoints[np.flatnonzero(people.labelled)[:_PEOPLE_SAMPLED], :, :2]
-    if 0 < some.max() <= 1 and (some % 1).any():
+    positive = some[some > 0]
+    # Not the maximum: a few joints lie just past the photo's edge.
+    if (positive % 1).any() and np.percentile(positive, 95) <= 1:
         raise InvalidInput(
-            "the keypoints all lie between 0 and 1, so they are shares of the photo; "
+            "nearly all keypoints lie between 0 and 1, so they are shares of the photo; "
             "multiply them by its width and height to give pixels"
         )

@@ -38,7 +38,12 @@ _FACE_TWINS = {a: b for run in _FACE_RUNS for a, b in zip(run, reversed(run), st
 # So many joints that differ only by a number are an outline, whose sides no name tells.
 _OUTLINE_POINTS = 10
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
-_LOWER_BODY = re.compile(r"hip|knee|ank|foot|feet|toe|heel|pelvis|thigh|tail|hock|\b(back|hind|b) ")
+_HAS_SIDE = re.compile(r"\b(left|right)|(left|right)\b|\b[lr]\b")
+_LOWER_BODY = re.compile(
+    r"knee|ankle|foot|feet|toe|pelvis|thigh|\b(back|hind|b) "
+    # These also end other words: whip, flank, wheel, detail, shock.
+    r"|\b(left|right|mid|[lr])?(hip|ank|heel|tail|hock)"
+)
 
 
 def wholebody_limbs() -> list[tuple[str, str]]:
@@ -57,6 +62,15 @@ def coco_places(names: Sequence[str]) -> list[int] | None:
     return places if sorted(places) == list(range(len(COCO_JOINTS))) else None
 
 
+def is_reordered(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether both name the same joints, however they are spelt, in different orders."""
+    first, second = (
+        list(map(str, coco_places(each) or ("".join(_words(name)) for name in each)))
+        for each in (names, others)
+    )
+    return first != second and sorted(first) == sorted(second)
+
+
 def mirror_by_names(names: Sequence[str]) -> list[int] | None:
     """For each joint, the one that it becomes in a flip. None if the names don't tell."""
     words = [_words(name) for name in names]
@@ -66,7 +80,7 @@ def mirror_by_names(names: Sequence[str]) -> list[int] | None:
         twins = [places[twin] for twin in _twins(each) if twin in places]
         if twins:
             mirror[place] = twins[0]
-        elif set(each) & set(_OTHER_SIDE):
+        elif _HAS_SIDE.search(" ".join(each)):
             return None
     alone = [names[place] for place, twin in enumerate(mirror) if place == twin]
     numbered = sum(bool(re.search(r"\d", name)) for name in alone)

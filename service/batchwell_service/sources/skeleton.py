@@ -1,6 +1,7 @@
 """A set's joints, limbs and flip pairs: from its own file, unless the pipelines file gives them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import pydantic
@@ -50,6 +51,15 @@ def find_joint(joints: Sequence[str], name: str, option: str) -> int:
     if name.isdecimal() and int(name) < len(joints) and not any(map(str.isdecimal, joints)):
         return int(name)
     raise InvalidInput(f"{option} names {name!r}, which is no joint; {suggest(name, joints)}")
+
+
+def refuse_reordering(options: SkeletonOptions, own: Sequence[str], file: Path) -> None:
+    """`joints` names the values where they stand, so another order would mislabel them."""
+    if options.joints and joint_names.is_reordered(options.joints, own):
+        raise InvalidInput(
+            f"'joints' has the names of {file} in another order ({', '.join(own[:6])} there), "
+            "and it cannot move keypoints; remove that option"
+        )
 
 
 def make_skeleton(
@@ -102,15 +112,15 @@ def _choose_mirror(
         )
     elif not named and own:
         notes.append(
-            "flip_idx swaps no joints, as exporters write it by default; if the joints have a "
-            "left and a right, set 'flip_pairs'"
+            "flip_idx swaps no joints, as exporters write it by default, so no sample is flipped; "
+            "set 'flip_pairs', to [] if no joint has a side"
         )
     elif not named:
         notes.append(
             f"the joints' names ({', '.join(joints[:6])}) do not pair left with right, so no "
-            "sample is flipped; set 'flip_pairs', to [] if a flip swaps no joints"
+            "sample is flipped; set 'flip_pairs', to [] if no joint has a side"
         )
-    return named or own
+    return named
 
 
 def _find_pairs(joints: list[str], pairs: list[tuple[str, str]], option: str) -> list[list[int]]:

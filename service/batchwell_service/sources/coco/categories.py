@@ -8,7 +8,12 @@ from batchwell_service.options import suggest
 from batchwell_service.sources import joint_names
 from batchwell_service.sources.coco.annotation_file import Category, CocoFile, plain_id
 from batchwell_service.sources.coco.keypoints import count_joints, has_keypoints
-from batchwell_service.sources.skeleton import Skeleton, SkeletonOptions, make_skeleton
+from batchwell_service.sources.skeleton import (
+    Skeleton,
+    SkeletonOptions,
+    make_skeleton,
+    refuse_reordering,
+)
 
 
 def choose_categories(coco: CocoFile, wanted: str | None, path: Path) -> list[Category]:
@@ -40,6 +45,7 @@ def read_skeleton(
     coco: CocoFile, chosen: list[Category], options: SkeletonOptions, wholebody: bool, path: Path
 ) -> Skeleton:
     own = [str(name) for name in (chosen[0].keypoints if chosen else None) or ()]
+    refuse_reordering(options, own, path)
     notices = []
     if not own and not options.joints:
         ids = {plain_id(each.id) for each in chosen}

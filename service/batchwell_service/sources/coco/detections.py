@@ -22,7 +22,8 @@ class _Result(msgspec.Struct, gc=False):
 def read_detections(
     path: Path, photos: Photos, category_ids: set[Id | None]
 ) -> tuple[Detections, list[str]]:
-    results = read_json(path, list[_Result], "COCO results", "detections")
+    notices: list[str] = []
+    results = read_json(path, list[_Result], "COCO results", "detections", notices)
     kept: list[tuple[int, int]] = []
     left_out: dict[str, list[int]] = {}
     for number, result in enumerate(results):
@@ -55,7 +56,7 @@ def read_detections(
     def describe(number: int) -> str:
         return f"box {number} of image {results[number].image_id}"
 
-    return detections, [
+    return detections, notices + [
         notice
         for why, places in left_out.items()
         for notice in finding(places, f"detections {why}, and are left out", describe)

@@ -11,6 +11,9 @@ from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.sources.coco.annotation_file import Annotation
 
+# Predicted labels hold a confidence there, which is near 0 for a joint that was not seen.
+MIN_VISIBILITY = 0.5
+_MAX_VISIBILITY = 3
 _CHUNK = 4096
 _VISIBLE = 2.0
 _FLAT = msgspec.json.Decoder(list[float | None] | None, strict=False)
@@ -22,8 +25,12 @@ def has_keypoints(annotation: Annotation) -> bool:
 
 
 def count_joints(annotations: Iterable[Annotation], path: Path) -> int:
-    lists = (_values(each, "keypoints", path) for each in annotations if has_keypoints(each))
-    return next((-(-len(values) // 3) for values in lists), 0)
+    values: list[float | None] = []
+    for annotation in filter(has_keypoints, annotations):
+        if any(values := _values(annotation, "keypoints", path)):  # zeros could be either form
+            break
+    are_pairs = len(values) % 2 == 0 and any((v or 0) > _MAX_VISIBILITY for v in values[2::3])
+    return len(values) // 2 if are_pairs else -(-len(values) // 3)
 
 
 def read_keypoints(annotations: Sequence[Annotation], field: str, into: Array, path: Path) -> Array:
@@ -40,7 +47,8 @@ def read_keypoints(annotations: Sequence[Annotation], field: str, into: Array, p
             values = np.fromiter(itertools.chain(*rows), np.float64, 3 * joints * len(rows))
             points = values.astype(np.float32).reshape(-1, joints, 3)
         x, y, visibility = points.transpose(2, 0, 1)
-        is_labelled = np.isfinite(x) & np.isfinite(y) & np.isfinite(visibility) & (visibility > 0)
+        is_labelled = np.isfinite(x) & np.isfinite(y) & np.isfinite(visibility)
+        is_labelled &= visibility >= MIN_VISIBILITY
         is_hiding[start : start + _CHUNK] = (~is_labelled & ((x > 0) | (y > 0))).any(axis=1)
         into[start : start + _CHUNK] = np.where(is_labelled[..., None], points, 0)
     return is_hiding

@@ -28,15 +28,20 @@ def locate(root: Path, requested: Sequence[str]) -> Located:
     lost = np.flatnonzero(sizes == MISSING).tolist()
     if lost:
         on_disk, distinct = _files_below(root), set(requested)
+        # Where the file's paths hold, a namesake in another folder is another photo.
+        sound = {posixpath.dirname(names[at]) for at in np.flatnonzero(sizes != MISSING)} - {""}
         stand_ins: dict[int, str] = {}
         for spell in (_base_name, _loose_name):
             found, asked = collections.defaultdict(list), collections.Counter(map(spell, distinct))
             for name in on_disk:
                 found[spell(name)].append(name)
             for number in lost:
-                base = spell(requested[number])
+                base, folder = spell(requested[number]), posixpath.dirname(names[number])
                 # If a/1.jpg is missing, b/1.jpg is no stand-in for it when the file names both.
-                if len(found[base]) == 1 and asked[base] == 1:
+                is_unique = len(found[base]) == 1 and asked[base] == 1
+                if is_unique and (
+                    folder not in sound or posixpath.dirname(found[base][0]) == folder
+                ):
                     stand_ins.setdefault(number, found[base][0])
             if len(stand_ins) == len(lost):
                 break

@@ -61,10 +61,15 @@ def gather_people(
     derived = {
         "annotations have no area, so it is estimated from their box": lacks_area,
         "annotations have a wrong num_keypoints, which is counted anew": is_miscounted,
-        "annotations have coordinates at visibility 0, which stay unlabelled": is_hiding,
+        "annotations have coordinates at visibility 0 to 0.5, which stay unlabelled": is_hiding,
         "annotations have no segmentation, so masks use their box": lacks_outline,
     }
     notices += findings(derived, describe) if joints else []
+    ids = [plain_id(annotation.id) for annotation in annotations]
+    if not are_numbers(ids):
+        odd = [number for number, each in enumerate(ids) if not are_numbers([each])]
+        what = "annotations have no whole number as id, so every annotation_id is a place, from 0"
+        notices += finding(odd, what, describe)
     # Only now are they put in the photos' order: the file's own is much quicker to walk through.
     order = np.argsort(items, kind="stable")
     columns = {
@@ -73,7 +78,7 @@ def gather_people(
         "boxes": boxes,
         "areas": np.where(np.isnan(areas), AREA_PER_BOX * boxes[:, 2] * boxes[:, 3], areas),
         "is_crowd": np.array([bool(annotation.iscrowd) for annotation in annotations], bool),
-        "ids": numeric_ids([plain_id(annotation.id) for annotation in annotations]),
+        "ids": numeric_ids(ids),
         "category_ids": category_numbers([each.category_id for each in annotations], category_ids),
     }
     starts = np.searchsorted(items[order], np.arange(len(photos.names) + 1))

@@ -47,7 +47,7 @@ class CocoOptions(SkeletonOptions):
 
 class CocoSource(PoseSource):
     options_type = CocoOptions
-    index_version = 2
+    index_version = 3
 
     @classmethod
     def scan(cls, options: CocoOptions, previous: Index | None) -> Scan | Index:
@@ -107,7 +107,8 @@ def _is_current(options: CocoOptions, index: Index) -> bool:
 
 def _scan(options: CocoOptions) -> Scan:
     path, before_reading = options.annotations, _file_stamp(options)
-    coco = read_coco_file(path)
+    notices: list[str] = []
+    coco = read_coco_file(path, notices)
     images = _in_id_order(coco.images, path)
     requested = [image.file_name.replace("\0", "\\0") for image in images]
     photos = locate(options.images, requested)
@@ -124,9 +125,7 @@ def _scan(options: CocoOptions) -> Scan:
     names, sizes = [photos.names[number] for number in kept], photos.sizes[kept]
     declared = [(images[number].height or 0, images[number].width or 0) for number in kept]
     declared_sizes = np.clip(np.nan_to_num(declared), 0, 2**31 - 1).astype(np.int32)
-    photo_sizes, notices = measure_photos(
-        options.images, names, sizes, declared_sizes, options.exif
-    )
+    photo_sizes, turns = measure_photos(options.images, names, sizes, declared_sizes, options.exif)
     listed = Photos(items, names, photo_sizes)
 
     categories = choose_categories(coco, options.category, path)
@@ -135,7 +134,7 @@ def _scan(options: CocoOptions) -> Scan:
     people, segmentations, found = gather_people(
         coco.annotations, listed, category_ids, len(skeleton.joints), options.wholebody, path
     )
-    notices += found + _name_notices(requested, photos)
+    notices += turns + found + _name_notices(requested, photos)
     if not are_numbers(list(items)):
         notices.append("not every image id is a whole number, so image_id is a place, from 0")
     if missing.any():

@@ -8,11 +8,21 @@ import pydantic
 from batchwell._errors import InvalidInput
 from batchwell_service.options import Options, suggest
 from batchwell_service.sources import joint_names
-from batchwell_service.sources.skeleton import Name, Skeleton, SkeletonOptions, make_skeleton
+from batchwell_service.sources.skeleton import (
+    Name,
+    Skeleton,
+    SkeletonOptions,
+    make_skeleton,
+    refuse_reordering,
+)
 from batchwell_service.yaml_file import read_yaml
 
 _MAX_JOINTS = 10_000
-_SAME_SPLIT = {"val": "valid", "valid": "val", "validation": "val"}
+_SAME_SPLIT = {"valid": "val", "validation": "val"}
+
+
+def _plain_split(name: str) -> str:
+    return _SAME_SPLIT.get(name.casefold(), name.casefold())
 
 
 def _by_number(value: Any) -> Any:
@@ -47,10 +57,17 @@ class DataFile:
 
     def entries(self, split: str) -> list[str]:
         """The split's folders and lists of photos, as they are written."""
-        value = self._content.get(split) or self._content.get(_SAME_SPLIT.get(split, split))
+        splits = {
+            str(key): value
+            for key, value in self._content.items()
+            if value
+            and isinstance(value, str | list)
+            and key not in (*_Fields.model_fields, "download")
+        }
+        alike = (value for key, value in splits.items() if _plain_split(key) == _plain_split(split))
+        value = splits.get(split) or next(alike, None)
         entries = value if isinstance(value, list) else [value]
         if not all(isinstance(entry, str) for entry in entries):
-            splits = [key for key in ("train", "val", "valid", "test") if self._content.get(key)]
             raise InvalidInput(
                 f"{self.file} names no photos under {split!r}; set the option 'split' to one "
                 f"that it has ({', '.join(splits) or 'none'})"
@@ -68,7 +85,15 @@ class DataFile:
 
     def skeleton(self, options: SkeletonOptions, used_classes: list[int]) -> Skeleton:
         count, mirror = self.joint_count, self._fields.flip_idx
-        named = options.joints or self._joint_names(used_classes)
+        own = self._joint_names(used_classes)
+        for names in own:
+            refuse_reordering(options, names, self.file)
+        if len(own) > 1 and not options.joints:
+            raise InvalidInput(
+                f"{self.file} has categories with different joints (kpt_names); "
+                "choose one with the option 'category'"
+            )
+        named = options.joints or list(own[0] if own else ())
         if named and len(named) != count:
             raise InvalidInput(
                 f"{'joints' if options.joints else 'kpt_names'} has {len(named)} names, and "
@@ -84,15 +109,10 @@ class DataFile:
         joints = named or [str(number) for number in range(count)]
         return make_skeleton(options, joints, [], mirror or None, [] if named else notices)
 
-    def _joint_names(self, used_classes: list[int]) -> list[str]:
+    def _joint_names(self, used_classes: list[int]) -> list[tuple[str, ...]]:
+        """Each different list of names that these classes have."""
         names = self._fields.kpt_names
         if isinstance(names, list):
-            return names
+            return [tuple(names)]
         lists = (names.get(str(n)) or names.get(self.classes.get(n, "")) for n in used_classes)
-        distinct = {tuple(each) for each in lists if each}
-        if len(distinct) > 1:
-            raise InvalidInput(
-                f"{self.file} has categories with different joints (kpt_names); "
-                "choose one with the option 'category'"
-            )
-        return list(next(iter(distinct), ()))
+        return sorted({tuple(each) for each in lists if each})

@@ -9,6 +9,7 @@ import numpy as np
 
 from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
+from batchwell_service.sources.coco.keypoints import MIN_VISIBILITY
 from batchwell_service.sources.findings import finding, findings
 from batchwell_service.sources.pose import AREA_PER_BOX, People, mend_boxes
 from batchwell_service.sources.scanning import with_progress
@@ -17,7 +18,7 @@ from batchwell_service.text import read_text
 
 _BOX_VALUES = 5  # with the class
 _VISIBLE = 2
-# Boxes are shares of the photo. Some reach a little past it; far beyond, they are pixels.
+# Labels are shares of the photo. Some reach a little past it; far beyond, they are pixels.
 _MAX_SHARE = 2
 # A photo of unknown size is a bad sample. Its people still need sizes, to be selected and named.
 _STAND_IN_SIDE = 1000
@@ -58,6 +59,12 @@ def read_people(
     sizes = np.where(photo_sizes > 0, photo_sizes, _STAND_IN_SIDE)[where[:, 0]]
     scale = sizes[:, ::-1].astype(np.float32)
     keypoints = _keypoints(rows[:, _BOX_VALUES:], data)
+    if len(in_pixels := np.flatnonzero((keypoints[..., :2] > _MAX_SHARE).any(axis=(1, 2)))):
+        item, line = where[in_pixels[0]].tolist()
+        raise InvalidInput(
+            f"{files[item]}, line {line}: the keypoints are not in shares of the photo; "
+            "divide x by its width and y by its height"
+        )
     keypoints[..., :2] *= scale[:, None]
     boxes = np.hstack([(rows[:, 1:3] - rows[:, 3:5] / 2) * scale, rows[:, 3:5] * scale])
     notices += mend_boxes(boxes, keypoints, sizes, describe)
@@ -105,7 +112,7 @@ def _keypoints(values: Array, data: DataFile) -> Array:
     points = values.reshape(len(values), data.joint_count, data.values_per_joint)
     keypoints = np.full((*points.shape[:2], 3), _VISIBLE, np.float32)
     keypoints[..., : data.values_per_joint] = points
-    is_labelled = np.isfinite(keypoints).all(axis=2) & (keypoints[..., 2] > 0)
+    is_labelled = np.isfinite(keypoints).all(axis=2) & (keypoints[..., 2] >= MIN_VISIBILITY)
     if data.values_per_joint == 2:  # then a missing joint is written as negative, or as 0 0
         is_labelled &= (points >= 0).all(axis=2) & points.any(axis=2)
     keypoints[~is_labelled] = 0

@@ -37,6 +37,7 @@ class YoloOptions(SkeletonOptions):
 
 class YoloSource(PoseSource):
     options_type = YoloOptions
+    index_version = 2
 
     @classmethod
     def scan(cls, options: YoloOptions, previous: Index | None) -> Scan | Index:
