@@ -60,7 +60,7 @@ class Blueprint:
         self.source_code = self._code(self.source_name, *source_names)
         self.recipe_code = self._code(self.recipe_name)
         # Nothing else may tell apart two datasets of one length that differ in their paths.
-        self.user_parts = [
+        self.user_parts: list[Any] = [
             spec.name if source_names else "",
             self._code(*(each.function for each in entry.transforms)),
             [each.model_dump(mode="json") for each in entry.transforms],
