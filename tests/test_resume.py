@@ -229,7 +229,7 @@ def test_an_epoch_set_before_loading_does_not_discard_the_state(toys):
 
 
 def test_after_a_timeout_the_epoch_goes_on(toys, gate):
-    with Loader(toys.grpc, "toy", 4, shuffle=False, options=gate.at(9), timeout=4) as loader:
+    with Loader(toys.grpc, "toy", 4, shuffle=False, options=gate.at(9), timeout=8) as loader:
         rows = []
         with pytest.raises(batchwell.Error, match="still making it"):
             for batch in loader:

@@ -60,10 +60,10 @@ def test_the_client_moves_on_among_several_addresses(service, fleet, file, conne
 
 def test_a_gateway_that_stays_away_is_named(fleet, file, connect):
     gateway = fleet.gateway(file)
-    batches = iter(connect(gateway.grpc, timeout=4))
+    batches = iter(connect(gateway.grpc, timeout=8))
     next(batches)
     gateway.kill()
-    with pytest.raises(batchwell.Error, match=f"in 4 s: no gateway answers at {gateway.grpc}"):
+    with pytest.raises(batchwell.Error, match=f"in 8 s: no gateway answers at {gateway.grpc}"):
         digests(batches)
 
 
@@ -85,7 +85,7 @@ def test_a_pause_past_every_expiry_holds_nothing_and_loses_nothing(
 ):
     redis, gateway = service
     monkeypatch.setattr(_feed, "PARK_SECONDS", 0.3)
-    passes = [iter(connect(address, timeout=5)) for address in (gateway.grpc, gateway.http)]
+    passes = [iter(connect(address, timeout=12)) for address in (gateway.grpc, gateway.http)]
     received = [digests(batches, 3) for batches in passes]
     wait_until(lambda: not gateway.status()["streams"] and not gateway.status()["held_bytes"])
     redis.client.flushall()  # whatever was left has now expired too

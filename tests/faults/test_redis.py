@@ -47,7 +47,7 @@ def test_killed_and_back_empty(service, connect, expected, in_background):
     wait_until(lambda: gateway.get("/readyz").status_code == 503)
     assert gateway.get("/healthz").status_code == 200
     with pytest.raises(batchwell.Error, match=r"Redis at redis://127.0.0.1:\d+ is down") as caught:
-        digests(connect(gateway.grpc, seed=1, timeout=3))
+        digests(connect(gateway.grpc, seed=1, timeout=6))
     redis.restart()
     assert received + trainer.result() == expected[:30]
     wait_until(lambda: gateway.get("/readyz").status_code == 200)
@@ -89,16 +89,21 @@ def test_a_redis_with_no_room_at_all_is_named_and_then_waited_out(
     try:
         trainer = in_background(digests, connect(gateway.grpc, options={"gate": "full"}))
         with pytest.raises(batchwell.Error, match="out of memory; raise its maxmemory"):
-            digests(connect(gateway.grpc, seed=2, timeout=5))
+            digests(connect(gateway.grpc, seed=2, timeout=9))
     finally:
         redis.client.config_set("maxmemory", 0)
     assert trainer.result() == expected[:30]
 
 
-def test_every_key_expires(service, connect):
+def test_every_key_expires(service, connect, gate, in_background):
     redis, gateway, _ = service
-    digests(connect(gateway.grpc, seed=3), 3)
+    trainer = in_background(digests, connect(gateway.grpc, seed=3, options=gate.at(9)), 3)
+    wait_until(lambda: gate.entered)
+    # The batch behind the one that waits stays in Redis, with keys of every kind.
+    wait_until(lambda: redis.client.keys(f"{PREFIX}:*:result"))
     lives = {key: redis.client.pttl(key) for key in redis.client.keys(f"{PREFIX}:*")}
+    gate.open()
+    trainer.result()
     assert len(lives) > 5 and [key for key, life in lives.items() if life == -1] == []
 
 

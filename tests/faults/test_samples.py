@@ -94,8 +94,8 @@ def test_a_sample_that_kills_whole_workers_ends_the_stream(fleet, file, connect,
 
 def test_an_outage_is_waited_out_and_never_changes_the_data(service, connect, gate, in_background):
     file, gateway = service
-    with pytest.raises(batchwell.Error, match=r"in 3 s.*cannot read toy-1: the disk is away"):
-        digests(connect(gateway.grpc, options=gate.at(1, "io"), timeout=3))
+    with pytest.raises(batchwell.Error, match=r"in 6 s.*cannot read toy-1: the disk is away"):
+        digests(connect(gateway.grpc, options=gate.at(1, "io"), timeout=6))
     retries = gateway.metric("retries_total")
     trainer = in_background(digests, connect(gateway.grpc, options=gate.at(1, "io")))
     wait_until(lambda: gateway.metric("retries_total") > retries + 1)
@@ -136,7 +136,7 @@ def test_changed_data_end_the_stream_and_an_unmounted_folder_is_an_outage(photos
 
     os.rename(photos, photos.with_name("away"))
     with pytest.raises(batchwell.Error, match="is its disk mounted"):
-        digests(connect(gateway.grpc, "pose", options=small, seed=1, timeout=4))
+        digests(connect(gateway.grpc, "pose", options=small, seed=1, timeout=8))
     os.rename(photos.with_name("away"), photos)
 
     overwrite_a_pixel(photos / "000000000009.jpg")

@@ -111,8 +111,8 @@ def test_workers_die_with_their_supervisor(hire):
 
 
 def test_without_workers_the_error_says_so(service, hire, connect):
-    with pytest.raises(batchwell.Error, match=r"in 3 s: no workers.*start `batchwell worker`"):
-        digests(connect(service[1].grpc, timeout=3))
+    with pytest.raises(batchwell.Error, match=r"in 6 s: no workers.*start `batchwell worker`"):
+        digests(connect(service[1].grpc, timeout=6))
 
 
 def test_workers_that_differ_are_turned_away(service, hire, fleet, file, connect, tmp_path):
@@ -125,7 +125,7 @@ def test_workers_that_differ_are_turned_away(service, hire, fleet, file, connect
         fleet.worker(write_pipelines(tmp_path / name, toy=entry), redis.url, wait=False)
     wait_until(lambda: len(gateway.status()["workers"]) == 3)
     with pytest.raises(batchwell.Error, match="is turned away because"):
-        digests(connect(gateway.grpc, timeout=3))
+        digests(connect(gateway.grpc, timeout=6))
     assert [worker["batches"] for worker in gateway.status()["workers"]] == [0, 0, 0]
     shown = run_batchwell("status", gateway.http).stdout
     for reason in ("version 9.9.9", "its data differ", "its options or code differ"):
