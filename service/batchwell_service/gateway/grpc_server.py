@@ -83,7 +83,7 @@ class GrpcServer:
             yield
         except Error as error:
             status = grpc.StatusCode[proto.STATUS_OF_CODE[error.code]]
-            await context.abort(status, str(error)[:1500], (("batchwell-error", "1"),))
+            await context.abort(status, str(error)[:1500], (proto.REFUSAL,))
 
     async def _describe(self, message: pb.Request, context: Any) -> bytes:
         async with self._admitted(context):

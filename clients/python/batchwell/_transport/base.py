@@ -10,7 +10,8 @@ from batchwell._wire.messages import Description, Report, Request
 class Call(Protocol):
     """One open stream."""
 
-    def frames(self) -> Iterator[Buffer]: ...
+    def frames(self) -> Iterator[Buffer]:
+        """They may share one buffer, so use each before asking for the next."""
 
     def report(self, report: Report) -> None:
         """Tells this stream's gateway. It may block and raise, so it is for a thread of its own."""

@@ -8,23 +8,25 @@ from urllib.parse import urlsplit
 
 import grpc
 
-from batchwell._errors import Error, InvalidInput, Unavailable, error_from_code
+from batchwell._errors import Error, InvalidInput
+from batchwell._transport.base import Call
+from batchwell._transport.grpc_direct import DirectCall
+from batchwell._transport.grpc_status import error_of_status
+from batchwell._transport.http2 import MAX_FRAME_BYTES, WINDOW_BYTES
 from batchwell._wire import proto
-from batchwell._wire.frames import MAX_FRAME
 from batchwell._wire.messages import REPORT_SECONDS, Description, Report, Request
 
 _MAX_REPLY_BYTES = 64 << 20
 _OPTIONS = [
     # A fixed window. gRPC's own estimate grows until a paused trainer buffers hundreds of MiB.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 32 << 20),
-    ("grpc.http2.max_frame_size", 2 << 20),
+    ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
+    ("grpc.http2.max_frame_size", MAX_FRAME_BYTES),
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
     # A shared connection would bring its back-off, or its silence, to a new call.
     ("grpc.use_local_subchannel_pool", 1),
 ]
-_CODE_OF_STATUS = {status: code for code, status in proto.STATUS_OF_CODE.items()}
 # Keeps a forked child from finalising calls whose sockets it shares with its parent.
 _live_calls: set["GrpcCall"] = set()
 _first_user: list[int] = []
@@ -49,8 +51,11 @@ class GrpcTransport:
     def status(self, patience: float) -> Any:
         return proto.unpack_status(self._ask("GetStatus", b"", patience))
 
-    def open(self, request: Request, patience: float) -> "GrpcCall":
-        channel = self._channel(MAX_FRAME + 1024)
+    def open(self, request: Request, patience: float) -> Call:
+        # With TLS grpcio is the better reader: Python's ssl takes the GIL for every 16 KB.
+        if self._address.startswith("grpc://"):
+            return DirectCall(self._address, self._metadata, request, patience)
+        channel = self._channel(proto.MAX_FRAME_MESSAGE)
         stream = channel.unary_stream(f"/{proto.SERVICE}/Stream")
         messages = stream(proto.pack_request(request), metadata=self._metadata)
         return GrpcCall(self._address, channel, messages, self._metadata)
@@ -107,16 +112,5 @@ class GrpcCall:
 
 
 def _translate(error: Any, address: str) -> Error:
-    status, details = error.code().name, error.details() or ""
-    if ("batchwell-error", "1") in (error.trailing_metadata() or ()):
-        return error_from_code(_CODE_OF_STATUS.get(status, "failed"), details)
-    if status == "UNIMPLEMENTED":
-        return InvalidInput(f"{address} is not a Batchwell gateway; check the host and port")
-    if status == "RESOURCE_EXHAUSTED":
-        return Error(f"a message to or from {address} is over the size limit: {details}")
-    if "connection refused" in details.lower():
-        details = "connection refused"
-    return Unavailable(
-        f"no gateway answers at {address} ({details[:200]}); check that `batchwell serve` runs "
-        "there, that this is its gRPC port, and that grpcs:// is used exactly if it has TLS"
-    )
+    is_refusal = proto.REFUSAL in (error.trailing_metadata() or ())
+    return error_of_status(address, error.code().name, error.details() or "", is_refusal)

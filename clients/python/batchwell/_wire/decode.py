@@ -40,8 +40,14 @@ class _Body:
             yield piece
 
     def take(self, size: int) -> Buffer:
-        pieces = list(self.pieces(size))
-        return pieces[0] if len(pieces) == 1 else b"".join(pieces)
+        """Like a piece, it is to be used before more is read."""
+        if size <= len(self._rest):
+            piece, self._rest = self._rest[:size], self._rest[size:]
+            return piece
+        joined = bytearray()
+        for piece in self.pieces(size):
+            joined += piece
+        return joined
 
     def finish(self) -> None:
         if self._rest or next(self._payloads, None) is not None:

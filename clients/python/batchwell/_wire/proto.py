@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from batchwell._errors import InvalidInput, WireError
-from batchwell._wire.frames import Buffer
+from batchwell._wire.frames import MAX_FRAME, Buffer
 from batchwell._wire.messages import Description, Report, Request
 from batchwell.v1 import batchwell_pb2 as pb
 
@@ -17,6 +17,8 @@ STATUS_OF_CODE = {
     "unavailable": "UNAVAILABLE",
     "failed": "ABORTED",
 }
+REFUSAL = ("batchwell-error", "1")  # the trailer on a status that the gateway itself has set
+MAX_FRAME_MESSAGE = MAX_FRAME + 1024
 _DATA_FIELD = 0x0A
 
 
@@ -85,7 +87,7 @@ def pack_frame(frame: Buffer) -> bytes:
     return b"".join((prefix, frame))
 
 
-def unpack_frame(message: bytes) -> memoryview:
+def unpack_frame(message: Buffer) -> memoryview:
     size = 0
     if message[:1] == bytes([_DATA_FIELD]):
         for place, byte in enumerate(message[1:4]):
