@@ -54,8 +54,17 @@ def plain(tree):
     return map_leaves(tree, lambda leaf: leaf.data if isinstance(leaf, Tensor) else leaf)
 
 
+def in_one_buffer(frames):
+    """As a transport may give them."""
+    buffer = memoryview(bytearray(max(map(len, frames), default=0)))
+    for frame in frames:
+        buffer[: len(frame)] = frame
+        yield buffer[: len(frame)]
+
+
 def decode(frames, **settings):
-    return decode_batch((parse_frame(frame).payload for frame in frames), len(frames), **settings)
+    payloads = (parse_frame(frame).payload for frame in in_one_buffer(frames))
+    return decode_batch(payloads, len(frames), **settings)
 
 
 def stream_of(frames, tag=7):

@@ -15,7 +15,8 @@ from batchwell_service.gateway.access import Access
 from tests.deploy.containers import image_environment
 from tests.harness.batches import digests, undisturbed
 from tests.harness.certificates import write_certificate
-from tests.harness.processes import run_batchwell
+from tests.harness.processes import run_batchwell, wait_until
+from tests.harness.proxy import Proxy
 
 TOKEN = "open-sesame"
 WRONG = [None, "", "Bearer", "Bearer open-sesam", f"Bearer {TOKEN}e", TOKEN, f"Basic {TOKEN}"]
@@ -58,6 +59,23 @@ def test_tls_and_the_token_guard_both_ports(toys, guarded, trusted, port):
     for token in (None, "open-sesam"):
         with pytest.raises(batchwell.Error, match="BATCHWELL_TOKEN"):
             len(Loader(guarded.secure[port], "toy", 4, token=token))
+
+
+def test_with_tls_a_damaged_stream_reopens_and_its_reports_arrive(toys, guarded, trusted, https):
+    def has_reported():
+        status = https.get("/v1/status", headers={"authorization": f"Bearer {TOKEN}"}).json()
+        return any(each["batch_size"] == 3 and each["name"] for each in status["trainers"])
+
+    large = {"options": {"size": 500_000}}
+    with (
+        Proxy(guarded.grpc_port) as proxy,
+        Loader(f"grpcs://127.0.0.1:{proxy.port}", "toy", 3, token=TOKEN, **large) as loader,
+    ):
+        proxy.arm("damage", 2_500_000)
+        batches = loader.forever()
+        assert digests(batches, 7) == digests(undisturbed(toys.file, "toy", 3, **large), 7)
+        assert proxy.struck.is_set()
+        wait_until(lambda: next(batches) and has_reported(), "a report")
 
 
 @pytest.mark.parametrize("port", ["grpc", "http"])

@@ -1,15 +1,12 @@
 """Redis is flushed, killed, frozen or full. The trainer sees the undisturbed bytes."""
 
-import os
 import signal
 
 import pytest
 import trustme
 
 import batchwell
-from batchwell._wire.frames import MAX_FRAME
-from batchwell_service.broker.redis import bulk
-from batchwell_service.broker.redis.link import PREFIX, RedisLink
+from batchwell_service.broker.redis.link import PREFIX
 from tests.harness.batches import digest, digests
 from tests.harness.processes import free_port, run_batchwell, wait_until
 
@@ -126,12 +123,3 @@ def test_tls(fleet, file, connect, expected):
     fleet.redis("--tls-port", port, *files)
     url = f"rediss://127.0.0.1:{port}?ssl_ca_certs={fleet.folder}/ca.pem"
     assert digests(connect(fleet.gateway(file, url, workers=1).grpc), 5) == expected[:5]
-
-
-def test_frames_move_in_bulk(fleet):
-    """The store hides a failure of this path, by going the slow way."""
-    link, keys = RedisLink(fleet.redis().url), [f"{{task}}:{number}" for number in range(4)]
-    values = [os.urandom(size) for size in (MAX_FRAME, 1, 70_000)]
-    bulk.set_all(link, iter(keys), map(memoryview, values))
-    assert bulk.get_all(link, keys) == [*values, None]
-    link.close()

@@ -8,7 +8,8 @@ import time
 import pytest
 
 from batchwell import Loader, _stats
-from batchwell._transport.grpc import GrpcCall
+from batchwell._errors import InvalidInput
+from batchwell._transport.grpc_direct import DirectCall
 from tests.harness.batches import digests, undisturbed
 from tests.harness.processes import run_batchwell, wait_until
 
@@ -53,9 +54,10 @@ def test_reports_cannot_harm_a_trainer(gateway, file, monkeypatch, trouble):
         tried.set()
         if trouble == "stuck":
             release.wait()
-        call._channel.unary_unary("/batchwell.v1.Batchwell/Unknown")(b"")
+        call._download.post(call._headers("Unknown"), bytes(5))
+        raise InvalidInput("refused")
 
-    monkeypatch.setattr(GrpcCall, "report", report)
+    monkeypatch.setattr(DirectCall, "report", report)
     monkeypatch.setattr(_stats, "REPORT_SECONDS", 0.02)
     with Loader(gateway.grpc, "toy", 4) as loader:
         batches = iter(loader)

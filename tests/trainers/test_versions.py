@@ -15,11 +15,18 @@ from tests.harness.processes import ROOT, environment
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-MODULES = {"grpcio": "grpc", "protobuf": "google.protobuf", "numpy": "numpy", "httpx": "httpx"}
+MODULES = {
+    "grpcio": "grpc",
+    "protobuf": "google.protobuf",
+    "numpy": "numpy",
+    "httpx": "httpx",
+    "h2": "h2",
+}
 # The gateway imports these, and their newest releases refuse an old protobuf.
 COMPANIONS = ("grpcio-health-checking", "grpcio-reflection")
 CLIENT_TESTS = [
     "tests/test_wire.py",
+    "tests/test_direct_grpc.py",
     "tests/test_loader.py",
     "tests/test_resume.py::test_resume_at_every_step_then_two_epochs_on",
     "tests/test_resume.py::test_a_stored_state_of_format_1_opens",

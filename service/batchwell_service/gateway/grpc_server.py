@@ -18,6 +18,9 @@ from batchwell_service.gateway.core import Gateway
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second gateway would silently share the port
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # Its pings would wait behind the batches of a slow trainer, and time out.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import logging
 import time
@@ -16,11 +15,12 @@ from batchwell._wire.messages import Request, StepHeader
 from batchwell_service.broker.base import Pending
 from batchwell_service.gateway.contents import ContentLedger
 from batchwell_service.gateway.lookahead import Lookahead, Window
+from batchwell_service.gateway.reader import FrameReader
 from batchwell_service.gateway.requests import Resolved
 from batchwell_service.gateway.tickets import POLL_SECONDS, Ticket, Tickets
 from batchwell_service.gateway.trainers import Trainer
 from batchwell_service.gateway.workforce import why_no_workers
-from batchwell_service.task import Failure
+from batchwell_service.task import Failure, Manifest
 
 log = logging.getLogger("batchwell")
 
@@ -39,12 +39,16 @@ class Stream:
     blocked_since: float | None = None  # set while the trainer has yet to take a frame
     ended: str | None = None
 
+    def __post_init__(self) -> None:
+        self._reader = FrameReader(self.tickets.broker)
+
     def close(self, reason: str = "the stream was closed") -> None:
         """Frees all that the stream holds. A client that is still there opens another."""
         if not self.ended:
             self.ended = reason
             self.trainer.stream_closed()
         self.open_streams.discard(self)
+        self._reader.drop()
         self.lookahead.close(self.window)
 
     async def frames(self) -> AsyncGenerator[Buffer, None]:
@@ -59,6 +63,7 @@ class Stream:
                         yield frame
                         self.blocked_since = None
                         self._check_open()
+            self._reader.drop()
             # The client opens its next stream before it closes this one, so no work is lost.
             self.blocked_since, self.window.last_hungry = time.monotonic(), 0.0
             while True:
@@ -105,31 +110,30 @@ class Stream:
         header = StepHeader(
             step.epoch, step.number, step.start, step.end, step.last, task.tag, manifest.frames
         )
-        read = functools.partial(self.tickets.broker.read, task, manifest)
-        reading = asyncio.create_task(read(0))
-        try:
-            yield control_frame(Kind.STEP, **header._asdict())
-            while sent < manifest.frames:
-                started = time.monotonic()
-                frames = await reading
-                fetching += time.monotonic() - started
-                self._check_open()
-                if not frames:
-                    self.tickets.report_lost(ticket, manifest)
-                    raise Unavailable(
-                        "the broker lost a batch; if this lasts, check Redis's maxmemory"
-                    )
-                sent += len(frames)
-                if sent < manifest.frames:  # these arrive while those are sent
-                    reading = asyncio.create_task(read(sent))
-                while frames:
-                    yield frames.pop(0)
-        finally:
-            if not reading.cancel() and not reading.cancelled():
-                reading.exception()  # or asyncio would log it
+        yield control_frame(Kind.STEP, **header._asdict())
+        while sent < manifest.frames:
+            started = time.monotonic()
+            frames = await self._read(ticket, manifest, sent)
+            fetching, sent = fetching + time.monotonic() - started, sent + len(frames)
+            while frames:
+                yield frames.pop(0)
         self.sent = header
         self.trainer.count_sent(header, len(task.rows), manifest, fetching)
         self.lookahead.advance(self.window)
+
+    async def _read(self, ticket: Ticket, manifest: Manifest, first: int) -> list[Buffer]:
+        frames = await self._reader.read(ticket.task, manifest, first)
+        self._check_open()
+        if not frames:
+            self.tickets.report_lost(ticket, manifest)
+            raise Unavailable("the broker lost a batch; if this lasts, check Redis's maxmemory")
+        if first + len(frames) < manifest.frames:
+            self._reader.begin(ticket.task, manifest, first + len(frames))
+        elif len(self.window.held) > 1:
+            following = self.window.held[1][1]
+            if isinstance(following.state, Manifest):
+                self._reader.begin(following.task, following.state, 0)
+        return frames
 
     async def _fill(self) -> bool:
         await self.lookahead.fill(self.window)

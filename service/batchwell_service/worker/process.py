@@ -33,7 +33,7 @@ from batchwell_service.worker.hints import rows_after
 from batchwell_service.worker.messages import LENGTH, Job, Served, Setup, pack
 
 if TYPE_CHECKING:
-    from batchwell_service.broker.redis.store import FrameStore
+    from batchwell_service.broker.redis.upload import Uploader
 
 _PR_SET_PDEATHSIG = 1
 
@@ -50,11 +50,11 @@ class Worker:
             each.queue: PictureCache(each.cache_descriptor, len(self._pipelines[each.queue].source))
             for each in setup.pipelines
         }
-        self._store: FrameStore | None = None
+        self._uploader: Uploader | None = None
         if setup.redis_url:
-            from batchwell_service.broker.redis import link, store
+            from batchwell_service.broker.redis import upload
 
-            self._store = store.FrameStore(link.RedisLink(setup.redis_url))
+            self._uploader = upload.Uploader(setup.redis_url)
 
     def run(self, job: Job, descriptor: int | None) -> Result:
         try:
@@ -103,9 +103,9 @@ class Worker:
                 self._activity.beat()
 
         with timed("store"):
-            if self._store:
-                self._store.link.learn_nodes(job.cluster_nodes)
-                self._store.put(task, job.attempt, frames)
+            if self._uploader:
+                self._uploader.link.learn_nodes(job.cluster_nodes)
+                self._uploader.put(task, job.attempt, frames)
             else:
                 _write(descriptor, frames())
         count, size = count_and_size(pieces)

@@ -10,7 +10,7 @@ import logging
 from collections.abc import Sequence
 
 from batchwell._errors import Unavailable
-from batchwell_service.broker.redis.link import RedisLink
+from batchwell_service.broker.redis.commands import Commands
 from batchwell_service.broker.redis.queue import Claim, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
@@ -27,9 +27,9 @@ _RETRY_SECONDS = 0.2
 
 class RedisWorker:
     def __init__(self, pipelines: Sequence[Pipeline], size: int, url: str) -> None:
-        self._link = RedisLink(url)
-        self._queue, self._store = TaskQueue(self._link), FrameStore(self._link)
-        self._roster = Roster(self._link)
+        self._redis = Commands(url)
+        self._queue, self._store = TaskQueue(self._redis), FrameStore(self._redis)
+        self._roster = Roster(self._redis)
         self._runner = Runner(Pool(pipelines, size, url))
         self._queues = list(self._runner.pool.pipelines)
         self._claims: dict[bytes, Claim] = {}
@@ -64,8 +64,8 @@ class RedisWorker:
         await asyncio.gather(*loops, return_exceptions=True)
         await self._runner.close()
         with contextlib.suppress(Unavailable, TimeoutError):
-            await asyncio.wait_for(self._link.call(self._roster.leave, self._runner.id), 1)
-        self._link.close()
+            await asyncio.wait_for(self._roster.leave(self._runner.id), 1)
+        self._redis.close()
 
     async def _take(self) -> None:
         prepared = False
@@ -75,9 +75,9 @@ class RedisWorker:
             self._is_blocked_in_redis = True
             try:
                 if not prepared:
-                    await self._link.call(self._queue.forget_idle_consumers, self._queues)
+                    await self._queue.forget_idle_consumers(self._queues)
                     prepared = True
-                claims = await self._link.call(self._take_wanted, room)
+                claims = await self._take_wanted(room)
             except Unavailable:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -87,13 +87,13 @@ class RedisWorker:
                 self._claims[claim.key] = claim
                 self._runner.launch(self._serve(claim))
 
-    def _take_wanted(self, room: int) -> list[Claim]:
+    async def _take_wanted(self, room: int) -> list[Claim]:
         wanted = []
-        for claim in self._queue.take(self._runner.id, self._queues, room):
-            if self._store.is_wanted(claim.task):
+        for claim in await self._queue.take(self._runner.id, self._queues, room):
+            if await self._store.is_wanted(claim.task):
                 wanted.append(claim)
             else:
-                self._queue.finish(claim)
+                await self._queue.finish(claim)
         return wanted
 
     async def _serve(self, claim: Claim) -> None:
@@ -104,26 +104,24 @@ class RedisWorker:
             is_outage = isinstance(result, Failure) and result.code == "unavailable"
             self._outages_in_a_row = self._outages_in_a_row + 1 if is_outage else 0
             with contextlib.suppress(Unavailable):  # what Redis misses is asked for again
-                await self._link.call(self._hand_in, claim, result)
+                await self._hand_in(claim, result)
         finally:
             self._claims.pop(claim.key, None)
 
-    def _hand_in(self, claim: Claim, result: Result) -> None:
+    async def _hand_in(self, claim: Claim, result: Result) -> None:
         try:
-            self._store.publish(claim.task, result)
+            await self._store.publish(claim.task, result)
         finally:  # a lease left to expire would count as a dead worker
-            self._queue.finish(claim)
+            await self._queue.finish(claim)
 
     async def _beat(self) -> None:
         trouble = None
         while True:
             try:
                 claims = list(self._claims.values())
-                await self._link.call(
-                    self._queue.renew, self._runner.id, self._queues, claims, urgent=True
-                )
-                await self._link.call(self._roster.report, self._runner.info(), urgent=True)
-                self._runner.cluster_nodes = self._link.known_nodes()
+                await self._queue.renew(self._runner.id, self._queues, claims)
+                await self._roster.report(self._runner.info())
+                self._runner.cluster_nodes = self._redis.link.known_nodes()
                 if trouble:
                     log.info("Redis answers again")
                 trouble = None

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import functools
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +19,6 @@ from batchwell._errors import Error, InvalidInput, Unavailable
 from batchwell_service.broker.base import BrokerFull
 
 T = TypeVar("T")
-Script = tuple[str, Sequence[str], Sequence[Any]]  # source, keys, arguments
 
 PREFIX = "bw1"
 # Every key expires this long after its owner last asked for it.
@@ -29,7 +28,6 @@ _SETTINGS = {
     "protocol": 2,
     "socket_timeout": 4,  # longer than any blocking read
     "socket_connect_timeout": 2,
-    "socket_read_size": 1 << 20,
     "max_connections": 256,
 }
 
@@ -38,8 +36,12 @@ class RedisRefused(Unavailable):
     """Wrong credentials. At the start, waiting will not help."""
 
 
+class QueueGone(Unavailable):
+    """A task queue has expired or been flushed."""
+
+
 class RedisLink:
-    """Blocking calls on threads: redis-py reads 1 MiB with fewer copies there than in asyncio."""
+    """Its calls block, unless they say otherwise."""
 
     def __init__(self, url: str) -> None:
         scheme, _, rest = url.partition("://")
@@ -55,7 +57,9 @@ class RedisLink:
             if len(parts) > 1 and not self.is_cluster:
                 raise ValueError
             plain = f"{scheme.removesuffix('+cluster')}://{credentials}{at}"
-            self._url = plain + hosts.split(",")[0] + rest[len(hosts) :]
+            # Replies are read as RESP2, whatever the URL asks for.
+            options = re.sub(r"(?<=[?&]protocol=)3", "2", rest[len(hosts) :])
+            self._url = plain + hosts.split(",")[0] + options
             redis.connection.parse_url(self._url)
         except ValueError:
             raise InvalidInput(
@@ -65,41 +69,47 @@ class RedisLink:
         self._client: Any = None
         self._connecting = threading.Lock()
         self._threads = ThreadPoolExecutor(16, "redis")
-        self._urgent_thread = ThreadPoolExecutor(2, "redis-urgent")
 
-    async def call(self, function: Callable[..., T], *arguments: Any, urgent: bool = False) -> T:
-        """Runs a blocking function. An urgent one never waits behind frames."""
-        threads = self._urgent_thread if urgent else self._threads
-        work = functools.partial(function, *arguments)
-        return await asyncio.get_running_loop().run_in_executor(threads, work)
+    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs a blocking function on a thread."""
+        return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
 
     @contextlib.contextmanager
-    def client(self) -> Iterator[Any]:
+    def explaining(self) -> Iterator[None]:
         try:
-            yield self._client or self._connect()
-        except OutOfMemoryError:
-            raise BrokerFull(
-                f"Redis at {self.name} is out of memory; raise its maxmemory or lower batch_size"
-            ) from None
+            yield
         except Error:
             raise
         except Exception as error:  # during a failover, the cluster client raises odd kinds too
             raise self._explain(error) from None
 
-    def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any]) -> Any:
-        # EVAL rather than EVALSHA: a restarted Redis has forgotten its scripts.
-        with self.client() as client:
-            return client.execute_command("EVAL", script, len(keys), *keys, *arguments)
+    @contextlib.contextmanager
+    def client(self) -> Iterator[Any]:
+        with self.explaining():
+            yield self._client or self._connect()
 
-    def run_all(self, scripts: Sequence[Script]) -> list[Any]:
-        """Runs scripts in one round trip to each shard."""
-        if len(scripts) <= 1:
-            return [self.run(*script) for script in scripts]
+    def server_of(self, key: str) -> str:
+        """Who had the key when redis-py last looked. It does not block."""
+        if not self.is_cluster:
+            return self.name
+        if not self._client:
+            raise Unavailable(f"the servers of {self.name} are not known yet")
+        with self.explaining():
+            return str(self._client.get_node_from_key(key).name)
+
+    def pool_of(self, key: str) -> Any:
         with self.client() as client:
-            pipeline = client.pipeline(transaction=False)
-            for script, keys, arguments in scripts:
-                pipeline.execute_command("EVAL", script, len(keys), *keys, *arguments)
-            return list(pipeline.execute())
+            if self.is_cluster:
+                return client.get_redis_connection(client.get_node_from_key(key)).connection_pool
+            return client.connection_pool
+
+    def open_connection(self, key: str) -> Any:
+        """To the key's server, and for the caller to keep."""
+        pool = self.pool_of(key)
+        with self.explaining():
+            connection = pool.connection_class(**pool.connection_kwargs)
+            connection.connect()
+            return connection
 
     def check(self) -> None:
         with self.client() as client:
@@ -123,7 +133,6 @@ class RedisLink:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        self._urgent_thread.shutdown(wait=False, cancel_futures=True)
 
     def _connect(self) -> Any:
         with self._connecting:
@@ -142,6 +151,12 @@ class RedisLink:
             return self._client
 
     def _explain(self, error: BaseException) -> Unavailable:
+        if isinstance(error, OutOfMemoryError):
+            return BrokerFull(
+                f"Redis at {self.name} is out of memory; raise its maxmemory or lower batch_size"
+            )
+        if str(error).startswith(("NOGROUP", "UNBLOCKED")):
+            return QueueGone(f"Redis at {self.name} has lost a task queue")
         if isinstance(error, AuthenticationError) or isinstance(
             error.__cause__, AuthenticationError
         ):

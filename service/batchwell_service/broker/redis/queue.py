@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
-import redis
 
 from batchwell_service.broker.base import Pending
-from batchwell_service.broker.redis.link import PREFIX, TTL_MS, RedisLink, Script
+from batchwell_service.broker.redis.commands import Command, Commands, script
+from batchwell_service.broker.redis.connection import Words
+from batchwell_service.broker.redis.link import PREFIX, TTL_MS, QueueGone
 from batchwell_service.task import Task
 
 _GROUP = "workers"
@@ -103,8 +104,8 @@ def _stream(queue: str) -> str:
     return f"{PREFIX}:{{tasks}}:{queue}"
 
 
-def _script(source: str, queue: str, *arguments: str | bytes | int) -> Script:
-    return source, (_stream(queue), f"{_stream(queue)}:entries"), arguments
+def _script(source: str, queue: str, *arguments: str | bytes | int) -> Command:
+    return script(source, (_stream(queue), f"{_stream(queue)}:entries"), *arguments)
 
 
 def _by_queue(tasks: Sequence[Task]) -> dict[str, list[Task]]:
@@ -115,52 +116,54 @@ def _by_queue(tasks: Sequence[Task]) -> dict[str, list[Task]]:
 
 
 class TaskQueue:
-    def __init__(self, link: RedisLink) -> None:
-        self._link = link
+    def __init__(self, redis: Commands) -> None:
+        self._redis = redis
 
-    def ensure(self, tasks: Sequence[Task], lease_seconds: float) -> dict[str, Pending]:
+    async def ensure(self, tasks: Sequence[Task], lease_seconds: float) -> dict[str, Pending]:
         """Queues each task that is neither queued nor under a fresh lease."""
         states = {}
         for queue, its_tasks in _by_queue(tasks).items():
             pairs = [part for task in its_tasks for part in (task.id.encode(), task.encoded)]
-            names = self._link.run(*_script(_ENSURE, queue, int(lease_seconds * 1000), *pairs))
+            names = await self._redis.run(
+                _script(_ENSURE, queue, int(lease_seconds * 1000), *pairs)
+            )
             for task, name in zip(its_tasks, names, strict=True):
                 states[task.id] = Pending[name.decode()]
         return states
 
-    def withdraw(self, tasks: Sequence[Task]) -> None:
+    async def withdraw(self, tasks: Sequence[Task]) -> None:
         for queue, its_tasks in _by_queue(tasks).items():
-            self._link.run(*_script(_WITHDRAW, queue, *(task.id for task in its_tasks)))
+            await self._redis.run(_script(_WITHDRAW, queue, *(task.id for task in its_tasks)))
 
-    def take(self, worker: str, queues: Sequence[str], count: int) -> list[Claim]:
+    async def take(self, worker: str, queues: Sequence[str], count: int) -> list[Claim]:
         """Waits briefly for up to `count` tasks from each queue."""
-        streams = {_stream(queue): ">" for queue in queues}
-        with self._link.client() as client:
-            try:
-                reply = client.xreadgroup(_GROUP, worker, streams, count, _BLOCK_MS)
-            except redis.ResponseError as error:
-                if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
-                    raise
-                self.renew(worker, queues, [])  # makes the groups again after a flush
-                return []
-            return [
-                Claim(msgspec.msgpack.decode(encoded, type=Task), entry)
-                for _, entries in reply or []
-                for entry, fields in entries
-                for encoded in fields.values()
-            ]
+        streams = [_stream(queue) for queue in queues]
+        head: Words = ("XREADGROUP", "GROUP", _GROUP, worker, "COUNT", count, "BLOCK", _BLOCK_MS)
+        words: Words = (*head, "STREAMS", *streams, *(">" for _ in streams))
+        try:
+            reply = await self._redis.run(Command(streams[0], words))
+        except QueueGone:
+            await self.renew(worker, queues, [])  # makes the groups again
+            return []
+        return [
+            Claim(msgspec.msgpack.decode(encoded, type=Task), entry)
+            for _, entries in reply or []
+            for entry, fields in entries
+            # redis-py, which steps in for a cluster, makes a dict of them.
+            for encoded in (fields.values() if isinstance(fields, dict) else fields[1::2])
+        ]
 
-    def renew(self, worker: str, queues: Sequence[str], claims: Sequence[Claim]) -> None:
-        self._link.run_all(
+    async def renew(self, worker: str, queues: Sequence[str], claims: Sequence[Claim]) -> None:
+        await self._redis.run_all(
             [
                 _script(_RENEW, queue, worker, *(c.entry for c in claims if c.task.queue == queue))
                 for queue in queues
             ]
         )
 
-    def finish(self, claim: Claim) -> None:
-        self._link.run(*_script(_FINISH, claim.task.queue, claim.entry, claim.task.id))
+    async def finish(self, claim: Claim) -> None:
+        await self._redis.run(_script(_FINISH, claim.task.queue, claim.entry, claim.task.id))
 
-    def forget_idle_consumers(self, queues: Sequence[str]) -> None:
+    async def forget_idle_consumers(self, queues: Sequence[str]) -> None:
         """Clears what dead workers left. Each starting worker does it, so it never piles up."""
-        self._link.run_all([_script(_FORGET_IDLE, queue) for queue in queues])
+        await self._redis.run_all([_script(_FORGET_IDLE, queue) for queue in queues])

@@ -5,7 +5,8 @@ import contextlib
 import msgspec
 
 from batchwell_service.broker.base import WorkerInfo
-from batchwell_service.broker.redis.link import PREFIX, TTL_MS, RedisLink
+from batchwell_service.broker.redis.commands import Commands, script
+from batchwell_service.broker.redis.link import PREFIX, TTL_MS
 
 _KEYS = (f"{PREFIX}:{{tasks}}:workers", f"{PREFIX}:{{tasks}}:workers:seen")
 _ABSENT_MS = 3000
@@ -36,18 +37,18 @@ _LEAVE = "redis.call('HDEL', KEYS[1], ARGV[1]) redis.call('ZREM', KEYS[2], ARGV[
 
 
 class Roster:
-    def __init__(self, link: RedisLink) -> None:
-        self._link = link
+    def __init__(self, redis: Commands) -> None:
+        self._redis = redis
 
-    def report(self, worker: WorkerInfo) -> None:
-        self._link.run(_REPORT, _KEYS, (worker.id, msgspec.msgpack.encode(worker)))
+    async def report(self, worker: WorkerInfo) -> None:
+        await self._redis.run(script(_REPORT, _KEYS, worker.id, msgspec.msgpack.encode(worker)))
 
-    def leave(self, worker_id: str) -> None:
-        self._link.run(_LEAVE, _KEYS, (worker_id,))
+    async def leave(self, worker_id: str) -> None:
+        await self._redis.run(script(_LEAVE, _KEYS, worker_id))
 
-    def read(self) -> list[WorkerInfo]:
+    async def read(self) -> list[WorkerInfo]:
         workers = []
-        for encoded in self._link.run(_READ, _KEYS, ()):
+        for encoded in await self._redis.run(script(_READ, _KEYS)):
             with contextlib.suppress(msgspec.DecodeError):
                 workers.append(msgspec.msgpack.decode(encoded, type=WorkerInfo))
         return sorted(workers, key=lambda worker: worker.id)

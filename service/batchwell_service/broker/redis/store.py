@@ -4,21 +4,17 @@ Each script begins with a write that needs no memory. That lets it finish at `ma
 only frames are refused.
 """
 
-import contextlib
-import itertools
-import time
-from collections.abc import Callable, Iterable, Sequence
+import asyncio
+from collections.abc import Sequence
 
 import msgspec
 
-from batchwell._errors import Unavailable
 from batchwell._wire.frames import Buffer
-from batchwell_service.broker.base import BrokerFull
-from batchwell_service.broker.redis import bulk
-from batchwell_service.broker.redis.link import PREFIX, TTL_MS, RedisLink, Script
+from batchwell_service.broker.redis.commands import Command, Commands, script
+from batchwell_service.broker.redis.link import PREFIX, TTL_MS
 from batchwell_service.task import Manifest, Result, Task
 
-_PAUSES_WHEN_FULL = (0.02, 0.05, 0.1, 0.2)
+_MOST_READS = 16  # at a time: Redis holds a copy of each frame until it is sent
 
 # A stored result is "<attempt> <frame count> <msgpack>".
 _COMMON = f"""
@@ -77,73 +73,47 @@ def _key(task: Task, name: str) -> str:
     return f"{PREFIX}:{{{task.id}}}:{name}"
 
 
-def _script(source: str, task: Task, *arguments: str | bytes) -> Script:
-    return source, (_key(task, "holders"), _key(task, "result")), arguments
+def frame_key(task: Task, attempt: str, number: int) -> str:
+    return _key(task, f"{attempt}:{number}")
+
+
+def _script(source: str, task: Task, *arguments: str | bytes) -> Command:
+    return script(source, (_key(task, "holders"), _key(task, "result")), *arguments)
 
 
 class FrameStore:
     """A gateway is named by the channel on which it listens for results."""
 
-    def __init__(self, link: RedisLink) -> None:
-        self.link = link
+    def __init__(self, redis: Commands) -> None:
+        self._redis = redis
+        self._reads = asyncio.Semaphore(_MOST_READS)
 
-    def hold(self, gateway: str, tasks: Sequence[Task]) -> list[Result | None]:
+    async def hold(self, gateway: str, tasks: Sequence[Task]) -> list[Result | None]:
         """Records the gateway's interest, and returns the results that are whole."""
-        stored = self.link.run_all([_script(_HOLD, task, gateway) for task in tasks])
+        stored = await self._redis.run_all([_script(_HOLD, task, gateway) for task in tasks])
         return [
             msgspec.msgpack.decode(value.split(b" ", 2)[2], type=Result) if value else None
             for value in stored
         ]
 
-    def release(self, gateway: str, tasks: Sequence[Task]) -> list[Task]:
+    async def release(self, gateway: str, tasks: Sequence[Task]) -> list[Task]:
         """Returns the unfinished tasks that nobody wants any more."""
-        orphaned = self.link.run_all([_script(_RELEASE, task, gateway) for task in tasks])
+        orphaned = await self._redis.run_all([_script(_RELEASE, task, gateway) for task in tasks])
         return [task for task, is_orphan in zip(tasks, orphaned, strict=True) if is_orphan]
 
-    def discard(self, task: Task, result: Result) -> None:
-        self.link.run(*_script(_DISCARD, task, result.attempt))
+    async def discard(self, task: Task, result: Result) -> None:
+        await self._redis.run(_script(_DISCARD, task, result.attempt))
 
-    def get(self, task: Task, attempt: str, numbers: range) -> Sequence[Buffer | None]:
-        keys = [_key(task, f"{attempt}:{number}") for number in numbers]
-        with contextlib.suppress(Unavailable):
-            return bulk.get_all(self.link, keys)
-        with self.link.client() as client:
-            return [client.get(keys[0])]
+    async def get(self, task: Task, attempt: str, numbers: range) -> list[Buffer | None]:
+        keys = [frame_key(task, attempt, number) for number in numbers]
+        async with self._reads:
+            return await self._redis.run_all([Command(k, ("GET", k)) for k in keys], as_views=True)
 
-    def is_wanted(self, task: Task) -> bool:
-        return bool(self.link.run(*_script(_IS_WANTED, task)) == 1)
+    async def is_wanted(self, task: Task) -> bool:
+        return bool(await self._redis.run(_script(_IS_WANTED, task)) == 1)
 
-    def put(self, task: Task, attempt: str, frames: Callable[[], Iterable[memoryview]]) -> None:
-        """Stores all frames. `frames` may be called twice."""
-        with contextlib.suppress(Unavailable):
-            keys = (_key(task, f"{attempt}:{number}") for number in itertools.count())
-            return bulk.set_all(self.link, keys, frames())
-        count = sum(1 for _ in frames())
-        for number, frame in enumerate(frames()):
-            self._put_patiently(task, attempt, number, count, frame)
-        return None
-
-    def _put_patiently(
-        self, task: Task, attempt: str, number: int, count: int, frame: memoryview
-    ) -> None:
-        """If Redis stays full, all of the attempt's frames are removed."""
-        try:
-            for pause in _PAUSES_WHEN_FULL:
-                with contextlib.suppress(BrokerFull):
-                    return self._set(_key(task, f"{attempt}:{number}"), frame)
-                time.sleep(pause)
-            return self._set(_key(task, f"{attempt}:{number}"), frame)
-        except BrokerFull:
-            with contextlib.suppress(Unavailable), self.link.client() as client:
-                client.delete(*(_key(task, f"{attempt}:{each}") for each in range(count)))
-            raise
-
-    def publish(self, task: Task, result: Result) -> None:
+    async def publish(self, task: Task, result: Result) -> None:
         """The first whole attempt wins; the frames of any other are removed."""
         frames = result.frames if isinstance(result, Manifest) else 0
         stored = f"{result.attempt} {frames} ".encode() + msgspec.msgpack.encode(result)
-        self.link.run(*_script(_PUBLISH, task, stored, task.id))
-
-    def _set(self, key: str, frame: memoryview) -> None:
-        with self.link.client() as client:
-            client.execute_command("SET", key, frame, "PX", TTL_MS)
+        await self._redis.run(_script(_PUBLISH, task, stored, task.id))

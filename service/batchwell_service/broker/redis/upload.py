@@ -1,0 +1,72 @@
+"""A worker process's side of Redis: it stores an attempt's frames."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from batchwell._errors import Unavailable
+from batchwell_service.broker.base import BrokerFull
+from batchwell_service.broker.redis.link import TTL_MS, RedisLink
+from batchwell_service.broker.redis.store import frame_key
+from batchwell_service.task import Task
+
+_PAUSES_WHEN_FULL = (0.02, 0.05, 0.1, 0.2)
+_EXPIRY = b"\r\n$2\r\nPX\r\n$%d\r\n%d\r\n" % (len(str(TTL_MS)), TTL_MS)
+
+
+class Uploader:
+    def __init__(self, url: str) -> None:
+        self.link = RedisLink(url)
+
+    def put(self, task: Task, attempt: str, frames: Callable[[], Iterable[memoryview]]) -> None:
+        """Stores all frames. `frames` may be called more than once."""
+        with contextlib.suppress(Unavailable):
+            return self.put_in_bulk(task, attempt, frames())
+        count = sum(1 for _ in frames())
+        for number, frame in enumerate(frames()):
+            self._put_patiently(task, attempt, number, count, frame)
+        return None
+
+    def put_in_bulk(self, task: Task, attempt: str, frames: Iterable[memoryview]) -> None:
+        """In one round trip, and without redis-py's copies. It follows no redirection."""
+        with self.link.explaining():
+            pool = self.link.pool_of(frame_key(task, attempt, 0))
+            connection = pool.get_connection()
+            try:
+                for _ in range(_send(connection, task, attempt, frames)):
+                    connection.read_response()
+            except BaseException:
+                connection.disconnect()  # replies may be left unread
+                raise
+            finally:
+                pool.release(connection)
+
+    def _put_patiently(
+        self, task: Task, attempt: str, number: int, count: int, frame: memoryview
+    ) -> None:
+        """If Redis stays full, all of the attempt's frames are removed."""
+        try:
+            for pause in _PAUSES_WHEN_FULL:
+                with contextlib.suppress(BrokerFull):
+                    return self._set(frame_key(task, attempt, number), frame)
+                time.sleep(pause)
+            return self._set(frame_key(task, attempt, number), frame)
+        except BrokerFull:
+            with contextlib.suppress(Unavailable), self.link.client() as client:
+                client.delete(*(frame_key(task, attempt, each) for each in range(count)))
+            raise
+
+    def _set(self, key: str, frame: memoryview) -> None:
+        with self.link.client() as client:
+            client.execute_command("SET", key, frame, "PX", TTL_MS)
+
+
+def _send(connection: Any, task: Task, attempt: str, frames: Iterable[memoryview]) -> int:
+    count = 0
+    for frame in frames:
+        key = frame_key(task, attempt, count).encode()
+        head = b"*5\r\n$3\r\nSET\r\n$%d\r\n%s\r\n$%d\r\n" % (len(key), key, len(frame))
+        connection.send_packed_command([head, frame, _EXPIRY], False)
+        count += 1
+    return count
