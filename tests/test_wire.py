@@ -47,7 +47,7 @@ trees = st.recursive(
 
 def frames_of(tree, tag=7):
     pieces = encode_batch(Envelope([4, 2], [True, False], [BadRow(1, "é.jpg", "cut")], tree))
-    return [bytes(frame) for frame in data_frames(pieces, tag)]
+    return [b"".join(frame) for frame in data_frames(pieces, tag)]
 
 
 def plain(tree):
@@ -108,7 +108,7 @@ def test_odd_memory_layouts_keep_their_values():
 
 @pytest.mark.parametrize("extra", [-1, 0, 1])
 def test_a_body_of_about_one_frame(extra):
-    frames = list(map(bytes, data_frames([memoryview(bytes(MAX_PAYLOAD + extra))], 1)))
+    frames = list(map(b"".join, data_frames([memoryview(bytes(MAX_PAYLOAD + extra))], 1)))
     assert [parse_frame(frame).total for frame in frames] == ([2, 2] if extra > 0 else [1])
 
 
@@ -213,4 +213,4 @@ def test_the_hand_written_grpc_message_is_protobufs(size):
 def test_the_frame_layout_is_pinned():
     fields = b"BW\x01\x02" + struct.pack("<IIIQ", 3, 0, 1, 9)
     checksum = struct.pack("<Q", xxhash.xxh3_64_intdigest(fields + b"abc"))
-    assert bytes(next(data_frames([memoryview(b"abc")], 9))) == fields + checksum + b"abc"
+    assert b"".join(next(data_frames([memoryview(b"abc")], 9))) == fields + checksum + b"abc"

@@ -29,6 +29,11 @@ def open_commands():
         yield lambda url: stack.enter_context(contextlib.closing(Commands(url)))
 
 
+def in_parts(value):
+    """More than one call to the kernel takes."""
+    return [value[at : at + 700] for at in range(0, len(value), 700)]
+
+
 def command(*words):
     return Command(words[1], words)
 
@@ -58,7 +63,7 @@ def test_frames_move_in_bulk(fleet, run, open_commands):
     """An uploader hides a failure of this path, by going the slow way."""
     url, task = fleet.redis().url, Task("queue", "{}", 0, 0, [0], [0], [True])
     values = [os.urandom(size) for size in (MAX_FRAME, 1, 4085, 70_000)]
-    Uploader(url).put_in_bulk(task, "ab", map(memoryview, values))
+    Uploader(url).put_in_bulk(task, "ab", map(in_parts, values))
     assert run(FrameStore(open_commands(url)).get(task, "ab", range(5))) == [*values, None]
 
 

@@ -18,10 +18,11 @@ import msgspec
 
 from batchwell._errors import BadSample, Error
 from batchwell._wire.encode import encode_batch
-from batchwell._wire.frames import count_and_size, data_frames
+from batchwell._wire.frames import Buffer, Parts, count_and_size, data_frames
 from batchwell_service.broker.base import BrokerFull
 from batchwell_service.cache import PictureCache, using_cache
 from batchwell_service.config import PipelineSpec
+from batchwell_service.gathering import write_all
 from batchwell_service.index import Index
 from batchwell_service.pipeline import Blueprint, Pipeline
 from batchwell_service.sources.storage.ahead import READ_AHEAD
@@ -97,7 +98,7 @@ class Worker:
         with timed("encode"):
             pieces = encode_batch(envelope)
 
-        def frames() -> Iterator[memoryview]:
+        def frames() -> Iterator[Parts]:
             for frame in data_frames(pieces, task.tag):
                 yield frame
                 self._activity.beat()
@@ -133,13 +134,17 @@ def _open(served: Served) -> Pipeline:
     return pipeline
 
 
-def _write(descriptor: Any, frames: Iterator[memoryview]) -> None:
+def _write(descriptor: Any, frames: Iterator[Parts]) -> None:
+    at = 0
+
+    def append(parts: list[Buffer]) -> int:
+        nonlocal at
+        at += (written := os.pwritev(descriptor, parts, at))
+        return written
+
     try:
-        at = 0
         for frame in frames:
-            while frame:
-                written = os.pwrite(descriptor, frame, at)
-                frame, at = frame[written:], at + written
+            write_all(frame, append)
     except OSError as error:
         raise BrokerFull(f"a worker cannot store a batch in shared memory: {error}") from None
 

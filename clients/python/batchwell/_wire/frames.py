@@ -11,6 +11,7 @@ import xxhash
 from batchwell._errors import WireError
 
 Buffer = bytes | bytearray | memoryview
+Parts = list[Buffer]  # of one frame
 
 VERSION = 1
 # Under 1 MiB: Redis's allocator gives a value of exactly 1 MiB a quarter more.
@@ -37,21 +38,21 @@ class Frame(NamedTuple):
     payload: memoryview
 
 
-def _checksum(frame: memoryview) -> int:
-    digest = xxhash.xxh3_64(frame[: _FIELDS.size])
-    digest.update(frame[HEADER_SIZE:])
+def _checksum(fields: Buffer, payload: Iterable[Buffer]) -> int:
+    digest = xxhash.xxh3_64(fields)
+    for part in payload:
+        digest.update(part)
     return digest.intdigest()
 
 
-def _seal(frame: memoryview, kind: Kind, number: int, total: int, tag: int) -> memoryview:
-    _FIELDS.pack_into(frame, 0, _MAGIC, VERSION, kind, len(frame) - HEADER_SIZE, number, total, tag)
-    _CHECKSUM.pack_into(frame, _FIELDS.size, _checksum(frame))
-    return frame
+def _framed(payload: Parts, kind: Kind, number: int, total: int, tag: int) -> Parts:
+    fields = _FIELDS.pack(_MAGIC, VERSION, kind, sum(map(len, payload)), number, total, tag)
+    return [fields + _CHECKSUM.pack(_checksum(fields, payload)), *payload]
 
 
 def control_frame(kind: Kind, **fields: Any) -> bytes:
-    frame = bytearray(HEADER_SIZE) + msgpack.packb(fields, unicode_errors="backslashreplace")
-    return bytes(_seal(memoryview(frame), kind, 0, 1, 0))
+    payload = msgpack.packb(fields, unicode_errors="backslashreplace")
+    return b"".join(_framed([payload], kind, 0, 1, 0))
 
 
 def count_and_size(pieces: Sequence[memoryview]) -> tuple[int, int]:
@@ -61,21 +62,20 @@ def count_and_size(pieces: Sequence[memoryview]) -> tuple[int, int]:
     return count, size + count * HEADER_SIZE
 
 
-def data_frames(pieces: Sequence[memoryview], tag: int) -> Iterator[memoryview]:
-    """Cuts a body into frames. They share one buffer, so use each before asking for the next."""
-    total, size = count_and_size(pieces)
-    frame = memoryview(bytearray(min(size, MAX_FRAME)))
-    number, filled = 0, HEADER_SIZE
+def data_frames(pieces: Sequence[memoryview], tag: int) -> Iterator[Parts]:
+    """Cuts a body into frames, and copies none of it."""
+    total, number, room = count_and_size(pieces)[0], 0, MAX_PAYLOAD
+    payload: Parts = []
     for piece in pieces:
         while piece:
-            taken = min(len(piece), len(frame) - filled)
-            frame[filled : filled + taken] = piece[:taken]
-            piece, filled = piece[taken:], filled + taken
-            if filled == len(frame):
-                yield _seal(frame, Kind.DATA, number, total, tag)
-                number, filled = number + 1, HEADER_SIZE
-    if filled > HEADER_SIZE:
-        yield _seal(frame[:filled], Kind.DATA, number, total, tag)
+            part, piece = piece[:room], piece[room:]
+            payload.append(part)
+            room -= len(part)
+            if not room:
+                yield _framed(payload, Kind.DATA, number, total, tag)
+                payload, number, room = [], number + 1, MAX_PAYLOAD
+    if payload:
+        yield _framed(payload, Kind.DATA, number, total, tag)
 
 
 def _frame_size(header: Buffer) -> int:
@@ -93,10 +93,11 @@ def parse_frame(data: Buffer) -> Frame:
     view = memoryview(data)
     if len(view) < HEADER_SIZE or _frame_size(view) != len(view):
         raise WireError(f"a frame of {len(view)} bytes does not match its header")
-    if _CHECKSUM.unpack_from(view, _FIELDS.size)[0] != _checksum(view):
+    fields, payload = view[: _FIELDS.size], view[HEADER_SIZE:]
+    if _CHECKSUM.unpack_from(view, _FIELDS.size)[0] != _checksum(fields, [payload]):
         raise WireError("a frame has a wrong checksum")
     _, _, kind, _, number, total, tag = _FIELDS.unpack_from(view)
-    return Frame(kind, number, total, tag, view[HEADER_SIZE:])
+    return Frame(kind, number, total, tag, payload)
 
 
 def is_followed(frame: Buffer) -> bool:

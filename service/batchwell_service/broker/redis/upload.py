@@ -1,14 +1,17 @@
 """A worker process's side of Redis: it stores an attempt's frames."""
 
 import contextlib
+import ssl
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from batchwell._errors import Unavailable
+from batchwell._wire.frames import Parts
 from batchwell_service.broker.base import BrokerFull
 from batchwell_service.broker.redis.link import TTL_MS, RedisLink
 from batchwell_service.broker.redis.store import frame_key
+from batchwell_service.gathering import write_all
 from batchwell_service.task import Task
 
 _PAUSES_WHEN_FULL = (0.02, 0.05, 0.1, 0.2)
@@ -19,16 +22,16 @@ class Uploader:
     def __init__(self, url: str) -> None:
         self.link = RedisLink(url)
 
-    def put(self, task: Task, attempt: str, frames: Callable[[], Iterable[memoryview]]) -> None:
+    def put(self, task: Task, attempt: str, frames: Callable[[], Iterable[Parts]]) -> None:
         """Stores all frames. `frames` may be called more than once."""
         with contextlib.suppress(Unavailable):
             return self.put_in_bulk(task, attempt, frames())
         count = sum(1 for _ in frames())
         for number, frame in enumerate(frames()):
-            self._put_patiently(task, attempt, number, count, frame)
+            self._put_patiently(task, attempt, number, count, b"".join(frame))
         return None
 
-    def put_in_bulk(self, task: Task, attempt: str, frames: Iterable[memoryview]) -> None:
+    def put_in_bulk(self, task: Task, attempt: str, frames: Iterable[Parts]) -> None:
         """In one round trip, and without redis-py's copies. It follows no redirection."""
         with self.link.explaining():
             pool = self.link.pool_of(frame_key(task, attempt, 0))
@@ -43,7 +46,7 @@ class Uploader:
                 pool.release(connection)
 
     def _put_patiently(
-        self, task: Task, attempt: str, number: int, count: int, frame: memoryview
+        self, task: Task, attempt: str, number: int, count: int, frame: bytes
     ) -> None:
         """If Redis stays full, all of the attempt's frames are removed."""
         try:
@@ -57,16 +60,19 @@ class Uploader:
                 client.delete(*(frame_key(task, attempt, each) for each in range(count)))
             raise
 
-    def _set(self, key: str, frame: memoryview) -> None:
+    def _set(self, key: str, frame: bytes) -> None:
         with self.link.client() as client:
             client.execute_command("SET", key, frame, "PX", TTL_MS)
 
 
-def _send(connection: Any, task: Task, attempt: str, frames: Iterable[memoryview]) -> int:
-    count = 0
+def _send(connection: Any, task: Task, attempt: str, frames: Iterable[Parts]) -> int:
+    count, link = 0, connection._get_socket()
     for frame in frames:
         key = frame_key(task, attempt, count).encode()
-        head = b"*5\r\n$3\r\nSET\r\n$%d\r\n%s\r\n$%d\r\n" % (len(key), key, len(frame))
-        connection.send_packed_command([head, frame, _EXPIRY], False)
+        head = b"*5\r\n$3\r\nSET\r\n$%d\r\n%s\r\n$%d\r\n" % (len(key), key, sum(map(len, frame)))
+        if isinstance(link, ssl.SSLSocket):  # it has no sendmsg
+            link.sendall(b"".join([head, *frame, _EXPIRY]))
+        else:
+            write_all([head, *frame, _EXPIRY], link.sendmsg)
         count += 1
     return count
