@@ -53,7 +53,7 @@ def megabytes_a_second(scratch: Path, seconds: float) -> dict[str, float]:
 
 @contextlib.contextmanager
 def bare_stream(fleet: Fleet) -> Iterator[tuple[Iterator[bytes], int]]:
-    """Its messages, on the loader's own channel, and the server's process id."""
+    """Its messages, read by grpcio with the loader's settings, and the server's process id."""
     port = free_port()
     server = fleet.script(_BARE_SERVER, port)
     server.await_log("listening")

@@ -14,7 +14,7 @@ from batchwell_service.figures import write_figure_set
 from tests.harness.batches import real_data
 
 BATCH_SIZE = 32
-WARM_UP_SECONDS = 6.0  # Redis grows for as long as a delivered batch is kept
+WARM_UP_SECONDS = 12.0  # Redis takes this long to stop faulting fresh pages in
 
 
 @dataclass

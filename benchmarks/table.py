@@ -13,18 +13,18 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import simplejpeg
 
 from batchwell_service.imaging.decode import open_plain_jpeg, warm_up_decoding
 from batchwell_service.tuning import usable_cores
 from benchmarks import frames, peers
+from benchmarks.chain import chain_rate
 from benchmarks.measure import Rate, coco_folder
 from benchmarks.workloads import in_local_mode, through_redis, write_workload
 
 REMOTE, LOCAL, CACHED = "Redis + gRPC", "local mode", "Redis + gRPC, cached"
 UINT8, FASTEST = "Redis + gRPC, `normalize=False`", "the fastest peer"
-USED_HEAP = f"{UINT8}, used heap"
+CHAINS = {"a bare chain, cached samples": True, "a bare chain, ready-made batches": False}
 ORIGINAL, SERVICE = peers.NAMES["original"], peers.NAMES["tfservice"]
 GOALS = {
     "pose": {
@@ -32,7 +32,6 @@ GOALS = {
         LOCAL: {ORIGINAL: 8},
         CACHED: {ORIGINAL: 11},
         UINT8: {},
-        USED_HEAP: {},
     },
     "photos": {REMOTE: {FASTEST: 1.4, SERVICE: 2.3}, LOCAL: {FASTEST: 1.7}, CACHED: {FASTEST: 6}},
     "bucket": {REMOTE: {ORIGINAL: 5}},
@@ -49,11 +48,11 @@ class Entrant(NamedTuple):
 
 def ours(scratch: Path, coco: Path, workload: str, path: str, seconds: float) -> Rate:
     file = write_workload(scratch, coco, workload, "4GB" if path == CACHED else None)
-    if path == USED_HEAP:
-        np.empty(30 << 20, np.uint8)  # once it has freed a large array, glibc keeps freed memory
+    if path in CHAINS:
+        return chain_rate(file, CHAINS[path], seconds)
     if path == LOCAL:
         return in_local_mode(file, workload, seconds)
-    return through_redis(file, workload, seconds, normalize=path not in (UINT8, USED_HEAP))
+    return through_redis(file, workload, seconds, normalize=path != UINT8)
 
 
 def as_a_new_trainer(*arguments: Any) -> Rate:
@@ -72,7 +71,7 @@ def entrants(scratch: Path, coco: Path, arguments: argparse.Namespace) -> list[E
             if peer == "original" or workload == "photos":
                 run = functools.partial(peers.peer_rate, script, peer, workload, coco, seconds)
                 found.append(Entrant(workload, peers.NAMES[peer], run))
-        for path in GOALS[workload]:
+        for path in (*GOALS[workload], *(CHAINS if workload == "photos" else ())):
             run = functools.partial(as_a_new_trainer, scratch, coco, workload, path, seconds)
             found.append(Entrant(workload, path, run))
     return found
@@ -96,12 +95,14 @@ def ratios(workload: str, name: str, medians: dict[str, Rate]) -> str:
     }
     if rivals := [rate for key, rate in others.items() if key != ORIGINAL]:
         others[FASTEST] = max(rivals)
-    if name in (UINT8, USED_HEAP) and ORIGINAL in medians:
+    if name == UINT8 and ORIGINAL in medians:
         share = (
             medians[ORIGINAL].cpu_ms_per_sample["all"] / medians[name].cpu_ms_per_sample["trainer"]
         )
         goal = f" (1/{_TRAINERS_SHARE}{'' if share >= _TRAINERS_SHARE else ', missed'})"
-        return f"trainer: **1/{share:.0f}** of the original's CPU{goal if name == UINT8 else ''}"
+        return f"trainer: **1/{share:.0f}** of the original's CPU{goal}"
+    if name in CHAINS and FASTEST in others:
+        return f"{medians[name].samples_per_second / others[FASTEST]:.2f}x {FASTEST}"
     return "; ".join(
         against(medians[name].samples_per_second / others[other], goal, other)
         for other, goal in GOALS[workload].get(name, {}).items()
@@ -122,7 +123,7 @@ def print_workload(workload: str, rates: dict[str, list[Rate]]) -> None:
             cpu += f" = {' + '.join(f'{part} {ms:.2f}' for part, ms in parts.items())}"
         print_row(
             workload,
-            name if name in peers.NAMES.values() else f"Batchwell, {name}",
+            f"Batchwell, {name}" if name in GOALS[workload] else name,
             f"{rate.samples_per_second:.0f}",
             f"{min(speeds):.0f}-{max(speeds):.0f}",
             cpu,

@@ -77,14 +77,19 @@ def unpack_status(data: bytes) -> Any:
     return json.loads(pb.Status.FromString(data).json)
 
 
-def pack_frame(frame: Buffer) -> bytes:
-    """A `Frame` message, written by hand: protobuf's copies of 1 MiB cost several times more."""
-    prefix, size = bytearray([_DATA_FIELD]), len(frame)
+def frame_prefix(size: int) -> bytes:
+    """What makes a frame of this size a `Frame` message."""
+    prefix = bytearray([_DATA_FIELD])
     while size >= 0x80:
         prefix.append(size & 0x7F | 0x80)
         size >>= 7
     prefix.append(size)
-    return b"".join((prefix, frame))
+    return bytes(prefix)
+
+
+def pack_frame(frame: Buffer) -> bytes:
+    """A `Frame` message, written by hand: protobuf's copies of 1 MiB cost several times more."""
+    return b"".join((frame_prefix(len(frame)), frame))
 
 
 def unpack_frame(message: Buffer) -> memoryview:
