@@ -1,4 +1,4 @@
-"""The limit for cached photos: Redis, a grpc.aio server and the wire format, with no service.
+"""The ceiling for cached photos: Redis, a grpc.aio server and the wire format, with no service.
 
 One process stores batches, one forwards them, and one decodes them. There is no supervisor,
 lease, plan, budget or recovery, and no batch is kept for another job.

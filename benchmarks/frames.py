@@ -1,10 +1,8 @@
 """Ready-made frames from Redis through one gateway to a loader, beside a bare grpc.aio stream."""
 
 import asyncio
-import contextlib
 import itertools
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from batchwell import Loader
@@ -51,24 +49,17 @@ def megabytes_a_second(scratch: Path, seconds: float) -> dict[str, float]:
     return {BARE: _bare(scratch, seconds) / 1e6, OURS: _ours(scratch, seconds) / 1e6}
 
 
-@contextlib.contextmanager
-def bare_stream(fleet: Fleet) -> Iterator[tuple[Iterator[bytes], int]]:
-    """Its messages, read by grpcio with the loader's settings, and the server's process id."""
-    port = free_port()
-    server = fleet.script(_BARE_SERVER, port)
-    server.await_log("listening")
-    with GrpcTransport(f"grpc://127.0.0.1:{port}", None)._channel(2 * MESSAGE_BYTES) as channel:
-        messages = channel.unary_stream("/Bare/Stream")(b"")
-        sum(map(len, itertools.islice(messages, 1000)))
-        yield messages, server.pid
-        messages.cancel()
-
-
 def _bare(scratch: Path, seconds: float) -> float:
-    with Fleet(scratch / "logs") as fleet, bare_stream(fleet) as (messages, _):
-        started, size = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - started) < seconds:
-            size += len(next(messages))
+    """Read by grpcio, with the loader's settings."""
+    with Fleet(scratch / "logs") as fleet:
+        port = free_port()
+        fleet.script(_BARE_SERVER, port).await_log("listening")
+        with GrpcTransport(f"grpc://127.0.0.1:{port}", None)._channel(2 * MESSAGE_BYTES) as channel:
+            messages = channel.unary_stream("/Bare/Stream")(b"")
+            sum(map(len, itertools.islice(messages, 1000)))
+            started, size = time.perf_counter(), 0
+            while (elapsed := time.perf_counter() - started) < seconds:
+                size += len(next(messages))
     return size / elapsed
 
 
