@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import h2.config
 import h2.connection
 import h2.events
+import hpack
 import pytest
 from hyperframe.frame import GoAwayFrame
 
@@ -17,11 +19,11 @@ from batchwell._errors import InvalidInput, NotFound, Unauthenticated, Unavailab
 from batchwell._transport.grpc_direct import DirectCall
 from batchwell._transport.http2 import WINDOW_BYTES
 from batchwell._wire import proto
-from batchwell._wire.frames import MAX_FRAME
+from batchwell._wire.frames import MAX_FRAME, Kind, parse_frame
 from batchwell._wire.messages import Report, Request
 from batchwell.v1 import batchwell_pb2 as pb
 from tests.harness.batches import digests, undisturbed
-from tests.harness.processes import free_port
+from tests.harness.processes import free_port, wait_until
 
 OK = [(":status", "200"), ("content-type", "application/grpc")]
 
@@ -76,14 +78,18 @@ def call_to():
     with contextlib.ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor())
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener.settimeout(30)
 
         def call_to(script, request=None):
             address = f"grpc://127.0.0.1:{listener.getsockname()[1]}"
             call = DirectCall(address, [], request or Request("toy", 1), 30)
+            stack.callback(call.abort)
+            return call, threads.submit(serve, script)
+
+        def serve(script):
             link = stack.enter_context(listener.accept()[0])
             link.settimeout(30)
-            stack.callback(call.abort)
-            return call, threads.submit(script, Server(link))
+            return script(Server(link))
 
         yield call_to
 
@@ -210,7 +216,68 @@ def in_thread():
 
 def test_a_closed_port_is_named():
     with pytest.raises(Unavailable, match=r"\(connection refused\)"):
-        DirectCall(f"grpc://127.0.0.1:{free_port()}", [], Request("toy", 1), 30)
+        next(DirectCall(f"grpc://127.0.0.1:{free_port()}", [], Request("toy", 1), 30).frames())
+
+
+@pytest.fixture
+def silent_port():
+    """Its backlog is full, so a connection to it is neither made nor refused."""
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as listener,
+        socket.create_connection(listener.getsockname()),
+    ):
+        yield listener.getsockname()[1]
+
+
+def test_any_address_of_a_host_will_do(toys, silent_port, monkeypatch):
+    ports, resolve = (silent_port, free_port(), toys.grpc_port), socket.getaddrinfo
+    found = [resolve("127.0.0.1", port, type=socket.SOCK_STREAM)[0] for port in ports]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
+    call = DirectCall(toys.grpc, [], Request("toy", 1), 3600)
+    assert parse_frame(next(call.frames())).kind in (Kind.STEP, Kind.WAITING)
+
+
+def test_connecting_ends_with_patience_or_an_abort(silent_port, in_thread):
+    address = f"grpc://127.0.0.1:{silent_port}"
+    with pytest.raises(Unavailable, match="timed out"):
+        next(DirectCall(address, [], Request("toy", 1), 0.3).frames())
+    call = DirectCall(address, [], Request("toy", 1), 3600)
+    reading = in_thread(next, call.frames())
+    wait_until(reading.running)
+    call.abort()
+    assert isinstance(reading.exception(30), Unavailable)
+
+
+WRITES_AFTER_AN_ABORT = """
+import signal, sys
+from batchwell._errors import Unavailable
+from batchwell._transport.grpc_direct import DirectCall
+from batchwell._wire.messages import Report, Request
+
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+call = DirectCall(sys.argv[1], [], Request("toy", 1), 30)
+next(frames := call.frames())
+call.abort()
+for _ in range(2):  # the first error may be a reset
+    try:
+        call.report(Report("me", "toy"))
+    except Unavailable as error:
+        print(error)
+"""
+
+
+def test_a_broken_pipe_sends_no_signal(toys, fleet):
+    trainer = fleet.script(WRITES_AFTER_AN_ABORT, toys.grpc)
+    assert trainer.popen.wait(60) == 0 and "Broken pipe" in trainer.log
+
+
+def test_headers_stay_out_of_a_debug_log(toys, caplog):
+    caplog.set_level(logging.DEBUG)
+    with Loader(toys.grpc, "toy", 4, token="sesame") as loader:
+        loader.peek()
+    assert not [record for record in caplog.records if record.name == "hpack.hpack"]
+    hpack.Encoder().encode([("the trainer's", "own")])
+    assert "the trainer's" in caplog.text
 
 
 def test_a_gateway_checks_its_token_and_reads_a_long_request(toys, fleet):

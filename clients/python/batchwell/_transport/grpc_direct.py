@@ -6,12 +6,14 @@ grpcio allocates and copies each message three times, which is half of a trainer
 import contextlib
 import socket
 import struct
+import threading
 from collections.abc import Iterator
 from urllib.parse import unquote, urlsplit
 
 import grpc
 
 from batchwell._errors import Error, WireError
+from batchwell._transport.dialing import dial
 from batchwell._transport.grpc_status import error_of_status
 from batchwell._transport.http2 import Download, Ended, Headers
 from batchwell._wire import proto
@@ -22,38 +24,43 @@ _STATUS_OF_NUMBER = {str(status.value[0]): status.name for status in grpc.Status
 
 
 class DirectCall:
+    """It connects when its first frame is asked for, so that `abort` can end that wait too."""
+
     def __init__(self, address: str, metadata: Headers, request: Request, patience: float) -> None:
         self._address, self._metadata, self._url = address, metadata, urlsplit(address)
-        with self._translating(), contextlib.ExitStack() as on_failure:
-            link = socket.create_connection((self._url.hostname, self._url.port or 0), patience)
-            self._socket = on_failure.enter_context(link)
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            message = _prefixed(proto.pack_request(request))
-            self._download = Download(link, self._headers("Stream"), message)
-            link.settimeout(None)  # whoever waits for a silent call aborts it
-            on_failure.pop_all()
+        self._request, self._patience = request, patience
+        self._aborted = threading.Event()
+        self._download: Download | None = None
 
     def frames(self) -> Iterator[memoryview]:
         prefix = memoryview(bytearray(_PREFIX.size))
         buffer = memoryview(bytearray(proto.MAX_FRAME_MESSAGE))
-        with self._socket, self._translating():
+        with self._translating(), self._dial() as link:
+            message = _prefixed(proto.pack_request(self._request))
+            self._download = download = Download(link, self._headers("Stream"), message)
+            if self._aborted.is_set():
+                download.abort()
             while True:
-                self._download.read_into(prefix)
+                download.read_into(prefix)
                 is_compressed, size = _PREFIX.unpack(prefix)
                 if is_compressed or size > len(buffer):
                     raise WireError(f"{self._address} sent what is not a Batchwell frame")
-                self._download.read_into(buffer[:size])
+                download.read_into(buffer[:size])
                 yield proto.unpack_frame(buffer[:size])
 
     def report(self, report: Report) -> None:
         # On the stream's own connection, which a load balancer has tied to the right gateway.
         with self._translating():
-            self._download.post(self._headers("Report"), _prefixed(proto.pack_report(report)))
+            if self._download:
+                self._download.post(self._headers("Report"), _prefixed(proto.pack_report(report)))
 
     def abort(self) -> None:
-        # Unlike close(), this wakes the reader, and works while a forked child holds a copy.
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        self._aborted.set()
+        if self._download:
+            self._download.abort()
+
+    def _dial(self) -> socket.socket:
+        return dial(self._url.hostname, self._url.port or 0, self._patience, self._aborted)
 
     def _headers(self, method: str) -> Headers:
         return [

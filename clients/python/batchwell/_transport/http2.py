@@ -5,6 +5,8 @@ several times. They go from the socket straight into the reader's buffer.
 """
 
 import contextlib
+import contextvars
+import logging
 import socket
 import struct
 import threading
@@ -27,6 +29,11 @@ _DOWNLOAD = 1  # a client's first stream
 _DEFAULT_WINDOW_BYTES = 65_535
 _SPARE_BYTES = 64 << 10
 _WAIT_FOR_ALL = getattr(socket, "MSG_WAITALL", 0)
+_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)  # a trainer may have made SIGPIPE fatal
+
+# At DEBUG level hpack logs the encoded headers, and with them the token.
+_is_speaking = contextvars.ContextVar("is_speaking", default=False)
+logging.getLogger("hpack.hpack").addFilter(lambda _: not _is_speaking.get())
 
 
 class Ended(Exception):
@@ -41,6 +48,8 @@ class Download:
 
     def __init__(self, link: socket.socket, headers: Headers, body: bytes) -> None:
         self._socket = link
+        link.setblocking(True)  # whoever waits for a silent download aborts it
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._spare = memoryview(bytearray(_SPARE_BYTES))
         self._unread = self._spare[:0]
         self._data_left = self._padding = self._uncredited = 0
@@ -81,6 +90,11 @@ class Download:
             self._h2.send_headers(stream, headers)
             self._h2.send_data(stream, body, end_stream=True)
 
+    def abort(self) -> None:
+        # Unlike close(), this wakes the reader, and works while a forked child holds a copy.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
     def _next_frame(self) -> None:
         if self._has_ended:
             raise Ended(self._fields)
@@ -114,7 +128,7 @@ class Download:
                 for stream in (0, _DOWNLOAD)
             )
             with self._lock:
-                self._socket.sendall(b"".join(updates))
+                self._socket.sendall(b"".join(updates), _NO_SIGNAL)
 
     def _hand_to_h2(self, frame: bytearray) -> None:
         with self._speaking():
@@ -145,12 +159,15 @@ class Download:
     @contextlib.contextmanager
     def _speaking(self) -> Iterator[None]:
         with self._lock:
+            _is_speaking.set(True)
             try:
                 yield
             except h2.exceptions.H2Error as error:
                 raise ConnectionError(f"HTTP/2 failed: {error!r}") from None
+            finally:
+                _is_speaking.set(False)
             if output := self._h2.data_to_send():
-                self._socket.sendall(output)
+                self._socket.sendall(output, _NO_SIGNAL)
 
     def _receive(self, size: int) -> bytearray:
         data = bytearray(size)
