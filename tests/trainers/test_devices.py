@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from batchwell import Loader, _devices
 from batchwell.torch import DataLoader
 from tests.harness.batches import digests, undisturbed
 from tests.harness.captions import precomp_entry, some_captions, write_precomp
+from tests.harness.processes import wait_until
 from tests.harness.toy import write_pipelines
 from tests.trainers import lazy_gpu
 
@@ -71,6 +74,25 @@ def test_peek_waits_for_its_copy_too(toys, gpu):
         rows = batch["index"].read_later()
         gpu.default_stream.synchronize()
     assert np.array_equal(rows, info.index)
+
+
+def test_close_waits_for_the_batch_that_follows_a_peek(toys, monkeypatch):
+    finish, began, ended = _devices.TensorFinisher.__call__, [], []
+
+    def finish_slowly(*arguments):
+        began.append(True)
+        time.sleep(0.3)
+        ended.append(True)
+        return finish(*arguments)
+
+    def present_late(loader, delivery):
+        wait_until(lambda: len(began) > 1)
+
+    monkeypatch.setattr(_devices.TensorFinisher, "__call__", finish_slowly)
+    monkeypatch.setattr(DataLoader, "_present", present_late)
+    with DataLoader(toys.grpc, "toy", 4, device="cpu") as loader:
+        loader.peek()
+    assert began == ended
 
 
 def test_what_stays_in_main_memory_is_pinned_on_request(toys, gpu, tmp_path):

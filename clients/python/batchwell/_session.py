@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import weakref
 
 from batchwell._batches import Finisher
 from batchwell._connection import Connection
@@ -13,7 +14,8 @@ class Session:
     def __init__(self, connection: Connection, prefetch: int) -> None:
         self.connection = connection
         self._prefetch = prefetch
-        self._feeds: set[Feed] = set()
+        # A dropped feed stays until its thread has ended, so that `close` waits for it too.
+        self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
         self._spare: Feed | None = None
 
     @property
@@ -41,7 +43,6 @@ class Session:
     def drop(self, feed: Feed) -> None:
         if not self.is_inherited:
             feed.close()
-            self._feeds.discard(feed)
 
     def close(self) -> None:
         if self.is_inherited:
