@@ -3,12 +3,12 @@
 import signal
 
 import pytest
-import trustme
 
 import batchwell
 from batchwell_service.broker.redis.link import PREFIX
 from tests.harness.batches import digest, digests
-from tests.harness.processes import free_port, run_batchwell, wait_until
+from tests.harness.processes import run_batchwell, wait_until
+from tests.harness.tls_redis import redis_with_tls
 
 
 @pytest.fixture(scope="module")
@@ -114,12 +114,5 @@ def test_a_wrong_password_is_refused_at_once(service, file):
 
 
 def test_tls(fleet, file, connect, expected):
-    authority, port = trustme.CA(), free_port()
-    authority.cert_pem.write_to_path(fleet.folder / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
-        fleet.folder / "r.pem"
-    )
-    files = ("--tls-cert-file", "r.pem", "--tls-key-file", "r.pem", "--tls-auth-clients", "no")
-    fleet.redis("--tls-port", port, *files)
-    url = f"rediss://127.0.0.1:{port}?ssl_ca_certs={fleet.folder}/ca.pem"
+    _, url = redis_with_tls(fleet)
     assert digests(connect(fleet.gateway(file, url, workers=1).grpc), 5) == expected[:5]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import time
 
 import pytest
 
@@ -15,6 +16,7 @@ from batchwell_service.broker.redis.store import FrameStore
 from batchwell_service.broker.redis.upload import Uploader
 from batchwell_service.task import Task
 from tests.harness.processes import wait_until
+from tests.harness.tls_redis import redis_with_tls
 
 
 @pytest.fixture
@@ -98,6 +100,34 @@ def test_restarted_full_and_frozen(fleet, run, open_commands):
     server.client.config_set("maxmemory", 1)
     with pytest.raises(BrokerFull):
         run(redis.run(setting))
+
+
+def test_a_tls_connection_that_died_idle_is_replaced(fleet, run, open_commands):
+    server, url = redis_with_tls(fleet)
+    redis, value = open_commands(url), os.urandom(MAX_FRAME)
+    for _ in range(2):
+        replies = run(redis.run_all([command("SET", "a", value), command("GET", "a")]))
+        assert replies == [b"OK", value]
+        assert server.client.client_kill_filter(_type="normal", skipme=True)
+
+
+POPS = """
+import sys, uvloop
+from batchwell_service.broker.redis.commands import Command, Commands
+
+print(uvloop.run(Commands(sys.argv[1]).run(Command("list", ("BLPOP", "list", 0)))))
+"""
+
+
+def test_a_suspended_process_does_not_blame_redis(fleet):
+    server = fleet.redis()
+    process = fleet.script(POPS, f"{server.url}?socket_timeout=4")
+    wait_until(lambda: server.client.info("clients")["blocked_clients"])
+    process.signal_group(signal.SIGSTOP)
+    time.sleep(4.1)
+    server.client.rpush("list", "in time")
+    process.signal_group(signal.SIGCONT)
+    assert process.popen.wait(60) == 0 and "in time" in process.log
 
 
 def test_a_key_is_followed_to_another_shard(fleet, run, open_commands):

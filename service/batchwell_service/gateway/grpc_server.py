@@ -18,7 +18,8 @@ from batchwell_service.gateway.core import Gateway
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second gateway would silently share the port
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-    # Its pings would wait behind the batches of a slow trainer, and time out.
+    # A fixed window for requests. Estimating one takes pings, which would wait behind the
+    # batches of a slow trainer, and time out.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 4 << 20),
     ("grpc.keepalive_time_ms", 60_000),

@@ -66,7 +66,7 @@ class Commands:
     ) -> list[Any]:
         with self.link.explaining():
             if self._idle[server]:
-                with contextlib.suppress(redis.ConnectionError, ConnectionError):  # died idle
+                with contextlib.suppress(redis.ConnectionError, OSError):  # it died idle
                     return await self._use(self._idle[server].pop(), server, commands, as_views)
             connection = await self._open(commands[0].key)
             return await self._use(connection, server, commands, as_views)

@@ -5,6 +5,7 @@ would copy each frame several times, and a trip to a thread costs more than a co
 """
 
 import asyncio
+import select
 import ssl
 from collections.abc import Sequence
 from typing import Any
@@ -103,9 +104,16 @@ class LoopConnection:
         (loop.add_writer if to_write else loop.add_reader)(descriptor, settle, True)
         timer = self.patience and loop.call_later(self.patience, settle, False)
         try:
-            if not await is_ready:
+            # In a process that was suspended, the timer comes first even if Redis has answered.
+            if not await is_ready and not _is_ready_now(descriptor, to_write):
                 raise redis.TimeoutError("it does not answer")
         finally:
             (loop.remove_writer if to_write else loop.remove_reader)(descriptor)
             if timer:
                 timer.cancel()
+
+
+def _is_ready_now(descriptor: int, to_write: bool) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLOUT if to_write else select.POLLIN)
+    return bool(poller.poll(0))

@@ -24,6 +24,7 @@ PREFIX = "bw1"
 # Every key expires this long after its owner last asked for it.
 TTL_MS = 30_000
 _SCHEMES = ("redis", "rediss", "redis+cluster", "rediss+cluster")
+_THREADS = 32  # more than the reads of frames, all of which may wait for a frozen shard
 _SETTINGS = {
     "protocol": 2,
     "socket_timeout": 4,  # longer than any blocking read
@@ -68,7 +69,7 @@ class RedisLink:
             ) from None
         self._client: Any = None
         self._connecting = threading.Lock()
-        self._threads = ThreadPoolExecutor(16, "redis")
+        self._threads = ThreadPoolExecutor(_THREADS, "redis")
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Runs a blocking function on a thread."""
