@@ -1,7 +1,8 @@
-"""The ceiling for cached photos: Redis, a grpc.aio server and the wire format, with no service.
+"""A yardstick for cached photos: Redis, a grpc.aio server and the wire format, with no service.
 
 One process stores batches, one forwards them, and one decodes them. There is no supervisor,
-lease, plan, budget or recovery, and no batch is kept for another job.
+lease, plan, budget or recovery, and no batch is kept for another job. With Redis they fill two
+cores; on more, the service's further workers can beat it.
 """
 
 import itertools
@@ -19,7 +20,7 @@ from batchwell._transport.grpc_direct import DirectCall
 from batchwell._wire import proto
 from batchwell._wire.decode import decode_batch
 from batchwell._wire.encode import encode_batch
-from batchwell._wire.frames import data_frames, parse_frame
+from batchwell._wire.frames import count_and_size, data_frames, parse_frame
 from batchwell._wire.messages import Request
 from batchwell_service.cache import PictureCache, using_cache
 from batchwell_service.gathering import write_all
@@ -82,6 +83,7 @@ def store(port: int, file: str, makes_samples: bool) -> None:
     link.sendall(b"RPUSH room" + b" 1" * _BATCHES + b"\r\nBLPOP room 0\r\n")
     unread = 1 + 5  # lines
     for number, pieces in enumerate(batches):
+        assert count_and_size(pieces)[0] == _FRAMES
         for _ in range(unread):
             replies.readline()
         for place, frame in enumerate(data_frames(pieces, 0)):

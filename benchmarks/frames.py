@@ -1,12 +1,17 @@
 """Ready-made frames from Redis through one gateway to a loader, beside a bare grpc.aio stream."""
 
 import asyncio
+import contextlib
 import itertools
 import time
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 from batchwell import Loader
 from batchwell._transport.grpc import GrpcTransport
+from batchwell._transport.grpc_direct import DirectCall
+from batchwell._wire import proto
+from batchwell._wire.frames import MAX_FRAME, Buffer
 from batchwell._wire.messages import Request
 from batchwell_service.broker.redis.broker import RedisBroker
 from batchwell_service.gateway.requests import resolve
@@ -18,22 +23,24 @@ from tests.harness.batches import open_pipeline
 from tests.harness.processes import Fleet, free_port
 from tests.harness.toy import toy_entry, write_pipelines
 
-BARE, OURS = "a bare grpc.aio stream", "Batchwell, Redis to a loader"
-_STEPS, _SAMPLE_BYTES, MESSAGE_BYTES = 100, 420_000, 1 << 20
+BARE, OURS = "a bare grpc.aio stream, read by grpcio", "Batchwell, Redis to a loader"
+BARE_DIRECT = "the same, read by the loader's reader"
+_STEPS, _SAMPLE_BYTES = 100, 420_000
 
 # With the gateway's event loop and allocator settings, and no protobuf.
 _BARE_SERVER = f"""
 import os, sys, grpc, uvloop
+from batchwell._wire import proto
 from batchwell_service.tuning import tune_service_process
 
 async def stream(request, context):
-    message = os.urandom({MESSAGE_BYTES})
+    message = proto.pack_frame(os.urandom({MAX_FRAME}))
     while True:
         await context.write(message)
 
 async def main():
     server, methods = grpc.aio.server(), {{"Stream": grpc.unary_stream_rpc_method_handler(stream)}}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Bare", methods)])
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(proto.SERVICE, methods)])
     server.add_insecure_port("127.0.0.1:" + sys.argv[1])
     await server.start()
     print("listening")
@@ -46,16 +53,30 @@ uvloop.run(main())
 
 def megabytes_a_second(scratch: Path, seconds: float) -> dict[str, float]:
     seconds = min(seconds, 10)  # stored frames expire
-    return {BARE: _bare(scratch, seconds) / 1e6, OURS: _ours(scratch, seconds) / 1e6}
+    rates = {
+        BARE: _bare(scratch, seconds, _read_by_grpcio),
+        BARE_DIRECT: _bare(scratch, seconds, _read_directly),
+        OURS: _ours(scratch, seconds),
+    }
+    return {who: rate / 1e6 for who, rate in rates.items()}
 
 
-def _bare(scratch: Path, seconds: float) -> float:
-    """Read by grpcio, with the loader's settings."""
+def _read_by_grpcio(address: str) -> Generator[Buffer, None, None]:
+    with GrpcTransport(address, None)._channel(2 * MAX_FRAME) as channel:
+        yield from channel.unary_stream(f"/{proto.SERVICE}/Stream")(b"")
+
+
+def _read_directly(address: str) -> Generator[Buffer, None, None]:
+    yield from DirectCall(address, [], Request("bare", 1), 30).frames()
+
+
+def _bare(
+    scratch: Path, seconds: float, read: Callable[[str], Generator[Buffer, None, None]]
+) -> float:
     with Fleet(scratch / "logs") as fleet:
         port = free_port()
         fleet.script(_BARE_SERVER, port).await_log("listening")
-        with GrpcTransport(f"grpc://127.0.0.1:{port}", None)._channel(2 * MESSAGE_BYTES) as channel:
-            messages = channel.unary_stream("/Bare/Stream")(b"")
+        with contextlib.closing(read(f"grpc://127.0.0.1:{port}")) as messages:
             sum(map(len, itertools.islice(messages, 1000)))
             started, size = time.perf_counter(), 0
             while (elapsed := time.perf_counter() - started) < seconds:

@@ -197,7 +197,7 @@ def main() -> None:
         print_workload(workload, its_rates)
     for who, speeds in streams.items():
         speed, bare = statistics.median(speeds), statistics.median(streams[frames.BARE])
-        ratio = "" if who == frames.BARE else against(speed / bare, 0.5, "the bare stream")
+        ratio = against(speed / bare, 0.5, "the bare stream") if who == frames.OURS else ""
         print_row(
             "frames", who, f"{speed:.0f} MB/s", f"{min(speeds):.0f}-{max(speeds):.0f}", "", ratio
         )
