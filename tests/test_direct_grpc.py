@@ -237,6 +237,26 @@ def test_any_address_of_a_host_will_do(toys, silent_port, monkeypatch):
     assert parse_frame(next(call.frames())).kind in (Kind.STEP, Kind.WAITING)
 
 
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_an_address_that_accepts_but_does_not_serve_is_passed_over(
+    toys, in_thread, monkeypatch, hangs_up
+):
+    with socket.create_server(("127.0.0.1", 0)) as useless:
+        if hangs_up:
+            useless.settimeout(30)
+            in_thread(lambda: useless.accept()[0].close())
+        ports, resolve = (useless.getsockname()[1], toys.grpc_port), socket.getaddrinfo
+        found = [resolve("127.0.0.1", port, type=socket.SOCK_STREAM)[0] for port in ports]
+        monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
+        call = DirectCall(toys.grpc, [], Request("toy", 1), 3600)
+        assert parse_frame(next(call.frames())).kind in (Kind.STEP, Kind.WAITING)
+
+
+def test_a_malformed_host_name_is_one_more_gateway_that_is_away():
+    with pytest.raises(Unavailable, match="not a host name"):
+        next(DirectCall("grpc://a..b:1", [], Request("toy", 1), 30).frames())
+
+
 def test_connecting_ends_with_patience_or_an_abort(silent_port, in_thread):
     address = f"grpc://127.0.0.1:{silent_port}"
     with pytest.raises(Unavailable, match="timed out"):

@@ -15,7 +15,7 @@ import grpc
 from batchwell._errors import Error, WireError
 from batchwell._transport.dialing import dial
 from batchwell._transport.grpc_status import error_of_status
-from batchwell._transport.http2 import Download, Ended, Headers
+from batchwell._transport.http2 import GREETING, Download, Ended, Headers
 from batchwell._wire import proto
 from batchwell._wire.messages import Report, Request
 
@@ -60,7 +60,8 @@ class DirectCall:
             self._download.abort()
 
     def _dial(self) -> socket.socket:
-        return dial(self._url.hostname, self._url.port or 0, self._patience, self._aborted)
+        host, port = self._url.hostname, self._url.port or 0
+        return dial(host, port, GREETING, self._patience, self._aborted)
 
     def _headers(self, method: str) -> Headers:
         return [

@@ -18,6 +18,8 @@ import h2.events
 import h2.exceptions
 from h2.settings import SettingCodes
 
+from batchwell._transport.dialing import NO_SIGNAL
+
 Headers = Sequence[tuple[str, str]]
 
 WINDOW_BYTES = 32 << 20  # all that a reader who has paused can have on its way
@@ -29,7 +31,6 @@ _DOWNLOAD = 1  # a client's first stream
 _DEFAULT_WINDOW_BYTES = 65_535
 _SPARE_BYTES = 64 << 10
 _WAIT_FOR_ALL = getattr(socket, "MSG_WAITALL", 0)
-_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)  # a trainer may have made SIGPIPE fatal
 
 # At DEBUG level hpack logs the encoded headers, and with them the token.
 _is_speaking = contextvars.ContextVar("is_speaking", default=False)
@@ -43,8 +44,28 @@ class Ended(Exception):
         self.fields = fields
 
 
+def _new_connection() -> h2.connection.H2Connection:
+    connection = h2.connection.H2Connection(h2.config.H2Configuration(header_encoding=None))
+    connection.initiate_connection()
+    connection.update_settings(
+        {
+            SettingCodes.ENABLE_PUSH: 0,
+            SettingCodes.INITIAL_WINDOW_SIZE: WINDOW_BYTES,
+            SettingCodes.MAX_FRAME_SIZE: MAX_FRAME_BYTES,
+        }
+    )
+    connection.increment_flow_control_window(WINDOW_BYTES - _DEFAULT_WINDOW_BYTES)
+    return connection
+
+
+GREETING = _new_connection().data_to_send()
+
+
 class Download:
-    """Its methods raise OSError when the connection is lost or the other side breaks the rules."""
+    """`link` has sent GREETING.
+
+    Its methods raise OSError when the connection is lost or the other side breaks the rules.
+    """
 
     def __init__(self, link: socket.socket, headers: Headers, body: bytes) -> None:
         self._socket = link
@@ -57,17 +78,9 @@ class Download:
         self._has_ended = self._is_going_away = False
         self._unsent = memoryview(body)
         self._lock = threading.Lock()
-        self._h2 = h2.connection.H2Connection(h2.config.H2Configuration(header_encoding=None))
+        self._h2 = _new_connection()
+        self._h2.clear_outbound_data_buffer()
         with self._speaking():
-            self._h2.initiate_connection()
-            self._h2.update_settings(
-                {
-                    SettingCodes.ENABLE_PUSH: 0,
-                    SettingCodes.INITIAL_WINDOW_SIZE: WINDOW_BYTES,
-                    SettingCodes.MAX_FRAME_SIZE: MAX_FRAME_BYTES,
-                }
-            )
-            self._h2.increment_flow_control_window(WINDOW_BYTES - _DEFAULT_WINDOW_BYTES)
             self._h2.send_headers(_DOWNLOAD, headers)
             self._send_body()
 
@@ -128,7 +141,7 @@ class Download:
                 for stream in (0, _DOWNLOAD)
             )
             with self._lock:
-                self._socket.sendall(b"".join(updates), _NO_SIGNAL)
+                self._socket.sendall(b"".join(updates), NO_SIGNAL)
 
     def _hand_to_h2(self, frame: bytearray) -> None:
         with self._speaking():
@@ -167,7 +180,7 @@ class Download:
             finally:
                 _is_speaking.set(False)
             if output := self._h2.data_to_send():
-                self._socket.sendall(output, _NO_SIGNAL)
+                self._socket.sendall(output, NO_SIGNAL)
 
     def _receive(self, size: int) -> bytearray:
         data = bytearray(size)
