@@ -86,9 +86,9 @@ class Feed:
             self._changed.notify_all()
         self._abort_call()
 
-    def join(self) -> None:
+    def join(self, deadline: float) -> None:
         if threading.current_thread() is not self._thread:
-            self._thread.join(2)
+            self._thread.join(max(0.0, deadline - time.monotonic()))
 
     def _await_delivery(self) -> None:
         # Time is counted in ticks, so that a suspended trainer doesn't wake to a timeout.

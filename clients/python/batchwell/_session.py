@@ -2,12 +2,15 @@
 
 import dataclasses
 import os
+import time
 import weakref
 
 from batchwell._batches import Finisher
 from batchwell._connection import Connection
 from batchwell._feed import Feed
 from batchwell._wire.messages import Request
+
+_CLOSING_SECONDS = 2.0  # a thread may be stuck in a look-up, which nothing can end
 
 
 class Session:
@@ -50,6 +53,7 @@ class Session:
         feeds = list(self._feeds)
         for feed in feeds:
             self.drop(feed)
+        deadline = time.monotonic() + _CLOSING_SECONDS
         for feed in feeds:
-            feed.join()
+            feed.join(deadline)
         self.connection.close()
