@@ -14,12 +14,14 @@ from tests.harness.batches import real_data
 NAMES = {
     "original": "the original",
     "dali": "DALI",
+    "dalicrop": "DALI, decoding only the crop",
     "tfdata": "tf.data",
     "tfservice": "tf.data service",
     "grain": "Grain",
     "spdl": "SPDL",
 }
 _MODULES = {"original": "torch", "dali": "nvidia.dali", "grain": "grain", "spdl": "spdl"}
+_TUNED = {"dalicrop": ("dali", Path(__file__).with_name("dali_cropping.py"))}  # peer, script
 # With a thread for each core, these leave part of the cores idle.
 _THREADS_A_CORE = {"spdl": 2, "tfdata": 2, "tfservice": 2}
 _ROOT = Path(__file__).parents[1]
@@ -31,7 +33,7 @@ def default_script() -> Path | None:
 
 
 def is_installed(peer: str) -> bool:
-    module = _MODULES.get(peer, "tensorflow")
+    module = _MODULES.get(_package(peer), "tensorflow")
     look = f"import importlib.util as u, sys; sys.exit(not u.find_spec({module!r}))"
     return not subprocess.run([_interpreter(peer), "-c", look], capture_output=True).returncode
 
@@ -39,6 +41,7 @@ def is_installed(peer: str) -> bool:
 def peer_rate(script: Path, peer: str, workload: str, coco: Path, seconds: float) -> Rate:
     """A peer gets the allocator settings of our workers. They don't help the originals."""
     threads = _THREADS_A_CORE.get(peer, 1) * usable_cores()
+    script = _TUNED[peer][1] if peer in _TUNED else script
     arguments = [script, peer, workload, coco, threads, WARM_UP_SECONDS, seconds]
     command = [_interpreter(peer), "-m", "benchmarks.peer_process", *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -64,6 +67,10 @@ def peer_rate(script: Path, peer: str, workload: str, coco: Path, seconds: float
     return Rate(samples / elapsed, {"all": 1000 * spent / samples})
 
 
+def _package(peer: str) -> str:
+    return _TUNED[peer][0] if peer in _TUNED else peer
+
+
 def _interpreter(peer: str) -> str:
     """The peers' packages clash, so each may name an interpreter of its own."""
-    return os.environ.get(f"BATCHWELL_BENCH_{peer.upper()}", sys.executable)
+    return os.environ.get(f"BATCHWELL_BENCH_{_package(peer).upper()}", sys.executable)
