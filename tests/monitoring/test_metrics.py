@@ -25,9 +25,10 @@ def test_a_batch_that_jobs_share_is_counted_as_made_once(fleet, file):
     gateway = fleet.gateway(file)
     options = {"faults": {"1": "bad"}, "read_sleep": 0.002}
     jobs = [Loader(gateway.grpc, "toy", 4, shuffle=False, options=options) for _ in range(3)]
+    # A batch counts just after it is sent, and a pass that is dropped hangs up at once.
+    passes = zip(*jobs, strict=True)
     with pytest.warns(BadSampleWarning):
-        digests(zip(*jobs, strict=True), 20)
-    # A batch counts just after it is sent, so the jobs must stay until then.
+        digests(passes, 20)
     wait_until(lambda: series(gateway, "batches_total")["toy",] >= 60)
     for job in jobs:
         job.close()
