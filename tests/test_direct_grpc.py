@@ -229,12 +229,17 @@ def silent_port():
         yield listener.getsockname()[1]
 
 
-def test_any_address_of_a_host_will_do(toys, silent_port, monkeypatch):
-    ports, resolve = (silent_port, free_port(), toys.grpc_port), socket.getaddrinfo
-    found = [resolve("127.0.0.1", port, type=socket.SOCK_STREAM)[0] for port in ports]
+def first_frame_from_a_host_with(ports, gateway, monkeypatch):
+    """Each port stands for one of the host's addresses."""
+    found = [socket.getaddrinfo("127.0.0.1", port, type=socket.SOCK_STREAM)[0] for port in ports]
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
-    call = DirectCall(toys.grpc, [], Request("toy", 1), 3600)
-    assert parse_frame(next(call.frames())).kind in (Kind.STEP, Kind.WAITING)
+    return parse_frame(next(DirectCall(gateway.grpc, [], Request("toy", 1), 3600).frames()))
+
+
+def test_any_address_of_a_host_will_do(toys, silent_port, monkeypatch):
+    ports = (silent_port, free_port(), toys.grpc_port)
+    frame = first_frame_from_a_host_with(ports, toys, monkeypatch)
+    assert frame.kind in (Kind.STEP, Kind.WAITING)
 
 
 @pytest.mark.parametrize("hangs_up", [False, True])
@@ -245,11 +250,9 @@ def test_an_address_that_accepts_but_does_not_serve_is_passed_over(
         if hangs_up:
             useless.settimeout(30)
             in_thread(lambda: useless.accept()[0].close())
-        ports, resolve = (useless.getsockname()[1], toys.grpc_port), socket.getaddrinfo
-        found = [resolve("127.0.0.1", port, type=socket.SOCK_STREAM)[0] for port in ports]
-        monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
-        call = DirectCall(toys.grpc, [], Request("toy", 1), 3600)
-        assert parse_frame(next(call.frames())).kind in (Kind.STEP, Kind.WAITING)
+        ports = (useless.getsockname()[1], toys.grpc_port)
+        frame = first_frame_from_a_host_with(ports, toys, monkeypatch)
+        assert frame.kind in (Kind.STEP, Kind.WAITING)
 
 
 def test_a_malformed_host_name_is_one_more_gateway_that_is_away():
