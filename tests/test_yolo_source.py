@@ -43,9 +43,9 @@ def test_a_yolo_copy_gives_the_samples_of_its_coco_set(figures, tmp_path, recipe
         ("path: ../datasets/set\ntrain: images/train", "images/train"),
         ("path: /content/set\ntrain: [images/train]", "images/train"),
         ("train: C:\\sets\\cats\\train\\images", "train/images"),
-        ('train: "photos\\train"', "photos/train"),
-        ('path: "a\\new"\ntrain: "b\\val"', "a/new/b/val"),
-        ('train: "train\\images"', "train/images"),
+        ("train: 'photos\\train'", "photos/train"),
+        ("path: a\\new\ntrain: 'b\\val'", "a/new/b/val"),
+        ('train: "train\\\\images"', "train/images"),
         ("train: /content/cats/train", "train"),
         ("path: D:\\cats\ntrain: D:\\cats\\train.txt", "images/train"),
         ("path: below\ntrain: images", "below/images/nested"),
@@ -63,6 +63,16 @@ def test_the_layouts_of_exporters(tmp_path, paths, at):
     assert source.people.keypoints.tolist() == [KEYPOINTS]
     assert source.people.boxes.tolist() == [[40, 30, 80, 60]]
     assert (len(source), source.image(0).shape) == (1, (120, 160, 3))
+
+
+@pytest.mark.parametrize(
+    "paths",
+    ['train: "images\\train"', 'path: "a\\new"\ntrain: images/train', 'train: ["images\\t"]'],
+)
+def test_a_windows_path_in_double_quotes_is_refused_with_the_fix(tmp_path, paths):
+    write_set(tmp_path, paths=paths)
+    with pytest.raises(Error, match=r"data.yaml: .* control character.* in single quotes"):
+        Opened(tmp_path, SOURCE)
 
 
 def test_an_absent_split_is_not_replaced_by_another(tmp_path):

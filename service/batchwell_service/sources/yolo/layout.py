@@ -3,6 +3,7 @@
 import functools
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,9 @@ from batchwell_service.sources.storage import open_store
 from batchwell_service.sources.storage.base import is_junk
 from batchwell_service.sources.yolo.data_file import DataFile, plain_split
 from batchwell_service.text import read_text
-from batchwell_service.yaml_file import with_backslashes
+
+# What double quotes make of a backslash and the first letter of a folder, as in "data\train".
+_ESCAPED = re.compile(r"[\x00-\x1f\x85\u2028\u2029]")
 
 
 class Layout(NamedTuple):
@@ -29,9 +32,8 @@ def find_layout(data: DataFile, split: str, root: Path | None) -> Layout:
     entries: dict[str, str] = {}  # by where they lead
     for entry in data.entries(split):
         base = "" if root else data.root
-        found = _entry(root or home, base, entry, split) or _entry(
-            root or home, with_backslashes(base), with_backslashes(entry), split
-        )
+        _refuse_escapes(data.file, {"path": base, split: entry})
+        found = _entry(root or home, base, entry, split)
         if found is None:
             raise InvalidInput(
                 f"{data.file} names {entry!r} under {split!r}, which does not exist from "
@@ -56,6 +58,16 @@ def find_layout(data: DataFile, split: str, root: Path | None) -> Layout:
     # A list of photos may take just some of a folder's.
     strays = _strays(labels) if all(map(os.path.isdir, entries)) else []
     return Layout(Path(folder), [path[start:] for path in ordered], labels, strays)
+
+
+def _refuse_escapes(file: Path, paths: dict[str, str]) -> None:
+    for key, path in paths.items():
+        if _ESCAPED.search(path.removesuffix("\n")):  # a block scalar ends with one
+            raise InvalidInput(
+                f"{file}: the path {path!r} under {key!r} holds a control character, since a "
+                "backslash in double quotes begins an escape; write it with forward slashes, "
+                "or in single quotes"
+            )
 
 
 def _entry(home: Path, base: str, entry: str, split: str) -> str | None:
