@@ -68,7 +68,7 @@ def test_names_stay_text(tmp_path, name):
         ("images}", r'"\photos"}', "forward slashes, or in single quotes"),
         ("images}", r'"Question:\n\(x\)"}', "unknown escape"),
         ("images}", r'"my\train\"}', "line 3: .*forward slashes, or in single quotes"),
-        ("images}", r'"data\train"}', "nor 'data/train' exists.*forward slashes"),
+        ("images}", r'"data\train"}', "control character.*forward slashes"),
         ("images}", "images, args: {names: {1: cat}}}", "line 3: the key 1 under 'args'.*quote"),
         ("    recipe", "    transforms: [{args: {a: [{true: 1}]}}]\n    recipe", "list of pairs"),
         ("images}", '"${NO_SUCH_VARIABLE}"}', "export NO_SUCH_VARIABLE"),
@@ -85,8 +85,11 @@ def test_a_mistake_gets_one_line_with_the_fix(tmp_path, old, new, message):
 @pytest.mark.parametrize(
     ("typed", "meant"),
     [
-        (r'"C:\Users\me\set"', r"C:\Users\me\set"),
-        (r'"D:\new\train"', r"D:\new\train"),
+        (r"'C:\Users\me\set'", r"C:\Users\me\set"),
+        (r"D:\new\train", r"D:\new\train"),
+        (r'"Q:\nwhat is it"', "Q:\nwhat is it"),
+        (r'"Q:\nwhat\nA:\n"', "Q:\nwhat\nA:\n"),
+        (r'"A:\tthe left one"', "A:\tthe left one"),
         (r'"C:\\Users\\me"', r"C:\Users\me"),
         (r'"Q:\n{text}"', "Q:\n{text}"),
         ("my\xa0photos", "my\xa0photos"),
@@ -98,11 +101,21 @@ def test_a_value_arrives_as_it_was_meant(tmp_path, typed, meant):
     assert read_yaml(tmp_path / "p.yaml") == {"args": {"a": meant, "b": 1}}
 
 
-@pytest.mark.parametrize("name", ["train", "val", "annotations", "new", "Photos", "_all", "01"])
-def test_a_backslash_in_double_quotes_parts_a_relative_path(tmp_path, name):
-    (tmp_path / "data" / name).mkdir(parents=True)
-    (pose,) = read(tmp_path, CLEAN.replace("images}", f'"data\\{name}"}}'))
-    assert pose.source_options.images == tmp_path / "data" / name
+@pytest.mark.parametrize(
+    "typed",
+    [r"data\train", r"data\val", r"data\new", r"data\images\train", r"D:\new", r"C:\Users\me"],
+)
+def test_a_windows_path_in_double_quotes_is_refused_with_the_fix(tmp_path, typed):
+    (tmp_path / typed.replace("\\", "/")).mkdir(parents=True)
+    with pytest.raises(batchwell.Error, match="forward slashes, or in single quotes"):
+        read(tmp_path, CLEAN.replace("images}", f'"{typed}"}}'))
+
+
+@pytest.mark.parametrize("typed", [r"C:\temp", r"D:\new\train", r"e:\bin\all"])
+def test_it_is_refused_in_arguments_too_though_yaml_knows_its_escapes(tmp_path, typed):
+    (tmp_path / "p.yaml").write_text(f'a: 1\nargs: {{root: "{typed}"}}', "utf-8")
+    with pytest.raises(batchwell.Error, match=r"line 2: .*forward slashes, or in single quotes"):
+        read_yaml(tmp_path / "p.yaml")
 
 
 def test_a_path_that_really_holds_a_tab_is_kept(tmp_path):
@@ -114,12 +127,12 @@ def test_a_path_that_really_holds_a_tab_is_kept(tmp_path):
 
 @pytest.mark.parametrize(
     "typed",
-    [r'"data\images\train"', r'".\data\images\train\"', r'"data\users"', r"~\data\images"],
+    [r"data\images\train", r"'.\data\images\train\'", r'"data\\users"', r"~\data\images"],
 )
 def test_any_folder_name_may_follow_a_backslash(tmp_path, monkeypatch, typed):
     monkeypatch.setenv("HOME", str(tmp_path))
     (pose,) = read(tmp_path, CLEAN.replace("images}", f"{typed}}}"))
-    assert pose.source_options.images == tmp_path.joinpath(*typed.strip('"~').split("\\"))
+    assert pose.source_options.images == tmp_path.joinpath(*typed.strip("\"'~").split("\\"))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import pydantic
 from pydantic import BeforeValidator, ValidationInfo
 
 from batchwell._errors import InvalidInput
-from batchwell_service.yaml_file import with_backslashes
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
@@ -53,16 +52,12 @@ def _from_the_files_folder(value: Any, info: ValidationInfo) -> Path:
         raise ValueError("it should be a path")
     folder, text = (info.context or {}).get("folder", ""), os.path.expanduser(str(value))
     if not os.path.lexists(os.path.join(folder, text)):  # it may have been typed on Windows
-        unescaped, text = (
-            os.path.expanduser(each.replace("\\", "/")) for each in (with_backslashes(text), text)
-        )
-        if os.path.lexists(os.path.join(folder, unescaped)):
-            text = unescaped
-        elif _CONTROL.search(text):
+        if _CONTROL.search(text):
             raise ValueError(
-                f"neither it nor {unescaped!r} exists; in double quotes a backslash makes a "
-                "control character, so write the path with forward slashes"
+                "it does not exist; in double quotes a backslash makes a control character, so "
+                "write the path with forward slashes, or in single quotes"
             )
+        text = os.path.expanduser(text.replace("\\", "/"))
     return Path(folder, text).absolute()
 
 

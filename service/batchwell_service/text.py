@@ -1,4 +1,4 @@
-"""Reads text files as editors save them."""
+"""Reads text files. A byte order mark names the encoding, else the caller does. None is guessed."""
 
 import codecs
 import io
@@ -6,18 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
+import webencodings
 from pydantic import AfterValidator
 
 from batchwell._errors import InvalidInput
 
-_HEAD_BYTES = 64
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it begins with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_HEAD_CHARACTERS = 64
 
 
 def _known(name: str) -> str:
@@ -41,41 +35,43 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def decode_text(data: bytes, where: str, encoding: str | None = None) -> str:
-    """What a byte order mark says, else `encoding`, else UTF-8. Nothing is guessed.
-
-    A caller with an `encoding` option passes its value, and errors then name the option.
-    """
-    codec, advice = _choose_codec(data[:_HEAD_BYTES], where, encoding)
+    """A caller with an `encoding` option passes its value, and errors then name the option."""
     try:
-        return data.decode(codec)
+        text, _ = webencodings.decode(data, _codec(encoding), "strict")
     except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(codec, "replace")
+        before, _ = webencodings.decode(
+            data[: len(data) - len(error.object) + error.start], _codec(encoding)
+        )
         line, byte = before.count("\n") + 1, error.object[error.start]
-        raise InvalidInput(f"{where}, line {line}: byte 0x{byte:02x} {advice}") from None
+        raise _misfit(f"{where}, line {line}: byte 0x{byte:02x}", encoding) from None
+    if "\0" in text[:_HEAD_CHARACTERS]:  # a binary file, or wide characters read as narrow ones
+        raise _misfit(where, encoding)
+    return text
 
 
 def read_lines(file: BinaryIO, where: str, encoding: str | None = None) -> Iterator[str]:
     """As `decode_text`, but never all in memory. Lines end at LF, CRLF or CR. Closes `file`."""
     with file:
-        codec, advice = _choose_codec(file.read(_HEAD_BYTES), where, encoding)
+        head, found = webencodings.decode(file.read(_HEAD_CHARACTERS), _codec(encoding))
+        if "\0" in head:
+            raise _misfit(where, encoding)
         file.seek(0)
-        with io.TextIOWrapper(file, codec) as lines:
+        with io.TextIOWrapper(file, found.codec_info.name) as lines:
             try:
+                yield next(lines, "").removeprefix("\ufeff")
                 yield from lines
             except UnicodeError:
                 file.seek(0)
                 decode_text(file.read(), where, encoding)  # which finds the line
-                raise InvalidInput(f"{where} {advice}") from None
+                raise _misfit(where, encoding) from None
 
 
-def _choose_codec(head: bytes, where: str, encoding: str | None) -> tuple[str, str]:
-    """The codec, and what to say of bytes that don't fit it."""
-    marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
-    codec = marked or encoding or "utf-8"
-    title = codec.removesuffix("-sig").upper()
-    advice = f"is not {title}; save the file as UTF-8"
-    if encoding and not marked:
-        advice += ", or set the option 'encoding', such as to cp1252 or utf-16-le"
-    if b"\0" in head and not title.startswith(("UTF-16", "UTF-32")):
-        raise InvalidInput(f"{where} {advice.replace(';', ' text;', 1)}")
-    return codec, advice
+def _codec(name: str | None) -> webencodings.Encoding:
+    """By Python's names, since the web's own take latin-1 for cp1252."""
+    return webencodings.Encoding(name or "utf-8", codecs.lookup(name or "utf-8"))
+
+
+def _misfit(what: str, encoding: str | None) -> InvalidInput:
+    advice = ", or set the option 'encoding', such as to cp1252 or utf-16-le" if encoding else ""
+    title = (encoding or "utf-8").upper()
+    return InvalidInput(f"{what} is not {title} text; save the file as UTF-8{advice}")

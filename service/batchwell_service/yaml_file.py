@@ -19,19 +19,9 @@ _SCALARS = {
     "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)",
     "merge": r"<<",
 }
-# In "C:\temp" no escape is meant. In "C:\\temp" and in the prompt "Q:\n{text}" one is.
-_WINDOWS_PATH = re.compile(r'"([A-Za-z]:\\(?!\\|n[^a-z])[^"\n]*)"')
-# Nor is one meant in "data\images\train", since YAML has no \i.
-_RELATIVE_PATH = re.compile(r'"([^"\\\n:]+(?:\\[^"\\\n:]+)+\\?)"')
-_UNKNOWN_ESCAPE = re.compile(
-    r"\\(?![0abtnvfre \t/N_LP]|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8}|$)"
-)
-# What double quotes make of a backslash and one letter, and the way back.
-_TYPED = {
-    ord(made): f"\\{letter}"
-    for letter, made in yaml.SafeLoader.ESCAPE_REPLACEMENTS.items()
-    if letter.isalnum() or letter == "_"
-}
+# What double quotes make of "C:\temp\new". A line break alone is no sign: "Q:\nwhat" is a prompt.
+_MANGLED_PATH = re.compile(r"[A-Za-z]:(?![ -~])[^ ]*[\0-\t\v\f\x0e-\x1f\x85\u2028\u2029][^ ]*")
+_PATH_ADVICE = "write paths with forward slashes, or in single quotes"
 _NO_BREAK_ADVICE = "replace the non-breaking spaces (U+00A0) with plain ones"
 
 
@@ -44,23 +34,16 @@ class _Loader(yaml.SafeLoader):
         super().__init__(text)
         self._made_text: set[yaml.Node] = set()  # keys that were typed as numbers and the like
 
-    def scan_flow_scalar(self, style: Any) -> Any:
-        if not (path := _WINDOWS_PATH.match(self.buffer, self.pointer)):
-            path = _RELATIVE_PATH.match(self.buffer, self.pointer)
-            if not (path and _UNKNOWN_ESCAPE.search(path[1])):
-                return super().scan_flow_scalar(style)
-        start = self.get_mark()
-        self.forward(len(path[0]))
-        return yaml.ScalarToken(path[1], False, start, self.get_mark(), style)
-
-    def scan_plain(self) -> Any:
-        token = super().scan_plain()
-        if re.search("(^-?|:)\xa0", token.value):  # it looks like an indent or a separator
-            problem = f"cannot read {token.value!r:.60}"
-            raise yaml.MarkedYAMLError(
-                problem=problem, problem_mark=token.start_mark, note=_NO_BREAK_ADVICE
-            )
-        return token
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        if not node.style and re.search("(^-?|:)\xa0", node.value):  # like an indent or a space
+            problem, advice = f"cannot read {node.value!r:.60}", _NO_BREAK_ADVICE
+        elif node.style == '"' and _MANGLED_PATH.fullmatch(node.value):
+            problem = f"in double quotes, backslashes make control characters: {node.value!r:.60}"
+            advice = _PATH_ADVICE
+        else:
+            return node
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark, note=advice)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -98,10 +81,10 @@ class _Loader(yaml.SafeLoader):
                     waiting.append(value)
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, encoding: str | None = None) -> Any:
     if path.is_file() and path.stat().st_size > _MAX_BYTES:
         raise InvalidInput(f"{path} is over 16 MiB, so it is no settings file; check the path")
-    text = read_text(path)
+    text = read_text(path, encoding)
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -115,11 +98,6 @@ def read_yaml(path: Path) -> Any:
         raise InvalidInput(f"{path} is not YAML: {str(error).splitlines()[0]}") from None
 
 
-def with_backslashes(path: str) -> str:
-    r"""A path as it was typed, if double quotes made a tab of the \t in "data\train"."""
-    return path.translate(_TYPED)
-
-
 def _advice(line: str) -> str:
     if "\t" in line:
         return "use spaces, not tabs"
@@ -128,5 +106,5 @@ def _advice(line: str) -> str:
     if "${" in line:
         return "put a value that holds ${...} in quotes"
     if "\\" in line:
-        return "write paths with forward slashes, or in single quotes"
+        return _PATH_ADVICE
     return "mend the YAML there"
