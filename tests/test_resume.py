@@ -158,7 +158,7 @@ def test_with_groups_the_global_batch_size_changes_only_between_epochs(toys):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "upgrade"), ({"position": -1}, "position"), ({"epoch": "1"}, "epoch")],
+    [({"version": 3}, "upgrade"), ({"position": -1}, "position"), ({"epoch": "1"}, "epoch")],
 )
 def test_a_damaged_or_newer_state_is_refused(toys, change, message):
     with pytest.raises(batchwell.Error, match=message):

@@ -16,7 +16,8 @@ from batchwell._wire.batch import Array
 from batchwell_service.hashing import fingerprint
 
 _PREFIX = struct.Struct("<8sQ")
-_MAGIC = b"BWINDEX1"
+FORMAT = "BWINDEX2"
+_MAGIC = FORMAT.encode()
 _ALIGNMENT = 64
 LOCAL = "local."  # begins the names of arrays that differ between machines, such as mtimes
 
@@ -29,15 +30,18 @@ class Scan:
     identity: str
     arrays: dict[str, Array] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # JSON values, alike on all machines
+    # Fingerprints of the data's bytes, by what was looked at. Checkpoints hold them too, so a
+    # fingerprint that comes to be made in another way takes another name.
+    checksums: dict[str, str] = field(default_factory=dict)
 
     def write(self, file: IO[bytes]) -> None:
         shared = sorted(name for name in self.arrays if not name.startswith(LOCAL))
-        content = fingerprint(self.identity, self.facts, shared, *(self.arrays[n] for n in shared))
+        fields = {"identity": self.identity, "facts": self.facts, "checksums": self.checksums}
+        fields["content"] = fingerprint(fields, shared, *(self.arrays[name] for name in shared))
         table, size = {}, 0
         for name, array in self.arrays.items():
             table[name] = (array.dtype.str, array.shape, size)
             size += _aligned(array.nbytes)
-        fields = {"identity": self.identity, "content": content, "facts": self.facts}
         header = json.dumps(fields | {"arrays": table}).encode()
         preamble = np.frombuffer(_PREFIX.pack(_MAGIC, len(header)) + header, np.uint8)
         for array in (preamble, *self.arrays.values()):
@@ -57,6 +61,7 @@ class Index:
             raise ValueError("not an index file")
         header = json.loads(memory.read(header_size))
         self.identity: str = header["identity"]
+        self.checksums: dict[str, str] = header["checksums"]
         self.content: str = header["content"]  # covers all that can change a batch
         self.facts: dict[str, Any] = header["facts"]
         start = _aligned(_PREFIX.size + header_size)

@@ -11,7 +11,7 @@ import filelock
 from batchwell import __version__
 from batchwell._errors import InvalidInput
 from batchwell_service.hashing import fingerprint
-from batchwell_service.index import Index, Scan
+from batchwell_service.index import FORMAT, Index, Scan
 
 log = logging.getLogger("batchwell")
 
@@ -26,7 +26,7 @@ def current_index(
     settings: list[Any], scanner: Callable[[Index | None], Scan | Index], cache_dir: Path
 ) -> Index:
     """`settings` names the index. `scanner` gets the last one, and returns it if it still holds."""
-    key = fingerprint(__version__, *settings)
+    key = fingerprint(__version__, FORMAT, *settings)
     path = cache_dir.expanduser() / "indexes" / f"{key}.index"
     lock = filelock.FileLock(path.with_suffix(".lock"))
     try:

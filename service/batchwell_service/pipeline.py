@@ -153,6 +153,7 @@ class Pipeline:
         self.indexes, self.cache_dir = indexes, cache_dir
         self.blueprint, self.spec, self.name = blueprint, blueprint.spec, blueprint.spec.name
         self.source: Source = blueprint.source_type(blueprint.source_options, indexes[0])
+        self.checksums = indexes[0].checksums
         self.default = Variant(self, blueprint.recipe_options)
         # Workers of another release, or with other data or options, read another queue. The name
         # keeps two folders apart whose files differ in nothing but their pixels.

@@ -14,7 +14,15 @@ from batchwell._batches import BadSampleTally, Finisher, Info
 from batchwell._connection import Connection
 from batchwell._errors import Error
 from batchwell._feed import Delivery
-from batchwell._progress import Order, Place, Progress, dump_state, fit_place, parse_state
+from batchwell._progress import (
+    Order,
+    Place,
+    Progress,
+    data_fingerprint,
+    dump_state,
+    fit_place,
+    parse_state,
+)
 from batchwell._ranks import find_rank
 from batchwell._session import Session
 from batchwell._stats import Stopwatch
@@ -260,7 +268,7 @@ class Loader:
         request = self._request(0)
         global_batch_size = request.batch_size * request.world_size
         return Order(
-            self._known().plan_fingerprint, request.seed, request.shuffle, global_batch_size
+            data_fingerprint(self._known()), request.seed, request.shuffle, global_batch_size
         )
 
     def _known(self) -> Description:

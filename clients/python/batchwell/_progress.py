@@ -1,13 +1,13 @@
 """Where a loader stands, and how that is saved. All epoch logic is here."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from batchwell._errors import InvalidInput
-from batchwell._wire.messages import StepHeader
+from batchwell._wire.messages import Description, StepHeader
 
-STATE_VERSION = 1
+STATE_VERSION = 2  # format 1 is the same, but its fingerprint has no checksums
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Place:
 class Order:
     """What gives a position its meaning."""
 
-    fingerprint: str
+    fingerprint: str  # see `data_fingerprint`
     seed: int
     shuffle: bool
     global_batch_size: int
@@ -90,6 +90,24 @@ class Progress:
             self._live_pass, self._resumes = None, failed
 
 
+def data_fingerprint(description: Description) -> str:
+    """The rows' fingerprint, then NAME=CHECKSUM for what was seen of their content.
+
+    One string, since tools that restore into a template need the same keys in every format.
+    """
+    checksums = (f"{name}={value}" for name, value in sorted(description.checksums.items()))
+    return " ".join([description.plan_fingerprint, *checksums])
+
+
+def _has_other_content(saved: Order, current: Order) -> bool:
+    """Only a checksum that both have can tell."""
+    theirs, ours = (
+        dict(pair.partition("=")[::2] for pair in order.fingerprint.split()[1:])
+        for order in (saved, current)
+    )
+    return any(theirs[name] != ours[name] for name in theirs.keys() & ours.keys())
+
+
 def dump_state(place: Place, order: Order) -> dict[str, Any]:
     return {"version": STATE_VERSION, **asdict(place), **asdict(order)}
 
@@ -97,7 +115,7 @@ def dump_state(place: Place, order: Order) -> dict[str, Any]:
 def parse_state(state: Mapping[str, Any]) -> tuple[Place, Order]:
     if not isinstance(state, Mapping) or "version" not in state:
         raise InvalidInput("this is not a loader's state; pass what state_dict() returned")
-    if state["version"] != STATE_VERSION:
+    if state["version"] not in (1, STATE_VERSION):
         raise InvalidInput(
             f"the loader's state has format {state['version']!r} and this Batchwell reads "
             f"{STATE_VERSION}; upgrade Batchwell"
@@ -124,12 +142,22 @@ def fit_place(place: Place, saved: Order, current: Order, grouped: bool, strict:
                 f"the checkpoint has {name}={theirs} and this loader {name}={ours}; pass "
                 f"{name}={theirs}, or strict=False to go on in another order"
             )
+    has_other_content = _has_other_content(saved, current)
+    saved, current = (
+        replace(order, fingerprint=order.fingerprint.partition(" ")[0])
+        for order in (saved, current)
+    )
     if strict and saved.fingerprint != current.fingerprint:
         raise InvalidInput(
             f"the checkpoint is from other data (fingerprint {saved.fingerprint}, now "
             f"{current.fingerprint}): files, annotations, filters, buckets or subset differ; "
             "restore them, "
             "or pass strict=False to go on from the same position"
+        )
+    if strict and has_other_content:
+        raise InvalidInput(
+            "the checkpoint is from other data: the rows are as many, but their content or order "
+            "differs; restore the data, or pass strict=False to go on from the same position"
         )
     if grouped and saved != current and place.position and not place.finished:
         if strict:

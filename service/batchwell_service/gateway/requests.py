@@ -41,6 +41,7 @@ class Resolved(NamedTuple):
             steps=self.plan.step_count(),
             grouped=self.plan.groups is not None,
             meta=self.pipeline.meta(self.variant),
+            checksums=self.pipeline.checksums,
         )
 
 

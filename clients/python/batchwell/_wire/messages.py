@@ -54,6 +54,7 @@ class Description:
     steps: int
     grouped: bool
     meta: dict[str, Any]
+    checksums: dict[str, str] = field(default_factory=dict)
 
 
 class StepHeader(NamedTuple):

@@ -58,6 +58,7 @@ def unpack_description(data: bytes) -> Description:
         message.steps,
         message.grouped,
         json.loads(message.meta_json),
+        dict(message.checksums),
     )
 
 

@@ -1,7 +1,7 @@
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Optional
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -44,20 +44,29 @@ class Request(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ..., limit: _Optional[int] = ..., trainer: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("plan_fingerprint", "output_fingerprint", "rows", "steps", "grouped", "meta_json")
+    __slots__ = ("plan_fingerprint", "output_fingerprint", "rows", "steps", "grouped", "meta_json", "checksums")
+    class ChecksumsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     PLAN_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     GROUPED_FIELD_NUMBER: _ClassVar[int]
     META_JSON_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUMS_FIELD_NUMBER: _ClassVar[int]
     plan_fingerprint: str
     output_fingerprint: str
     rows: int
     steps: int
     grouped: bool
     meta_json: str
-    def __init__(self, plan_fingerprint: _Optional[str] = ..., output_fingerprint: _Optional[str] = ..., rows: _Optional[int] = ..., steps: _Optional[int] = ..., grouped: bool = ..., meta_json: _Optional[str] = ...) -> None: ...
+    checksums: _containers.ScalarMap[str, str]
+    def __init__(self, plan_fingerprint: _Optional[str] = ..., output_fingerprint: _Optional[str] = ..., rows: _Optional[int] = ..., steps: _Optional[int] = ..., grouped: bool = ..., meta_json: _Optional[str] = ..., checksums: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("data",)
