@@ -8,13 +8,16 @@ from tests.harness.batches import real_data
 from tests.harness.processes import Fleet
 from tests.harness.toy import Gate, toy_entry, write_pipelines
 
+LAUNCHERS_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK")
+LAUNCHERS_VARIABLES += ("SLURM_", "OMPI_COMM_", "MV2_COMM_", "PMI_", "MPI_LOCAL")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             is_setting = name.startswith("BATCHWELL_") and not name.startswith("BATCHWELL_TEST_")
-            if is_setting or name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+            if is_setting or name.startswith(LAUNCHERS_VARIABLES):
                 patch.delenv(name)
         patch.setenv("BATCHWELL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield

@@ -36,10 +36,6 @@ class Loader:
     `target` is a gateway's address, several of them, or a pipelines file to run locally.
     """
 
-    # Process ids. The defaults serve loaders that were pickled without them.
-    _made_in: int | None = None
-    _checked_in: int | None = None
-
     def __init__(
         self,
         target: Target,
@@ -85,6 +81,7 @@ class Loader:
         self._stopwatch = Stopwatch()
         self._warned_of_sharding = False
         self._made_in = os.getpid()
+        self._checked_in: int | None = None  # a process id too
         self._described: tuple[Request, Description] | None = None
         self._session: Session | None = None
 
@@ -189,7 +186,7 @@ class Loader:
     def _run_pass(self, endless: bool) -> Generator[Any, None, bool]:
         """Returns whether a state was loaded meanwhile, from which the iterator must go on."""
         start, restores = self._progress.next_start(endless), self._progress.restores
-        request = self._request(start.epoch)
+        request = self._request(start.epoch, for_pass=True)
         self._check_torch_worker(request)
         if start.finished and not endless:
             self._progress.end_pass(self._progress.begin_pass(start))
@@ -244,8 +241,10 @@ class Loader:
             return delivery.batch, Info.of(delivery.header, delivery.envelope)
         return delivery.batch
 
-    def _request(self, epoch: int) -> Request:
-        rank, world_size = find_rank(self._rank, self._world_size) if self._shard else (0, 1)
+    def _request(self, epoch: int, for_pass: bool = False) -> Request:
+        rank, world_size = (
+            find_rank(self._rank, self._world_size, for_pass) if self._shard else (0, 1)
+        )
         detected = self._world_size is None and world_size > 1
         if detected and not self._template.shuffle and not self._warned_of_sharding:
             self._warned_of_sharding = True

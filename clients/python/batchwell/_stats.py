@@ -8,11 +8,8 @@ import weakref
 from typing import Any, NamedTuple
 
 from batchwell._connection import Connection, log
-from batchwell._errors import InvalidInput
 from batchwell._feed import Delivery, Feed
 from batchwell._wire.messages import REPORT_SECONDS, Report, StepHeader
-
-_SECONDS_AFTER_A_REFUSAL = 60.0  # an older gateway, which may yet be upgraded
 
 
 class _Totals(NamedTuple):
@@ -108,7 +105,6 @@ class Stopwatch:
                 self._send(report)
             except Exception as error:
                 log.debug("the gateway took no report: %r", error)
-                pause = _SECONDS_AFTER_A_REFUSAL if isinstance(error, InvalidInput) else pause
 
     def _send(self, report: Report) -> None:
         if self._feed and (feed := self._feed()):
