@@ -88,19 +88,18 @@ def _measure(loader: Loader, pipeline: str, seconds: float, step_seconds: float)
 
 
 def _gateways_view(loader: Loader, pipeline: str) -> dict[str, Any]:
-    """An older gateway leaves some of it None."""
+    """Behind a load balancer, the gateway that answers may not have seen this trainer."""
     connection = loader._open_session().connection
     status = connection.status()
     served = next(each for each in status["pipelines"] if each["name"] == pipeline)
-    trainers: dict[str, Any] = {each["id"]: each for each in status.get("trainers", ())}
-    own = trainers.get(connection.trainer, {})
+    own = next((each for each in status["trainers"] if each["id"] == connection.trainer), None)
     return {
         "workers": served["workers"],
-        "other_trainers": max(served["trainers"] - 1, 0) if "trainers" in served else None,
-        "bytes_per_second": own.get("bytes_per_second"),
-        "seconds_per_sample": served.get("seconds_per_sample"),
-        "cache_hit_share": served.get("cache_hit_share"),
-        "verdict": own.get("verdict"),
+        "other_trainers": served["trainers"] - bool(own),
+        "bytes_per_second": own and own["bytes_per_second"],
+        "seconds_per_sample": served["seconds_per_sample"],
+        "cache_hit_share": served["cache_hit_share"],
+        "verdict": own and own["verdict"],
     }
 
 
@@ -123,4 +122,6 @@ def _show(result: dict[str, Any]) -> None:
         if value:
             say(f"  {title:<13}{value}")
     verdict = result["verdict"]
-    say(verdict["text"] if verdict else "The gateway gives no verdict; upgrade it for one.")
+    say(
+        verdict["text"] if verdict else "No verdict: the gateway that was asked has no such stream."
+    )

@@ -15,8 +15,8 @@ def _plain(fields: str) -> dict[str, Column]:
     return {field.replace("_", " "): operator.itemgetter(field) for field in fields.split()}
 
 
-_PIPELINE_FIGURES: dict[str, Column] = {
-    **_plain("trainers"),
+_PIPELINES: dict[str, Column] = {
+    **_plain("name rows workers trainers"),
     "samples/s": lambda each: rate(each["samples_per_second"]),
     "MB/s": lambda each: f"{each['bytes_per_second'] / 1e6:,.1f}",
     **_plain("bad_samples"),
@@ -57,27 +57,21 @@ def status(
 
 
 def _show(state: dict[str, Any]) -> None:
-    broker, is_older = state["broker"], "verdict" not in state
-    retries = "" if is_older else f", {sum(state['retries'].values())} retries"
+    broker = state["broker"]
     say(
         f"Batchwell {state['version']}, {broker['kind']} broker: "
         f"{state['held_bytes'] >> 20} of {state['budget_bytes'] >> 20} MiB held, "
-        f"{state['backlog']} tasks unfinished{retries}"
+        f"{state['backlog']} tasks unfinished, {sum(state['retries'].values())} retries"
     )
     if broker["problem"]:
         say(f"Problem: {broker['problem']}")
-    pipelines = _plain("name rows workers") | ({} if is_older else _PIPELINE_FIGURES)
-    table("Pipelines", state["pipelines"], pipelines)
+    table("Pipelines", state["pipelines"], _PIPELINES)
     table("Workers", state["workers"], _WORKERS)
     for worker in state["workers"]:
         for name, reason in worker["turned_away"].items():
             say(f"{worker['id']} is turned away from {name!r}: {reason}")
-    if is_older:
-        streams = _plain("pipeline rank world_size batch_size epoch position")
-        table("Streams", state["streams"], streams)
-    else:
-        table("Streams, by trainer", state["trainers"], _TRAINERS)
-        _show_verdicts(state)
+    table("Streams, by trainer", state["trainers"], _TRAINERS)
+    _show_verdicts(state)
 
 
 def _show_verdicts(state: dict[str, Any]) -> None:

@@ -107,7 +107,7 @@ def judge(supply: Supply, demands: Sequence[Demand]) -> Verdict:
         return Verdict(
             bound,
             "Bound by the trainer or by delivery: the workers keep up. To tell which, the gateway "
-            "needs the trainer's reports; upgrade its client.",
+            "needs the trainer's reports, and none have come.",
         )
     return Verdict(bound, "Starting: the first batches have yet to be measured.")
 
