@@ -77,13 +77,16 @@ def open_pipelines(blueprints: Sequence[Blueprint], cache_dir: Path) -> list[Pip
 
 
 def await_redis(url: str) -> None:
-    """Allows for a Redis that is starting too, but not for a wrong address."""
-    from batchwell_service.broker.redis.link import RedisLink, RedisRefused
+    """Allows for a Redis that is starting too, but not for a wrong address or a missing right."""
+    from batchwell_service.broker.redis.failures import RedisRefused
+    from batchwell_service.broker.redis.link import RedisLink
+    from batchwell_service.broker.redis.rights import Rights
 
     link, deadline = RedisLink(url), time.monotonic() + _REDIS_PATIENCE_SECONDS
     while True:
         try:
-            return link.check()
+            link.check()
+            return Rights(link).check()
         except Unavailable as error:
             if isinstance(error, RedisRefused) or time.monotonic() > deadline:
                 raise

@@ -1,4 +1,4 @@
-"""What every broker must do, with real worker processes."""
+"""What every broker must do, with real worker processes and the manual's Redis user."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ from batchwell_service.broker.embedded import EmbeddedBroker
 from batchwell_service.broker.redis.broker import RedisBroker
 from batchwell_service.task import Failure, Manifest, Task
 from tests.harness.batches import open_pipeline
+from tests.harness.redis_users import denials, rules_in_the_manual, set_user
 from tests.harness.toy import Gate, toy_entry, write_pipelines
 
 
@@ -56,12 +57,14 @@ def bench(request, module_fleet):
     if request.param == "embedded":
         broker = EmbeddedBroker([pipeline], 1)
     else:
-        url = (module_fleet.redis() if request.param == "redis" else module_fleet.cluster()).url
+        server = module_fleet.redis() if request.param == "redis" else module_fleet.cluster()
+        url = set_user(server, *rules_in_the_manual())
         module_fleet.worker(file, url)
         broker = RedisBroker(url, lease_seconds=30)
     with asyncio.Runner() as runner, contextlib.ExitStack() as cleanup:
         cleanup.callback(lambda: runner.run(broker.close()))
         yield Bench(runner.run, broker, pipeline.queue)
+    assert request.param == "embedded" or denials(server) == []
 
 
 def test_a_task_becomes_its_frames(bench):

@@ -1,16 +1,29 @@
 """Three shards with replicas, shared by two gateways and two workers."""
 
-from batchwell_service.broker.redis.link import PREFIX
+import pytest
+
+from batchwell._errors import Unavailable
+from batchwell_service.broker.redis.keys import PREFIX
+from batchwell_service.lifecycle import await_redis
 from tests.harness.batches import digests
 from tests.harness.processes import run_batchwell
+from tests.harness.redis_users import rules_in_the_manual, set_user
 
 
 def test_frames_spread_over_shards_and_losing_masters_changes_nothing(
     fleet, file, connect, expected
 ):
     cluster = fleet.cluster()
-    workers = [fleet.worker(file, cluster.url, wait=False) for _ in range(2)]
-    gateways = [fleet.gateway(file, cluster.url, wait=False) for _ in range(2)]
+    url = set_user(cluster, *rules_in_the_manual(), "-asking")
+    with pytest.raises(Unavailable, match=r"\(node 127.0.0.1:\d+\) denies this user \+asking,"):
+        await_redis(url)
+    set_user(cluster, *rules_in_the_manual(), "-cluster|slots")
+    with pytest.raises(Unavailable, match=r"denies this user \+cluster\|slots,"):
+        await_redis(url)
+
+    set_user(cluster, *rules_in_the_manual())
+    workers = [fleet.worker(file, url, wait=False) for _ in range(2)]
+    gateways = [fleet.gateway(file, url, wait=False) for _ in range(2)]
     for process in (*workers, *gateways):
         process.ready()
     first, second = (connect(gateway.grpc) for gateway in gateways)

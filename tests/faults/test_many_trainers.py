@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from batchwell import Loader, _feed
-from batchwell_service.broker.redis.link import PREFIX
+from batchwell_service.broker.redis.keys import PREFIX
 from tests.harness.batches import digests, undisturbed
 from tests.harness.processes import wait_until
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import batchwell
-from batchwell_service.broker.redis.link import PREFIX
+from batchwell_service.broker.redis.keys import PREFIX
 from tests.harness.batches import digest, digests
 from tests.harness.processes import run_batchwell, wait_until
 from tests.harness.tls_redis import redis_with_tls

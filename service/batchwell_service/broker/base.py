@@ -30,16 +30,17 @@ class Offer(msgspec.Struct):
 
 
 class WorkerInfo(msgspec.Struct):
-    """One supervisor and its processes. Other releases read this, so it only grows."""
+    """One supervisor and its processes. A gateway names those of other releases too."""
 
     id: str
     version: str
     offers: list[Offer]
     pids: list[int]
-    busy: int = 0
-    batches: int = 0
-    samples: int = 0
-    restarts: int = 0
+    busy: int
+    batches: int
+    samples: int
+    restarts: int
+    problem: str | None = None  # why it takes no tasks
 
 
 class Survey(msgspec.Struct):

@@ -111,7 +111,7 @@ def _trainer(trainer: Trainer, supply: verdict.Supply, demand: verdict.Demand) -
 
 def _worker(worker: WorkerInfo, pipelines: Sequence[Pipeline]) -> dict[str, Any]:
     fields = msgspec.structs.asdict(worker)
-    del fields["offers"]
+    del fields["offers"], fields["problem"]
     reasons = {each.name: why_turned_away(worker, each) for each in pipelines}
     return fields | {
         "serves": [each.name for each in pipelines if serves(worker, each.queue)],

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from batchwell._errors import Unavailable
 from batchwell_service.broker.base import Broker, Pending, Survey
+from batchwell_service.broker.outage import Outage
 from batchwell_service.gateway.monitor import Monitor
 from batchwell_service.task import Failure, Manifest, Result, Task
 
@@ -43,7 +44,7 @@ class Tickets:
         self.broker = broker
         self.held_bytes = 0
         self.survey = Survey([])
-        self.outage: str | None = "the broker has not answered yet"
+        self._outage = Outage("the broker has not answered yet")
         self._full_budget = self._eased_budget = budget
         self._linger, self._monitor = linger, monitor
         self._tickets: dict[str, Ticket] = {}
@@ -53,6 +54,10 @@ class Tickets:
         self._urgent: dict[Ticket, None] = {}
         self._wake = asyncio.Event()
         self._pumping: asyncio.Task[None] | None = None
+
+    @property
+    def outage(self) -> str | None:
+        return self._outage.reason
 
     @property
     def budget(self) -> int:
@@ -184,13 +189,9 @@ class Tickets:
                         self._update(ticket, state)
             if poll:
                 self.survey = await self.broker.survey()
-                if self.outage and self._pumping:
-                    log.info("the broker answers again")
-                self.outage = None
+                self._outage.end()
         except Unavailable as error:
-            if not self.outage:
-                log.warning("%s; trying again", error)
-            self.outage = str(error)
+            self._outage.note(error)
             for ticket in self._tickets.values():
                 ticket.due = 0.0
 

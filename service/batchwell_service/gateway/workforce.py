@@ -8,7 +8,7 @@ from batchwell_service.pipeline import Pipeline
 
 
 def serves(worker: WorkerInfo, queue: str) -> bool:
-    return any(offer.queue == queue for offer in worker.offers)
+    return not worker.problem and any(offer.queue == queue for offer in worker.offers)
 
 
 def process_count(workers: Iterable[WorkerInfo], queue: str) -> int:
@@ -20,6 +20,8 @@ def why_turned_away(worker: WorkerInfo, pipeline: Pipeline) -> str | None:
     offer = next((offer for offer in worker.offers if offer.name == pipeline.name), None)
     if offer is None or serves(worker, pipeline.queue):
         return None
+    if worker.problem:
+        return worker.problem
     if worker.version != __version__:
         return f"it runs version {worker.version} and the gateway {__version__}"
     if offer.data != pipeline.source.index.content:
@@ -35,9 +37,10 @@ def why_no_workers(workers: Sequence[WorkerInfo], pipeline: Pipeline) -> str | N
         return "the worker processes are starting; if that lasts, see their log"
     for worker in workers:
         if reason := why_turned_away(worker, pipeline):
+            advice = "" if worker.problem else "; give it the same release, data and pipelines file"
             return (
-                f"no workers serve {pipeline.name!r}: {worker.id} is turned away because {reason}; "
-                "give it the same release, data and pipelines file"
+                f"no workers serve {pipeline.name!r}: {worker.id} is turned away because "
+                f"{reason}{advice}"
             )
     return (
         f"no workers serve {pipeline.name!r}; start `batchwell worker` with the same pipelines "

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Sequence
 
 from batchwell._errors import Unavailable
+from batchwell_service.broker.outage import Outage
 from batchwell_service.broker.redis.commands import Commands
 from batchwell_service.broker.redis.queue import Claim, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
@@ -34,16 +35,16 @@ class RedisWorker:
         self._queues = list(self._runner.pool.pipelines)
         self._claims: dict[bytes, Claim] = {}
         self._stopping = False
+        self._outage = Outage()
         self._outages_in_a_row = 0
         self._taking: asyncio.Task[None] | None = None
         self._beating: asyncio.Task[None] | None = None
         self._is_blocked_in_redis = False
 
     def why_not_working(self) -> str | None:
-        """The cause stays in the log, since probes need no token."""
-        if self._runner.pool.is_down:
+        if self._runner.pool.is_down:  # the cause stays in the log, since probes need no token
             return "the worker's processes have ended and cannot be restarted; see its log"
-        return None
+        return self._outage.reason
 
     async def start(self) -> None:
         self._beating = asyncio.create_task(self._beat())
@@ -74,6 +75,7 @@ class RedisWorker:
             await asyncio.sleep(min(_RETRY_SECONDS * max(self._outages_in_a_row - 1, 0), 2))
             self._is_blocked_in_redis = True
             try:
+                await self._redis.raise_if_still_refused()  # it could not finish what it took
                 if not prepared:
                     await self._queue.forget_idle_consumers(self._queues)
                     prepared = True
@@ -115,18 +117,14 @@ class RedisWorker:
             await self._queue.finish(claim)
 
     async def _beat(self) -> None:
-        trouble = None
         while True:
             try:
+                await self._roster.report(self._runner.info(self._redis.rights.refusal))
                 claims = list(self._claims.values())
                 await self._queue.renew(self._runner.id, self._queues, claims)
-                await self._roster.report(self._runner.info())
                 self._runner.cluster_nodes = self._redis.link.known_nodes()
-                if trouble:
-                    log.info("Redis answers again")
-                trouble = None
+                await self._redis.raise_if_still_refused()
+                self._outage.end()
             except Unavailable as error:
-                if not trouble:
-                    log.warning("%s; trying again", error)
-                trouble = error
+                self._outage.note(error)
             await asyncio.sleep(_HEARTBEAT_SECONDS)

@@ -58,7 +58,7 @@ class Runner:
         await asyncio.gather(*self._running, return_exceptions=True)
         await self.pool.close()
 
-    def info(self) -> WorkerInfo:
+    def info(self, problem: str | None = None) -> WorkerInfo:
         return WorkerInfo(
             id=self.id,
             version=__version__,
@@ -71,6 +71,7 @@ class Runner:
             batches=self._batches,
             samples=self._samples,
             restarts=self.pool.restarts,
+            problem=problem,
         )
 
     async def run(self, task: Task, fresh_file: Callable[[], int] | None = None) -> Result:

@@ -9,7 +9,8 @@ from batchwell._errors import Unavailable, WireError
 from batchwell._wire.frames import Buffer, parse_frame
 from batchwell_service.broker.base import Pending, Survey
 from batchwell_service.broker.redis.commands import Commands
-from batchwell_service.broker.redis.link import PREFIX
+from batchwell_service.broker.redis.failures import RedisRefused
+from batchwell_service.broker.redis.keys import gateway_channel
 from batchwell_service.broker.redis.queue import TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
@@ -19,6 +20,7 @@ from batchwell_service.task import Manifest, Result, Task
 _USABLE_SHARE_OF_MAXMEMORY = 0.5
 # With more, they leave the processor's cache before they are sent. Each stream holds twice these.
 _FRAMES_AT_A_TIME = 2
+_POLL_SECONDS, _POLLS_BETWEEN_SUBSCRIPTIONS = 0.05, 200
 
 
 class RedisBroker:
@@ -29,7 +31,8 @@ class RedisBroker:
         self._store, self._queue = FrameStore(self._redis), TaskQueue(self._redis)
         self._roster = Roster(self._redis)
         self._lease_seconds = lease_seconds
-        self._channel = f"{PREFIX}:gateway:{secrets.token_hex(8)}"
+        self._channel = gateway_channel(secrets.token_hex(8))
+        self._unfinished: set[str] | None = None  # kept only while there is no channel
         self._listening: asyncio.Task[None] | None = None
 
     async def start(self, on_result: Callable[[str], None]) -> None:
@@ -38,6 +41,8 @@ class RedisBroker:
     async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
         pairs = list(zip(tasks, await self._store.hold(self._channel, tasks), strict=True))
         unfinished = [task for task, result in pairs if result is None]
+        if self._unfinished is not None:
+            self._unfinished.update(task.id for task in unfinished)
         pending = await self._queue.ensure(unfinished, self._lease_seconds)
         return [result or pending[task.id] for task, result in pairs]
 
@@ -58,8 +63,9 @@ class RedisBroker:
         await self._queue.withdraw(await self._store.release(self._channel, tasks))
 
     async def survey(self) -> Survey:
+        await self._redis.raise_if_still_refused()
         workers, limit, link = await self._roster.read(), None, self._redis.link
-        with contextlib.suppress(Unavailable):  # a hosted Redis may forbid INFO
+        with contextlib.suppress(Unavailable):  # in a cluster, that node may be down
             limit = await link.call(link.memory_limit)
         return Survey(workers, int(limit * _USABLE_SHARE_OF_MAXMEMORY) if limit else None)
 
@@ -70,7 +76,21 @@ class RedisBroker:
 
     async def _listen(self, on_result: Callable[[str], None]) -> None:
         while True:
-            with contextlib.suppress(Unavailable):
+            try:
                 async for message in self._redis.messages(self._channel):
                     on_result(message.decode(errors="replace"))
-            await asyncio.sleep(0.2)
+            except RedisRefused:
+                with contextlib.suppress(Unavailable):
+                    await self._redis.check_rights()  # which says so
+                await self._poll(on_result)
+            except Unavailable:
+                await asyncio.sleep(0.2)
+
+    async def _poll(self, on_result: Callable[[str], None]) -> None:
+        """Without a channel, any unfinished task may have finished."""
+        self._unfinished = set()
+        for _ in range(_POLLS_BETWEEN_SUBSCRIPTIONS):
+            await asyncio.sleep(_POLL_SECONDS)
+            while self._unfinished:
+                on_result(self._unfinished.pop())
+        self._unfinished = None

@@ -10,7 +10,10 @@ import redis
 
 from batchwell._errors import Unavailable
 from batchwell_service.broker.redis.connection import LoopConnection, Words
-from batchwell_service.broker.redis.link import PREFIX, RedisLink
+from batchwell_service.broker.redis.failures import RedisRefused
+from batchwell_service.broker.redis.keys import PREFIX
+from batchwell_service.broker.redis.link import RedisLink
+from batchwell_service.broker.redis.rights import Rights
 
 _MOST_IDLE = 16  # connections to one server
 
@@ -28,6 +31,7 @@ def script(source: str, keys: Sequence[str], *arguments: str | bytes | int) -> C
 class Commands:
     def __init__(self, url: str) -> None:
         self.link = RedisLink(url)
+        self.rights = Rights(self.link)
         self._idle: dict[str, list[LoopConnection]] = collections.defaultdict(list)
         self._most_idle = _MOST_IDLE
 
@@ -39,18 +43,24 @@ class Commands:
         if not commands:
             return []
         try:
-            servers = {self.link.server_of(command.key) for command in commands}
-            if len(servers) == 1:
-                return await self._exchange(servers.pop(), commands, as_views)
-        except Unavailable:
-            if not self.link.is_cluster:
-                raise
-        return await self.link.call(self._run_in_cluster, commands)
+            return await self._route(commands, as_views)
+        except RedisRefused:
+            await self.check_rights()  # which names all that is missing, and remembers it
+            raise
+
+    async def check_rights(self) -> None:
+        await self.link.call(self.rights.check)
+
+    async def raise_if_still_refused(self) -> None:
+        """So that a refusal lasts until it is mended, and not until another command passes."""
+        if self.rights.refusal:
+            await self.check_rights()
 
     async def messages(self, channel: str) -> AsyncIterator[bytes]:
         """What is published there, until the connection fails. Any server of a cluster has it."""
         with contextlib.closing(await self._open(PREFIX)) as connection, self.link.explaining():
-            await connection.exchange([("SUBSCRIBE", channel)])
+            # Nothing would ever come, if this user may listen but not publish.
+            await connection.exchange([("PUBLISH", channel, ""), ("SUBSCRIBE", channel)])
             connection.patience = None
             while True:
                 yield (await connection.reply())[2]
@@ -60,6 +70,16 @@ class Commands:
         for server in list(self._idle):
             self._close_idle(server)
         self.link.close()
+
+    async def _route(self, commands: Sequence[Command], as_views: bool) -> list[Any]:
+        try:
+            servers = {self.link.server_of(command.key) for command in commands}
+            if len(servers) == 1:
+                return await self._exchange(servers.pop(), commands, as_views)
+        except Unavailable:
+            if not self.link.is_cluster:
+                raise
+        return await self.link.call(self._run_in_cluster, commands)
 
     async def _exchange(
         self, server: str, commands: Sequence[Command], as_views: bool

@@ -14,6 +14,9 @@ import hiredis
 import numpy as np
 import redis
 
+from batchwell_service.broker.redis.failures import error_in_reply
+from batchwell_service.broker.redis.link import socket_of
+
 Words = tuple[str | bytes | int, ...]
 
 _END = b"\r\n"
@@ -26,7 +29,7 @@ class LoopConnection:
     """It speaks RESP2, for one caller at a time. After any error it can only be closed."""
 
     def __init__(self, opened: Any) -> None:
-        self._opened, self._socket = opened, opened._get_socket()
+        self._opened, self._socket = opened, socket_of(opened)
         self.patience: float | None = opened.socket_timeout  # for each wait
         self._socket.setblocking(False)
         self._unread = bytearray()
@@ -53,9 +56,7 @@ class LoopConnection:
         kind, line = self._unread[:1], bytes(self._unread[1:end])
         del self._unread[: end + len(_END)]
         if kind == b"-":
-            is_full = line.startswith(b"OOM")
-            error = redis.OutOfMemoryError if is_full else redis.ResponseError
-            raise error(line.decode(errors="replace"))
+            raise error_in_reply(line.decode(errors="replace"))
         if kind == b"+":
             return line
         number = int(line)

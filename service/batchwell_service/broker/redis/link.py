@@ -2,71 +2,52 @@
 
 import asyncio
 import contextlib
-import re
+import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.cluster import ClusterNode
-from redis.exceptions import AuthenticationError, OutOfMemoryError
 from redis.retry import Retry
 
 from batchwell._errors import Error, InvalidInput, Unavailable
-from batchwell_service.broker.base import BrokerFull
+from batchwell_service.broker.redis.address import parse_address
+from batchwell_service.broker.redis.failures import explained, is_denial
 
 T = TypeVar("T")
 
-PREFIX = "bw1"
-# Every key expires this long after its owner last asked for it.
-TTL_MS = 30_000
-_SCHEMES = ("redis", "rediss", "redis+cluster", "rediss+cluster")
 _THREADS = 32  # more than the reads of frames, all of which may wait for a frozen shard
 _SETTINGS = {
     "protocol": 2,
     "socket_timeout": 4,  # longer than any blocking read
     "socket_connect_timeout": 2,
     "max_connections": 256,
+    "driver_info": None,  # or it would run CLIENT SETINFO, which a user may have no right to
 }
 
 
-class RedisRefused(Unavailable):
-    """Wrong credentials. At the start, waiting will not help."""
+def new_connection(pool: Any) -> Any:
+    """With the pool's settings, and for the caller to keep."""
+    connection = pool.connection_class(**pool.connection_kwargs)
+    connection.connect()
+    return connection
 
 
-class QueueGone(Unavailable):
-    """A task queue has expired or been flushed."""
+def socket_of(connection: Any) -> socket.socket:
+    """redis-py has no public way to it. This is why pyproject.toml bounds its version."""
+    opened: socket.socket = connection._get_socket()
+    return opened
 
 
 class RedisLink:
     """Its calls block, unless they say otherwise."""
 
     def __init__(self, url: str) -> None:
-        scheme, _, rest = url.partition("://")
-        credentials, at, rest = rest.rpartition("@")
-        hosts = rest.split("/")[0].split("?")[0]
-        self.name = f"{scheme}://{hosts}" if hosts else "the URL"  # without the password
-        self.is_cluster = scheme.endswith("+cluster")
-        try:
-            parts = [urlsplit(f"//{host}") for host in hosts.split(",")]
-            self._seeds = [(part.hostname or "", part.port or 6379) for part in parts]
-            if scheme not in _SCHEMES or not all(host for host, _ in self._seeds):
-                raise ValueError
-            if len(parts) > 1 and not self.is_cluster:
-                raise ValueError
-            plain = f"{scheme.removesuffix('+cluster')}://{credentials}{at}"
-            # Replies are read as RESP2, whatever the URL asks for.
-            options = re.sub(r"(?<=[?&]protocol=)3", "2", rest[len(hosts) :])
-            self._url = plain + hosts.split(",")[0] + options
-            redis.connection.parse_url(self._url)
-        except ValueError:
-            raise InvalidInput(
-                "--redis is not a Redis URL; write redis://[:PASSWORD@]HOST:PORT, with rediss:// "
-                "for TLS, or redis+cluster://HOST:PORT[,HOST:PORT] for a cluster"
-            ) from None
+        self.name, self.is_cluster, self._seeds, self._url = parse_address(url)
+        self._has_info = True
         self._client: Any = None
         self._connecting = threading.Lock()
         self._threads = ThreadPoolExecutor(_THREADS, "redis")
@@ -76,13 +57,13 @@ class RedisLink:
         return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
 
     @contextlib.contextmanager
-    def explaining(self) -> Iterator[None]:
+    def explaining(self, server: str | None = None) -> Iterator[None]:
         try:
             yield
         except Error:
             raise
         except Exception as error:  # during a failover, the cluster client raises odd kinds too
-            raise self._explain(error) from None
+            raise explained(error, server or self.name) from None
 
     @contextlib.contextmanager
     def client(self) -> Iterator[Any]:
@@ -104,24 +85,39 @@ class RedisLink:
                 return client.get_redis_connection(client.get_node_from_key(key)).connection_pool
             return client.connection_pool
 
+    def pools_of_masters(self) -> dict[str, Any]:
+        """By the names that messages give them."""
+        with self.client() as client:
+            if not self.is_cluster:
+                return {self.name: client.connection_pool}
+            return {
+                f"{self.name} (node {node.name})": client.get_redis_connection(node).connection_pool
+                for node in client.get_primaries()
+            }
+
     def open_connection(self, key: str) -> Any:
-        """To the key's server, and for the caller to keep."""
+        """To the key's server."""
         pool = self.pool_of(key)
         with self.explaining():
-            connection = pool.connection_class(**pool.connection_kwargs)
-            connection.connect()
-            return connection
+            return new_connection(pool)
 
     def check(self) -> None:
+        """That Redis answers, and is of the kind that the URL says."""
         with self.client() as client:
-            if not self.is_cluster and client.info("cluster").get("cluster_enabled"):
+            if not self.is_cluster and _mode(client) == b"cluster":
                 raise InvalidInput(f"{self.name} is part of a cluster; write redis+cluster://")
 
     def memory_limit(self) -> int | None:
-        """All shards' maxmemory together."""
+        """All shards' maxmemory together, if the user may run INFO."""
+        if not self._has_info:
+            return None
         with self.client() as client:
             nodes = client.get_primaries() if self.is_cluster else []
-            info = client.info("memory", target_nodes="random") if nodes else client.info("memory")
+            try:
+                info = client.info("memory", **({"target_nodes": "random"} if nodes else {}))
+            except redis.ResponseError as error:
+                self._has_info = not is_denial(error)
+                return None
         return int(info.get("maxmemory", 0)) * max(len(nodes), 1) or None
 
     def known_nodes(self) -> list[tuple[str, int]]:
@@ -151,22 +147,11 @@ class RedisLink:
                     self._client = redis.Redis.from_url(self._url, **settings)
             return self._client
 
-    def _explain(self, error: BaseException) -> Unavailable:
-        if isinstance(error, OutOfMemoryError):
-            return BrokerFull(
-                f"Redis at {self.name} is out of memory; raise its maxmemory or lower batch_size"
-            )
-        if str(error).startswith(("NOGROUP", "UNBLOCKED")):
-            return QueueGone(f"Redis at {self.name} has lost a task queue")
-        if isinstance(error, AuthenticationError) or isinstance(
-            error.__cause__, AuthenticationError
-        ):
-            return RedisRefused(
-                f"Redis at {self.name} refuses the password; give it as redis://:PASSWORD@HOST:PORT"
-            )
-        if "cluster mode is not enabled" in str(error).lower():
-            return RedisRefused(f"{self.name} is not a cluster; write redis:// or rediss://")
-        return Unavailable(
-            f"Redis at {self.name} is down or unreachable ({str(error)[:160].rstrip('.')}); "
-            "check that it runs and that --redis is right"
-        )
+
+def _mode(client: Any) -> Any:
+    """HELLO needs no right, but a proxy may not know it."""
+    try:
+        words = client.execute_command("HELLO", 2)
+    except redis.ResponseError:
+        return None
+    return dict(zip(words[::2], words[1::2], strict=True)).get(b"mode")

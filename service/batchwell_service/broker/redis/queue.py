@@ -13,7 +13,8 @@ import msgspec
 from batchwell_service.broker.base import Pending
 from batchwell_service.broker.redis.commands import Command, Commands, script
 from batchwell_service.broker.redis.connection import Words
-from batchwell_service.broker.redis.link import PREFIX, TTL_MS, QueueGone
+from batchwell_service.broker.redis.failures import QueueGone
+from batchwell_service.broker.redis.keys import TTL_MS, queue_keys
 from batchwell_service.task import Task
 
 _GROUP = "workers"
@@ -23,9 +24,10 @@ _COMMON = f"""
 local stream, entries, group, ttl = KEYS[1], KEYS[2], '{_GROUP}', {TTL_MS}
 local function keep() redis.call('PEXPIRE', stream, ttl) redis.call('PEXPIRE', entries, ttl) end
 local function lease(entry) return redis.call('XPENDING', stream, group, entry, entry, 1)[1] end
+-- If XDEL were refused after XACK, the entry would pass for queued and never be delivered.
 local function remove(entry)
-  redis.call('XACK', stream, group, entry)
   redis.call('XDEL', stream, entry)
+  redis.call('XACK', stream, group, entry)
 end
 keep()
 -- From 0, so that entries added before the group are delivered too.
@@ -100,12 +102,8 @@ class Claim(NamedTuple):
         return self.task.queue.encode() + self.entry
 
 
-def _stream(queue: str) -> str:
-    return f"{PREFIX}:{{tasks}}:{queue}"
-
-
 def _script(source: str, queue: str, *arguments: str | bytes | int) -> Command:
-    return script(source, (_stream(queue), f"{_stream(queue)}:entries"), *arguments)
+    return script(source, queue_keys(queue), *arguments)
 
 
 def _by_queue(tasks: Sequence[Task]) -> dict[str, list[Task]]:
@@ -137,7 +135,7 @@ class TaskQueue:
 
     async def take(self, worker: str, queues: Sequence[str], count: int) -> list[Claim]:
         """Waits briefly for up to `count` tasks from each queue."""
-        streams = [_stream(queue) for queue in queues]
+        streams = [queue_keys(queue)[0] for queue in queues]
         head: Words = ("XREADGROUP", "GROUP", _GROUP, worker, "COUNT", count, "BLOCK", _BLOCK_MS)
         words: Words = (*head, "STREAMS", *streams, *(">" for _ in streams))
         try:

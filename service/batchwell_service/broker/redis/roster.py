@@ -6,9 +6,8 @@ import msgspec
 
 from batchwell_service.broker.base import WorkerInfo
 from batchwell_service.broker.redis.commands import Commands, script
-from batchwell_service.broker.redis.link import PREFIX, TTL_MS
+from batchwell_service.broker.redis.keys import ROSTER_KEYS, TTL_MS
 
-_KEYS = (f"{PREFIX}:{{tasks}}:workers", f"{PREFIX}:{{tasks}}:workers:seen")
 _ABSENT_MS = 3000
 
 # Redis's clock is used, so the machines' clocks need not agree.
@@ -41,14 +40,16 @@ class Roster:
         self._redis = redis
 
     async def report(self, worker: WorkerInfo) -> None:
-        await self._redis.run(script(_REPORT, _KEYS, worker.id, msgspec.msgpack.encode(worker)))
+        await self._redis.run(
+            script(_REPORT, ROSTER_KEYS, worker.id, msgspec.msgpack.encode(worker))
+        )
 
     async def leave(self, worker_id: str) -> None:
-        await self._redis.run(script(_LEAVE, _KEYS, worker_id))
+        await self._redis.run(script(_LEAVE, ROSTER_KEYS, worker_id))
 
     async def read(self) -> list[WorkerInfo]:
         workers = []
-        for encoded in await self._redis.run(script(_READ, _KEYS)):
+        for encoded in await self._redis.run(script(_READ, ROSTER_KEYS)):
             with contextlib.suppress(msgspec.DecodeError):
                 workers.append(msgspec.msgpack.decode(encoded, type=WorkerInfo))
         return sorted(workers, key=lambda worker: worker.id)

@@ -11,7 +11,7 @@ import msgspec
 
 from batchwell._wire.frames import Buffer
 from batchwell_service.broker.redis.commands import Command, Commands, script
-from batchwell_service.broker.redis.link import PREFIX, TTL_MS
+from batchwell_service.broker.redis.keys import TTL_MS, frame_key, task_keys
 from batchwell_service.task import Manifest, Result, Task
 
 _MOST_READS = 16  # at a time: Redis holds a copy of each frame until it is sent
@@ -63,22 +63,16 @@ if redis.call('EXISTS', holders) == 0 or not each_frame(ARGV[1], 'PEXPIRE', ttl)
   each_frame(ARGV[1], 'DEL')
   return
 end
+local is_unannounced = false
 for _, gateway in ipairs(redis.call('SMEMBERS', holders)) do
-  redis.pcall('PUBLISH', gateway, ARGV[2])
+  if type(redis.pcall('PUBLISH', gateway, ARGV[2])) == 'table' then is_unannounced = true end
 end
+return is_unannounced
 """
 
 
-def _key(task: Task, name: str) -> str:
-    return f"{PREFIX}:{{{task.id}}}:{name}"
-
-
-def frame_key(task: Task, attempt: str, number: int) -> str:
-    return _key(task, f"{attempt}:{number}")
-
-
 def _script(source: str, task: Task, *arguments: str | bytes) -> Command:
-    return script(source, (_key(task, "holders"), _key(task, "result")), *arguments)
+    return script(source, task_keys(task.id), *arguments)
 
 
 class FrameStore:
@@ -105,7 +99,7 @@ class FrameStore:
         await self._redis.run(_script(_DISCARD, task, result.attempt))
 
     async def get(self, task: Task, attempt: str, numbers: range) -> list[Buffer | None]:
-        keys = [frame_key(task, attempt, number) for number in numbers]
+        keys = [frame_key(task.id, attempt, number) for number in numbers]
         async with self._reads:
             return await self._redis.run_all([Command(k, ("GET", k)) for k in keys], as_views=True)
 
@@ -116,4 +110,6 @@ class FrameStore:
         """The first whole attempt wins; the frames of any other are removed."""
         frames = result.frames if isinstance(result, Manifest) else 0
         stored = f"{result.attempt} {frames} ".encode() + msgspec.msgpack.encode(result)
-        await self._redis.run(_script(_PUBLISH, task, stored, task.id))
+        is_unannounced = await self._redis.run(_script(_PUBLISH, task, stored, task.id))
+        if is_unannounced and self._redis.rights.has_channels:
+            await self._redis.check_rights()  # which says so

@@ -9,8 +9,8 @@ from typing import Any
 from batchwell._errors import Unavailable
 from batchwell._wire.frames import Parts
 from batchwell_service.broker.base import BrokerFull
-from batchwell_service.broker.redis.link import TTL_MS, RedisLink
-from batchwell_service.broker.redis.store import frame_key
+from batchwell_service.broker.redis.keys import TTL_MS, frame_key
+from batchwell_service.broker.redis.link import RedisLink, socket_of
 from batchwell_service.gathering import write_all
 from batchwell_service.task import Task
 
@@ -34,7 +34,7 @@ class Uploader:
     def put_in_bulk(self, task: Task, attempt: str, frames: Iterable[Parts]) -> None:
         """In one round trip, and without redis-py's copies. It follows no redirection."""
         with self.link.explaining():
-            pool = self.link.pool_of(frame_key(task, attempt, 0))
+            pool = self.link.pool_of(frame_key(task.id, attempt, 0))
             connection = pool.get_connection()
             try:
                 for _ in range(_send(connection, task, attempt, frames)):
@@ -52,12 +52,12 @@ class Uploader:
         try:
             for pause in _PAUSES_WHEN_FULL:
                 with contextlib.suppress(BrokerFull):
-                    return self._set(frame_key(task, attempt, number), frame)
+                    return self._set(frame_key(task.id, attempt, number), frame)
                 time.sleep(pause)
-            return self._set(frame_key(task, attempt, number), frame)
+            return self._set(frame_key(task.id, attempt, number), frame)
         except BrokerFull:
             with contextlib.suppress(Unavailable), self.link.client() as client:
-                client.delete(*(frame_key(task, attempt, each) for each in range(count)))
+                client.delete(*(frame_key(task.id, attempt, each) for each in range(count)))
             raise
 
     def _set(self, key: str, frame: bytes) -> None:
@@ -66,9 +66,9 @@ class Uploader:
 
 
 def _send(connection: Any, task: Task, attempt: str, frames: Iterable[Parts]) -> int:
-    count, link = 0, connection._get_socket()
+    count, link = 0, socket_of(connection)
     for frame in frames:
-        key = frame_key(task, attempt, count).encode()
+        key = frame_key(task.id, attempt, count).encode()
         head = b"*5\r\n$3\r\nSET\r\n$%d\r\n%s\r\n$%d\r\n" % (len(key), key, sum(map(len, frame)))
         if isinstance(link, ssl.SSLSocket):  # it has no sendmsg
             link.sendall(b"".join([head, *frame, _EXPIRY]))
