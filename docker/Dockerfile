@@ -26,6 +26,7 @@ RUN pip install --no-deps --force-reinstall . \
 FROM ${BASE}
 COPY --from=build /opt/batchwell /opt/batchwell
 # Beyond loopback the gateway wants a token, so `docker run -p` cannot open the data by accident.
+# To Batchwell, 0.0.0.0 is every address of IPv4 and IPv6, whichever the container has.
 ENV PATH=/opt/batchwell/venv/bin:$PATH \
     HOME=/tmp \
     BATCHWELL_HOST=0.0.0.0 \

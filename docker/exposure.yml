@@ -4,6 +4,7 @@ services:
   gateway:
     environment:
       BATCHWELL_ALLOW_ANONYMOUS: "true"
+      BATCHWELL_ALLOW_HOSTS: ${BATCHWELL_ALLOW_HOSTS:-}
     ports:
       - 127.0.0.1:${BATCHWELL_GRPC_PORT:-50051}:50051
       - 127.0.0.1:${BATCHWELL_HTTP_PORT:-8080}:8080

@@ -34,7 +34,7 @@ spec:
             - name: BATCHWELL_WORKERS
               valueFrom:
                 resourceFieldRef: {resource: requests.cpu}
-            - {name: BATCHWELL_PROBE_HOST, value: 0.0.0.0}
+            - {name: BATCHWELL_PROBE_HOST, value: 0.0.0.0}  # of IPv4 and IPv6
             - {name: BATCHWELL_PROBE_PORT, value: "8080"}
           ports:
             - {name: probes, containerPort: 8080}

@@ -170,3 +170,12 @@ def test_the_demo_runs_beside_a_real_gateways_settings(toys, certificate, tmp_pa
     words = ["demo", toys.file, "--batches=1", "--workers=1"]
     result = run_batchwell(*words, cwd=tmp_path, **settings)
     assert result.returncode == 0 and "from grpc://127.0.0.1" in result.stdout
+
+
+def test_with_a_token_a_proxy_may_pass_on_any_host_and_origin(https):
+    headers = {"host": "data.example", "origin": "https://data.example"}
+    assert https.get("/", headers=headers).is_success
+    assert https.get("/v1/status", headers=headers).status_code == 401
+    assert https.get(
+        "/v1/status", headers=headers | {"authorization": f"Bearer {TOKEN}"}
+    ).is_success

@@ -31,6 +31,12 @@ class Unauthenticated(Error):
     code = "unauthenticated"
 
 
+class Forbidden(Error):
+    """A request that a web page may have sent to a gateway without a token."""
+
+    code = "forbidden"
+
+
 class Changed(Error):
     """The data or the pipeline are no longer what the stream began with."""
 
@@ -53,7 +59,7 @@ class Timeout(Error, TimeoutError):
 
 def error_from_code(code: str, message: str) -> Error:
     message = safe_lines(str(message))  # it may name a file, and ends up in the trainer's log
-    for kind in (InvalidInput, NotFound, Unauthenticated, Changed, Unavailable):
+    for kind in (InvalidInput, NotFound, Unauthenticated, Forbidden, Changed, Unavailable):
         if kind.code == code:
             return kind(message)
     return Error(message)

@@ -30,6 +30,9 @@ def serve(
     allow_anonymous: Annotated[
         bool, flag("allow-anonymous", "Permit a host beyond loopback without a token.")
     ] = False,
+    allow_hosts: Annotated[
+        str, flag("allow-hosts", "Further names to answer to without a token, with commas.")
+    ] = "",
     log_format: flags.LogFormat = "plain",
 ) -> None:
     """Run a gateway and its local workers."""
@@ -48,7 +51,7 @@ def serve(
 
     # A secret that was read from a file ends with a newline. A blank one is kept, to be refused.
     token = token and (token.strip() or token)
-    access = Access(host, token or None, tls_cert, tls_key, allow_anonymous)
+    access = Access(host, token or None, tls_cert, tls_key, allow_anonymous, allow_hosts)
     access.check()
     tuning.tune_service_process()
     service = Service(

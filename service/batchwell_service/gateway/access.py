@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from batchwell._errors import InvalidInput, Unauthenticated
+from batchwell_service.gateway.sites import Headers, Sites, host_names
 
 log = logging.getLogger("batchwell")
 
@@ -23,6 +24,7 @@ class Access:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     allow_anonymous: bool = False
+    allow_hosts: str = ""
     host_flag: str = "--host"
 
     def check(self) -> None:
@@ -32,6 +34,7 @@ class Access:
                 f"--host {self.host} would open the data to the network; "
                 "set --token, or pass --allow-anonymous"
             )
+        host_names(self.allow_hosts)
         if self.token and not all("!" <= character <= "~" for character in self.token):
             raise InvalidInput("--token must be printable ASCII without spaces")
         if bool(self.tls_cert) != bool(self.tls_key):
@@ -64,9 +67,16 @@ class Access:
         return f"[{self.address}]:{port}" if ":" in self.address else f"{self.address}:{port}"
 
     def bind(self, port: int, flag: str) -> socket.socket:
-        family = socket.AF_INET6 if ":" in self.address else socket.AF_INET
+        """Either family's wildcard stands for all addresses of both, as it does for gRPC."""
+        address, is_dual = self.address, False
+        if ipaddress.ip_address(address).is_unspecified:
+            is_dual = socket.has_dualstack_ipv6()
+            address = "::" if is_dual else "0.0.0.0"
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
         try:
-            return socket.create_server((self.address, port), family=family, backlog=1024)
+            return socket.create_server(
+                (address, port), family=family, backlog=1024, dualstack_ipv6=is_dual
+            )
         except OSError as error:
             in_use = error.errno == errno.EADDRINUSE
             problem = "the port is in use" if in_use else str(error.strerror).split(" (")[0]
@@ -75,9 +85,17 @@ class Access:
                 f"choose another {flag}{'' if in_use else f' or {self.host_flag}'}"
             ) from None
 
-    def authorize(self, header: str | None) -> None:
-        scheme, _, offered = (header or "").partition(" ")
-        if self.token and not (
+    @functools.cached_property
+    def sites(self) -> Sites:
+        names = host_names(self.allow_hosts) | {self.host.lower()}
+        return Sites(names, serves_network=self.allow_anonymous)
+
+    def authorize(self, headers: Headers) -> None:
+        if not self.token:
+            self.sites.check(headers)
+            return
+        scheme, _, offered = dict(headers).get("authorization", "").partition(" ")
+        if not (
             hmac.compare_digest(_digest(offered), _digest(self.token))
             and scheme.lower() == "bearer"
         ):

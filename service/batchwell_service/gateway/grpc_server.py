@@ -83,7 +83,7 @@ class GrpcServer:
     async def _admitted(self, context: Any) -> AsyncIterator[None]:
         """Checks the token, and turns a refusal into a status."""
         try:
-            self._access.authorize(dict(context.invocation_metadata() or ()).get("authorization"))
+            self._access.authorize(context.invocation_metadata() or ())
             yield
         except Error as error:
             status = grpc.StatusCode[proto.STATUS_OF_CODE[error.code]]

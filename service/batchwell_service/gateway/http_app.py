@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from batchwell import __version__
 from batchwell._errors import Error, InvalidInput, Unavailable
+from batchwell._wire.http import STATUS_OF_CODE
 from batchwell._wire.messages import FRAMES_MEDIA_TYPE, MAX_REQUEST_BYTES, Report, Request
 from batchwell_service.gateway import page
 from batchwell_service.gateway.access import Access
@@ -22,38 +23,35 @@ from batchwell_service.gateway.stream import Stream
 
 T = TypeVar("T")
 
-_STATUS_OF_CODE = {
-    "invalid": 400,
-    "unauthenticated": 401,
-    "not_found": 404,
-    "changed": 409,
-    "failed": 500,
-    "unavailable": 503,
-}
-
 
 def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
     app = fastapi.FastAPI(title="Batchwell", version=__version__, openapi_url=None)
     exposition = Metrics(gateway)
 
     async def authorize(request: fastapi.Request) -> None:
-        access.authorize(request.headers.get("authorization"))
+        access.authorize(request.headers.items())
+
+    async def check_site(request: fastapi.Request) -> None:
+        if not access.token:
+            access.sites.check(request.headers.items())
 
     guarded = fastapi.APIRouter(dependencies=[fastapi.Depends(authorize)])
 
     @app.exception_handler(Error)
     async def refuse(_: fastapi.Request, error: Error) -> Response:
         body = {"error": {"code": error.code, "message": str(error)}}
-        return JSONResponse(body, _STATUS_OF_CODE[error.code])
+        return JSONResponse(body, STATUS_OF_CODE[error.code])
 
     @app.get("/healthz")
     async def alive() -> Any:
         return {"status": "ok"}
 
     @app.get("/readyz")
-    async def ready() -> Any:
+    async def ready(request: fastapi.Request) -> Any:
         if problem := gateway.why_not_ready:
-            raise Unavailable(problem)
+            # A load balancer may probe under any name, and needs no reason.
+            may_know = access.token or access.sites.admits(request.headers.items())
+            raise Unavailable(problem if may_know else "the gateway is not ready")
         return {"status": "ok"}
 
     @guarded.get("/metrics")
@@ -88,7 +86,8 @@ def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
         return _FrameResponse(await gateway.open(await _read(request, Request)))
 
     app.include_router(guarded)
-    app.include_router(page.router())  # it holds no data, and is what asks for the token
+    # The page holds no data, and is what asks for the token.
+    app.include_router(page.router(), dependencies=[fastapi.Depends(check_site)])
     return app
 
 

@@ -4,18 +4,21 @@ import asyncio
 import contextlib
 import json
 import logging
+import re
 import socket
 from collections.abc import AsyncIterator, Callable
 from http import HTTPStatus
 
 from batchwell._errors import Error
 from batchwell_service.broker.redis.link import RedisLink
+from batchwell_service.gateway.sites import Sites
 
 log = logging.getLogger("batchwell")
 
 _MAX_REQUEST_BYTES = 8192
 _PATIENCE_SECONDS = 15.0
 _STARTING = "the worker is starting: it scans data and starts processes"
+_SITES = Sites(frozenset(), serves_network=True)
 
 
 class Probes:
@@ -52,7 +55,10 @@ class Probes:
             message = "this is a worker, which answers only GET /healthz and GET /readyz"
             return HTTPStatus.NOT_FOUND, {"error": {"code": "not_found", "message": message}}
         if request.startswith(b"GET /readyz ") and (problem := await self._why_not_ready()):
-            refusal = {"error": {"code": "unavailable", "message": problem}}
+            lines = re.findall(r"\r\n([^:\r]+):(.*?)(?=\r\n)", request.decode("latin-1"))
+            may_know = _SITES.admits((name.lower(), value) for name, value in lines)
+            message = problem if may_know else "the worker is not ready"
+            refusal = {"error": {"code": "unavailable", "message": message}}
             return HTTPStatus.SERVICE_UNAVAILABLE, refusal
         return HTTPStatus.OK, {"status": "ok"}
 

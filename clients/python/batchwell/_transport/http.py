@@ -11,6 +11,7 @@ import httpx
 
 from batchwell._errors import Error, InvalidInput, Unavailable, error_from_code
 from batchwell._wire.frames import split_frames
+from batchwell._wire.http import NOT_A_PAGE
 from batchwell._wire.messages import FRAMES_MEDIA_TYPE, REPORT_SECONDS, Description, Report, Request
 
 
@@ -24,7 +25,7 @@ class HttpTransport:
             raise InvalidInput(f"BATCHWELL_TLS_CA names no certificate file: {error}") from None
         self._client = httpx.Client(
             base_url=address,
-            headers={"authorization": f"Bearer {token}"} if token else {},
+            headers=[NOT_A_PAGE, *([("authorization", f"Bearer {token}")] if token else [])],
             verify=trust,
             trust_env=False,
             limits=httpx.Limits(max_keepalive_connections=0),

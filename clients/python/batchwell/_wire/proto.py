@@ -13,6 +13,7 @@ STATUS_OF_CODE = {
     "invalid": "INVALID_ARGUMENT",
     "not_found": "NOT_FOUND",
     "unauthenticated": "UNAUTHENTICATED",
+    "forbidden": "PERMISSION_DENIED",
     "changed": "FAILED_PRECONDITION",
     "unavailable": "UNAVAILABLE",
     "failed": "ABORTED",
