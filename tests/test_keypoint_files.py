@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from batchwell import Error
+from batchwell_service.sources.coco.locating import locate
 from tests.harness.batches import digest
 from tests.harness.pose_sets import EARS, Opened, person, write_coco, write_photo
 from tests.harness.processes import run_batchwell
@@ -93,7 +94,7 @@ def test_categories_with_different_joints_need_a_choice(tmp_path):
     "file_name",
     ["..\\..\\media\\a.png", "../a.png", "C:\\set\\A.PNG", "/data/local-files/?d=%61.png"],
 )
-def test_k6_a_photo_is_found_by_its_base_name_inside_the_root(tmp_path, file_name):
+def test_k6_a_path_from_elsewhere_is_followed_only_inside_the_root(tmp_path, file_name):
     folder = tmp_path / "deep"
     for decoy in (tmp_path / "media/a.png", folder / "a.png"):
         write_photo(decoy, 50, 50)
@@ -246,16 +247,77 @@ def test_a_missing_photo_is_not_served_from_another_split(tmp_path):
     assert pipeline.batch()["valid"].tolist() == [False, True, True]
 
 
-def test_a_cp1252_file_is_read_with_a_notice(tmp_path):
-    source, file = write_coco(tmp_path), tmp_path / "labels.json"
-    assert "cp1252" not in Opened(tmp_path, source).notices
-    file.write_text(file.read_text().replace("nose", "tête"), "cp1252")
-    pipeline = Opened(tmp_path, source)
-    assert pipeline.skeleton["joints"][0] == "tête"
-    assert "labels.json is not UTF-8, so it is read as cp1252" in pipeline.notices
-    file.write_bytes(b"\x81")
-    with pytest.raises(Error, match=r"byte 0x81 is not UTF-8; save the file as UTF-8$"):
+def located(folder, written, on_disk):
+    """The file that serves each written name, or None."""
+    for name in on_disk:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("x")
+    found = locate(folder, written)
+    return [name if size > 0 else None for name, size in zip(found.names, found.sizes, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("written", "on_disk", "expected"),
+    [
+        ("1 2", "1 old/2", ["1", None]),
+        ("1 extra/2", "1 2", ["1", None]),
+        ("train/1 train/2", "val/1 val/2", [None, None]),
+        ("train/1 val/2", "val/2 1", [None, "val/2"]),
+        ("/set/train/images/1", "val/images/1", [None]),
+        ("1 2 3", "train/1 train/2 val/3", ["train/1", "train/2", None]),
+        ("1 2 3", "val/1", [None] * 3),
+        ("1 2", "train/1 train/2 val/1 val/2", [None, None]),
+        ("a/1 b/1 b/2", "1 2", [None] * 3),
+        ("A a", "a", [None, "a"]),
+    ],
+)
+def test_a_namesake_never_stands_in_for_a_missing_photo(tmp_path, written, on_disk, expected):
+    assert located(tmp_path, written.split(), on_disk.split()) == expected
+
+
+@pytest.mark.parametrize(
+    ("written", "on_disk"),
+    [
+        ("D:\\set\\a\\1 D:\\set\\b\\1", "a/1 b/1"),
+        ("a/1 b/1", "images/a/1 images/b/1"),
+        ("upload/1/x upload/2/y", "x y"),
+        ("1 /home/me/2", "1 2"),
+        ("Cats/A.JPG Cats/b%20c Cats/d%20e", "cats/a.jpg cats/b\\c cats/d%20e"),
+        ("/x/A /x/a", "A a"),
+        ("?d=cats%2Fe\u0301", "cats/\u00e9"),
+    ],
+)
+def test_the_folders_of_a_moved_set_are_found(tmp_path, written, on_disk):
+    files = [name.replace("\\", " ") for name in on_disk.split()]
+    assert located(tmp_path, written.split(), files) == files
+
+
+def test_the_refusal_of_a_namesake_names_it(tmp_path):
+    source = write_coco(tmp_path, images=listing("train/c.png"))
+    write_photo(tmp_path / "images/val/c.png")
+    with pytest.raises(
+        Error, match=r"'val/c.png' may be another photo than 'train/c.png'.*'images'"
+    ):
         Opened(tmp_path, source)
+    assert Opened(tmp_path, source | {"images": "images/val"}).batch()["valid"].all()
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp1251", "нос"), ("cp1252", "tête")])
+def test_an_encoding_is_never_guessed(tmp_path, encoding, word):
+    source = write_coco(tmp_path) | {"detections": "boxes.json"}
+    file, box = tmp_path / "labels.json", {"image_id": 1, "bbox": [1, 2, 30, 40], "note": word}
+    file.write_text(file.read_text().replace("nose", word), encoding)
+    (tmp_path / "boxes.json").write_text(json.dumps([box], ensure_ascii=False), encoding)
+    with pytest.raises(Error, match=r"labels.json, line \d+: .* not UTF-8.*option 'encoding'"):
+        Opened(tmp_path, source)
+    assert Opened(tmp_path, source | {"encoding": encoding}).skeleton["joints"][0] == word
+
+
+def test_transparency_is_laid_over_the_image_recipes_background(tmp_path):
+    source = write_coco(tmp_path)
+    Image.new("RGBA", (160, 120)).save(tmp_path / "images/a.png")
+    batch = Opened(tmp_path, source, "image", size=8, background=[10, 20, 30]).batch()
+    assert batch["image"][0, :, 4, 4].tolist() == [10, 20, 30]
 
 
 @pytest.mark.parametrize("odd", [..., "b7"])

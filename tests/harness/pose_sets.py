@@ -75,7 +75,7 @@ class Opened:
         )
         self.pipeline = open_pipeline(self.file, "p")
         self.source, self.meta = self.pipeline.source, self.pipeline.meta(self.pipeline.default)
-        self.skeleton, self.left_out = self.meta["skeleton"], self.meta["left_out"]
+        self.skeleton, self.left_out = self.meta.get("skeleton"), self.meta["left_out"]
         self.notices = "\n".join(self.pipeline.notices())
 
     def batches(self, size=1000, epochs=1, **options):

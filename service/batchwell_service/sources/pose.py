@@ -25,6 +25,7 @@ from batchwell_service.sources.skeleton import Skeleton
 # The share of its box that a COCO person covers, on average.
 AREA_PER_BOX = 0.53
 _CHUNK = 1 << 16
+_WHITE = (255, 255, 255)
 
 
 class People(NamedTuple):
@@ -84,12 +85,12 @@ class PoseSource(Source):
         """BGR pixels, turned the way that the annotations mean."""
         return self.picture(item).whole()
 
-    def picture(self, item: int) -> Picture:
+    def picture(self, item: int, background: tuple[int, int, int] = _WHITE) -> Picture:
         data, declared = self._photos.read(item), tuple(self.photo_sizes()[item].tolist())
         picture = open_plain_jpeg(data)
         if picture and (picture.shape == declared or not all(declared)):
             return picture
-        return Picture.of(self._turned(decode_image(data), declared))
+        return Picture.of(self._turned(decode_image(data, background), declared))
 
     def warm_up(self) -> None:
         warm_up_decoding()

@@ -18,13 +18,13 @@ class PoseImages(Images):
     def load(
         self, item: int, background: tuple[int, int, int], needed: tuple[int, int] | None = None
     ) -> Array:
-        """The pixels that the annotations mean, just as the pose recipes see them."""
-        return self._source.image(item)
+        """Turned the way that the annotations mean, just as for the pose recipes."""
+        return self.open_picture(item, background, needed).whole()
 
     def open_picture(
         self, item: int, background: tuple[int, int, int], needed: tuple[int, int] | None
     ) -> Picture:
-        return self._source.picture(item)
+        return self._source.picture(item, background)
 
     def fields(self, item: int) -> dict[str, Any]:
         return {"path": self._source.name(item), "image_id": int(self._source.image_ids[item])}

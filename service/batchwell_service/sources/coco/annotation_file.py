@@ -64,12 +64,8 @@ def plain_id(value: Id | None) -> Id | None:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def read_coco_file(path: Path, notices: list[str]) -> CocoFile:
-    return read_json(path, CocoFile, "COCO annotation", "annotations", notices)
-
-
-def read_json(path: Path, layout: type[T], kind: str, option: str, notices: list[str]) -> T:
-    text, advice = _read_any_text(path, notices), f"mend it, or correct the option {option!r}"
+def read_json(path: Path, layout: type[T], kind: str, option: str, encoding: str) -> T:
+    text, advice = read_text(path, encoding), f"mend it, or correct the option {option!r}"
     try:
         try:
             return msgspec.json.decode(text, type=layout, strict=False)
@@ -84,21 +80,6 @@ def read_json(path: Path, layout: type[T], kind: str, option: str, notices: list
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
             f"{advice}"
         ) from None
-
-
-def _read_any_text(path: Path, notices: list[str]) -> str:
-    """Tools on Windows write cp1252 unless they are told otherwise."""
-    try:
-        return read_text(path)
-    except InvalidInput as refusal:
-        try:
-            text = read_text(path, "cp1252")
-        except InvalidInput:
-            raise refusal from None
-    notices.append(
-        f"{path.name} is not UTF-8, so it is read as cp1252; if names look wrong, save it as UTF-8"
-    )
-    return text
 
 
 def _as_strict_json(text: str) -> str:

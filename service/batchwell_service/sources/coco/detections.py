@@ -25,10 +25,9 @@ def _is_box(values: list[float | None]) -> bool:
 
 
 def read_detections(
-    path: Path, photos: Photos, category_ids: set[Id | None]
+    path: Path, photos: Photos, category_ids: set[Id | None], encoding: str
 ) -> tuple[Detections, list[str]]:
-    notices: list[str] = []
-    results = read_json(path, list[_Result], "COCO results", "detections", notices)
+    results = read_json(path, list[_Result], "COCO results", "detections", encoding)
     kept: list[tuple[int, int]] = []
     left_out: dict[str, list[int]] = {}
     for number, result in enumerate(results):
@@ -63,7 +62,7 @@ def read_detections(
     def describe(number: int) -> str:
         return f"box {number} of image {results[number].image_id}"
 
-    return detections, notices + [
+    return detections, [
         notice
         for why, places in left_out.items()
         for notice in finding(places, f"detections {why}, and are left out", describe)

@@ -3,6 +3,7 @@
 import collections
 import os
 import posixpath
+import re
 import unicodedata
 import urllib.parse
 from collections.abc import Sequence
@@ -14,40 +15,110 @@ import numpy as np
 from batchwell._wire.batch import Array
 from batchwell_service.sources.files import MISSING, stat_files
 
+_Parts = tuple[str, ...]
+_FROM_ELSEWHERE = re.compile(r"[/\\]|\w+:|\.\.[/\\]")
+
 
 class Located(NamedTuple):
     names: list[str]
     sizes: Array
     mtimes: Array
+    advice: str = ""  # about a missing photo's namesake
 
 
 def locate(root: Path, requested: Sequence[str]) -> Located:
-    """A name that leads nowhere, or outside, is tried by its base name, if that is unique."""
+    """Sets are moved folder by folder, so no photo is taken for its name alone."""
     names = [_inside(name) if "/" in name or "\\" in name else name for name in requested]
     sizes, mtimes = stat_files(root, names)
     lost = np.flatnonzero(sizes == MISSING).tolist()
-    if lost:
-        on_disk, distinct = _files_below(root), set(requested)
-        # Where the file's paths hold, a namesake in another folder is another photo.
-        sound = {posixpath.dirname(names[at]) for at in np.flatnonzero(sizes != MISSING)} - {""}
-        stand_ins: dict[int, str] = {}
-        for spell in (_base_name, _loose_name):
-            found, asked = collections.defaultdict(list), collections.Counter(map(spell, distinct))
-            for name in on_disk:
-                found[spell(name)].append(name)
-            for number in lost:
-                base, folder = spell(requested[number]), posixpath.dirname(names[number])
-                # If a/1.jpg is missing, b/1.jpg is no stand-in for it when the file names both.
-                is_unique = len(found[base]) == 1 and asked[base] == 1
-                if is_unique and (
-                    folder not in sound or posixpath.dirname(found[base][0]) == folder
-                ):
-                    stand_ins.setdefault(number, found[base][0])
-            if len(stand_ins) == len(lost):
-                break
-        names = [stand_ins.get(number, name) for number, name in enumerate(names)]
-        sizes[lost], mtimes[lost] = stat_files(root, [names[number] for number in lost])
-    return Located(names, sizes, mtimes)
+    if not lost:
+        return Located(names, sizes, mtimes)
+    disk = _Disk(root)
+    for number, name in _moved(disk, requested, names, set(lost)).items():
+        names[number] = name
+    sizes[lost], mtimes[lost] = stat_files(root, [names[number] for number in lost])
+    missing = [requested[number] for number in lost if sizes[number] == MISSING]
+    return Located(names, sizes, mtimes, disk.advice(missing[0]) if missing else "")
+
+
+class _Disk:
+    """The files below the root, by folder and by name, both without case."""
+
+    def __init__(self, root: Path) -> None:
+        self._folders: dict[_Parts, dict[str, list[str]]] = {}
+        for folder, _, files in os.walk(root):
+            parts = Path(folder).relative_to(root).parts
+            held = self._folders.setdefault(tuple(map(_folded, parts)), {})
+            for name in files:
+                held.setdefault(_folded(name), []).append("/".join((*parts, name)))
+        self._ending_in = collections.defaultdict(list)
+        for key in self._folders:
+            for start in range(1, len(key) + 1):
+                self._ending_in[key[start:]].append(key)
+
+    def folder_for(self, written: _Parts, names: list[str], may_move: bool) -> _Parts | None:
+        """The folder itself, else one whose path is longer or shorter at its start."""
+
+        def count(folder: _Parts) -> int:
+            held = self._folders.get(folder, {})
+            return sum(bool(_matches(held, name)) for name in names)
+
+        if count(written) or not may_move:
+            return written
+        half = len(names) / 2
+        large = (each for each in self._ending_in[written] if len(self._folders[each]) > half)
+        deeper = [each for each in large if count(each) > half]
+        if deeper:
+            return deeper[0] if len(deeper) == 1 else None
+        return next(filter(count, (written[at:] for at in range(1, len(written) + 1))), None)
+
+    def file_for(self, folder: _Parts, name: str) -> str | None:
+        found = _matches(self._folders.get(folder, {}), name)
+        exact = [each for each in found if _composed(posixpath.basename(each)) == _composed(name)]
+        return (exact or found)[0] if len(exact or found) == 1 else None
+
+    def advice(self, missing: str) -> str:
+        name = _split(missing)[1]
+        namesakes = sorted(each for held in self._folders.values() for each in _matches(held, name))
+        if not namesakes:
+            return ""
+        return (
+            f"{' or '.join(map(repr, namesakes[:3]))} may be another photo than {missing!r}; if it "
+            "is the same, point the option 'images' at its folder, or correct its file_name"
+        )
+
+
+def _moved(
+    disk: _Disk, requested: Sequence[str], names: list[str], lost: set[int]
+) -> dict[int, str]:
+    by_folder: dict[_Parts, dict[int, str]] = collections.defaultdict(dict)
+    for number, path in enumerate(requested):
+        written, name = _split(path)
+        by_folder[written][number] = name
+    found: dict[int, str] = {}
+    claims = collections.defaultdict(set)  # for each file, the paths that come to it
+    for written, photos in by_folder.items():
+        # Where some relative paths hold, the others lead to photos that are really missing.
+        may_move = len(lost) == len(names) or _FROM_ELSEWHERE.match(requested[min(photos)])
+        folder: _Parts | None = written
+        if lost.issuperset(photos):
+            folder = disk.folder_for(written, list(photos.values()), bool(may_move))
+        if folder is None:
+            continue
+        for number, name in photos.items():
+            if file := disk.file_for(folder, name) if number in lost else names[number]:
+                found[number] = file
+                claims[file].add((written, name))
+    # If a/1.jpg and b/1.jpg come to one file, its folder cannot be told to be either.
+    contested = [paths for paths in claims.values() if len(paths) > 1]
+    rivals = [{written for written, _ in paths} for paths in contested]
+    doubtful = {written for folders in rivals if len(folders) > 1 for written in folders}
+    return {
+        number: found[number]
+        for written, photos in by_folder.items()
+        for number in lost.intersection(photos)
+        if written not in doubtful and number in found and len(claims[found[number]]) == 1
+    }
 
 
 def _inside(name: str) -> str:
@@ -55,18 +126,21 @@ def _inside(name: str) -> str:
     return posixpath.normpath(name.replace("\\", "/")).replace("../", "(up)/").lstrip("/")
 
 
-def _base_name(name: str) -> str:
-    return unicodedata.normalize("NFC", posixpath.basename(name.replace("\\", "/")))
+def _split(path: str) -> tuple[_Parts, str]:
+    """Label Studio writes addresses, such as `/data/local-files/?d=cats%2Fmy%20photo.jpg`."""
+    if "?d=" in path:
+        path = urllib.parse.unquote(path.rpartition("?d=")[2])
+    *folder, name = _inside(path).split("/")
+    return tuple(_folded(urllib.parse.unquote(part)) for part in folder), name
 
 
-def _loose_name(name: str) -> str:
-    """Windows ignores case, and Label Studio writes addresses, such as `?d=my%20photo.jpg`."""
-    return _base_name(urllib.parse.unquote(name.rpartition("?d=")[2])).casefold()
+def _matches(held: dict[str, list[str]], name: str) -> list[str]:
+    return held.get(_folded(name)) or held.get(_folded(urllib.parse.unquote(name)), [])
 
 
-def _files_below(root: Path) -> list[str]:
-    found: list[str] = []
-    for folder, _, files in os.walk(root):
-        prefix = "" if folder == str(root) else f"{Path(folder).relative_to(root).as_posix()}/"
-        found += (prefix + name for name in files)
-    return found
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _folded(name: str) -> str:
+    return _composed(name).casefold()

@@ -13,7 +13,7 @@ from batchwell_service.hashing import fingerprint
 from batchwell_service.imaging.decode import decode_image
 from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.options import DataPath
-from batchwell_service.sources.coco.annotation_file import Image, plain_id, read_coco_file
+from batchwell_service.sources.coco.annotation_file import CocoFile, Image, plain_id, read_json
 from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
 from batchwell_service.sources.coco.detections import read_detections
 from batchwell_service.sources.coco.locating import Located, locate
@@ -30,6 +30,7 @@ from batchwell_service.sources.findings import finding
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
 from batchwell_service.sources.skeleton import Name, SkeletonOptions
+from batchwell_service.text import Encoding
 
 _REQUESTED, _STAMP = f"{LOCAL}requested", f"{LOCAL}stamp"
 
@@ -43,11 +44,12 @@ class CocoOptions(SkeletonOptions):
     wholebody: bool = False
     exif: Literal["auto", "upright", "stored"] = "auto"
     skip_missing: bool = False
+    encoding: Encoding = "utf-8"
 
 
 class CocoSource(PoseSource):
     options_type = CocoOptions
-    index_version = 3
+    index_version = 4
 
     @classmethod
     def scan(cls, options: CocoOptions, previous: Index | None) -> Scan | Index:
@@ -107,16 +109,16 @@ def _is_current(options: CocoOptions, index: Index) -> bool:
 
 def _scan(options: CocoOptions) -> Scan:
     path, before_reading = options.annotations, _file_stamp(options)
-    notices: list[str] = []
-    coco = read_coco_file(path, notices)
+    coco = read_json(path, CocoFile, "COCO annotation", "annotations", options.encoding)
     images = _in_id_order(coco.images, path)
     requested = [image.file_name.replace("\0", "\\0") for image in images]
     photos = locate(options.images, requested)
     missing = photos.sizes == MISSING
     if missing.all():
+        advice = photos.advice or "correct the option 'images'"
         raise InvalidInput(
             f"{options.images} holds none of the {len(images)} photos in {path.name}, such as "
-            f"{requested[0]!r}; correct the option 'images'"
+            f"{requested[0]!r}; {advice}"
         )
     kept = np.flatnonzero(~missing if options.skip_missing else np.ones_like(missing))
     items = dict.fromkeys(plain_id(image.id) for image in images)
@@ -134,13 +136,14 @@ def _scan(options: CocoOptions) -> Scan:
     people, segmentations, found = gather_people(
         coco.annotations, listed, category_ids, len(skeleton.joints), options.wholebody, path
     )
-    notices += turns + found + _name_notices(requested, photos)
+    notices = turns + found + _name_notices(requested, photos)
     if not are_numbers(list(items)):
         notices.append("not every image id is a whole number, so image_id is a place, from 0")
     if missing.any():
         fate = "left out" if options.skip_missing else "bad samples; set skip_missing: true to omit"
         example = requested[int(missing.argmax())]
         notices.append(f"{missing.sum()} photos, such as {example!r}, are missing: they are {fate}")
+        notices += filter(None, [photos.advice])
 
     arrays = {
         "image_ids": image_ids,
@@ -153,7 +156,9 @@ def _scan(options: CocoOptions) -> Scan:
         _STAMP: _stamp(before_reading, photos),
     }
     if options.detections:
-        detections, found = read_detections(options.detections, listed, category_ids)
+        detections, found = read_detections(
+            options.detections, listed, category_ids, options.encoding
+        )
         arrays |= pack_table("detections", detections)
         notices += found
     identity = fingerprint(names, sizes, image_ids, people.starts, people.keypoints)
