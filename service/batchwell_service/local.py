@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from batchwell._errors import Unavailable
-from batchwell._ranks import environment_number
 from batchwell._wire.frames import Buffer, is_followed
 from batchwell._wire.messages import Description, Report, Request
 from batchwell_service.broker.embedded import EmbeddedBroker
@@ -21,7 +20,7 @@ from batchwell_service.gateway.requests import resolve
 from batchwell_service.gateway.stream import Stream
 from batchwell_service.index_cache import default_cache_dir
 from batchwell_service.pipeline import Blueprint
-from batchwell_service.tuning import usable_cores
+from batchwell_service.tuning import cores_of_one_rank, usable_cores
 
 T = TypeVar("T")
 
@@ -81,9 +80,7 @@ class LocalTransport:
 
     async def _open(self, request: Request) -> Stream:
         if self._starting is None:  # only now, since len() and meta need no workers
-            # Not every launcher says how many ranks share this machine; then all may.
-            local_ranks = environment_number("LOCAL_WORLD_SIZE") or request.world_size
-            workers = self._workers or max(1, usable_cores() // local_ranks)
+            workers = self._workers or cores_of_one_rank(request.world_size)
             broker = EmbeddedBroker([self._pipeline], workers)
             self._starting = asyncio.create_task(self._gateway.start([self._pipeline], broker))
         await asyncio.shield(self._starting)

@@ -11,20 +11,20 @@ from pathlib import Path
 from typing import IO
 
 import filelock
-import psutil
 
 from batchwell._errors import InvalidInput
 from batchwell_service.hashing import fingerprint
 from batchwell_service.index import LOCAL
 from batchwell_service.memory_file import memory_file
 from batchwell_service.pipeline import Pipeline
+from batchwell_service.tuning import usable_memory
 
 
 def cache_memory(pipeline: Pipeline) -> IO[bytes] | None:
     size = pipeline.spec.entry.cache
     if not size or not pipeline.default.recipe.can_cache:
         return None
-    if size > (limit := _memory_limit()):
+    if size > (limit := usable_memory()):
         raise InvalidInput(
             f"{pipeline.spec.where}.cache is {size / 1e9:.1f}GB, but this machine has "
             f"{limit / 1e9:.1f}GB of memory; lower it"
@@ -74,10 +74,3 @@ def _fresh(name: str, size: int) -> IO[bytes]:
     memory = memory_file(name)
     memory.truncate(size)
     return memory
-
-
-def _memory_limit() -> int:
-    limit: int = psutil.virtual_memory().total
-    with contextlib.suppress(OSError, ValueError):
-        limit = min(limit, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return limit
