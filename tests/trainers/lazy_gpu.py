@@ -42,15 +42,11 @@ class Stream:
 
 
 class Event:
-    def __init__(self, blocking=False):
+    def __init__(self):
         self.mark = None
 
     def record(self, stream):
         self.mark = stream, stream.queued
-
-    def synchronize(self):
-        stream, count = self.mark
-        stream.run_to(count)
 
 
 class GpuTensor:
@@ -95,12 +91,14 @@ class GpuTensor:
 
 
 Copy = collections.namedtuple("Copy", "dtype shape overlaps")
+_Pinned = collections.namedtuple("_Pinned", "memory storage streams")
 
 
 class LazyGpu:
     def __init__(self, monkeypatch):
         self.default_stream, self.copies = Stream(), []
-        self._thread, self._pinned = threading.local(), weakref.WeakValueDictionary()
+        self._thread, self._pinned = threading.local(), {}
+        self._empty = torch.empty
         for name, value in {
             "is_available": lambda: True,
             "current_device": lambda: 0,
@@ -111,7 +109,7 @@ class LazyGpu:
             "Event": Event,
         }.items():
             monkeypatch.setattr(torch.cuda, name, value)
-        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: self._pin(tensor))
+        monkeypatch.setattr(torch, "empty", self._allocate)
         monkeypatch.setattr(torch.Tensor, "to", lambda *args, **more: self._copy(*args, **more))
 
     def current_stream(self, device=None):
@@ -128,15 +126,30 @@ class LazyGpu:
     def is_pinned(self, tensor):
         return tensor.data_ptr() in self._pinned
 
-    def _pin(self, tensor):
-        memory = tensor.numpy().copy()
-        pinned = torch.from_numpy(memory)
-        self._pinned[pinned.data_ptr()] = memory
-        weakref.finalize(pinned, _overwrite, memory).atexit = False
-        return pinned
+    def _allocate(self, *shape, pin_memory=False, **more):
+        if not pin_memory:
+            return self._empty(*shape, **more)
+        memory = np.empty(shape, np.uint8)
+        owner = memory.view()  # lives as long as the tensor's storage
+        tensor = torch.from_numpy(owner)
+        self._pinned[tensor.data_ptr()] = _Pinned(memory, tensor.untyped_storage()._cdata, [])
+        weakref.finalize(owner, self._free, tensor.data_ptr()).atexit = False
+        return tensor
+
+    def _free(self, address):
+        """torch reuses pinned memory after the copies that it knows of."""
+        memory, _, streams = self._pinned.pop(address)
+        streams[-1].enqueue(lambda: _overwrite(memory)) if streams else _overwrite(memory)
+
+    def note_copy(self, tensor, pinned):
+        if tensor.untyped_storage()._cdata == pinned.storage:
+            pinned.streams.append(self.current_stream())
 
     def _copy(self, tensor, device, non_blocking=False):
-        source = self._pinned[tensor.data_ptr()] if self.is_pinned(tensor) else tensor.numpy()
+        source = tensor.numpy()
+        if pinned := self._pinned.get(tensor.data_ptr()):
+            source = pinned.memory[: source.nbytes].view(source.dtype).reshape(source.shape)
+            self.note_copy(tensor, pinned)
         result = GpuTensor(self, source.shape, source.dtype).fill_from(source)
         stream, is_async = self.current_stream(), non_blocking and self.is_pinned(tensor)
         if not is_async:

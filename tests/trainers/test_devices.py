@@ -1,3 +1,4 @@
+import threading
 import time
 
 import numpy as np
@@ -31,7 +32,10 @@ def expected(toys):
 
 
 def what_the_steps_read(toys, gpu, pace, prefetch=0):
-    """A quick GPU runs each step at once; a slow one only when all have been queued."""
+    """A quick GPU runs each step at once; a slow one only when all have been queued.
+
+    One that is busy is as slow with its steps, but quick with its copies.
+    """
     read, steps = [], lazy_gpu.Stream()
     arguments = {"device": "cuda", "columns": KEYS, "options": LARGE, "prefetch": prefetch}
     with DataLoader(toys.grpc, "toy", 4, **arguments) as loader, gpu.stream(steps):
@@ -40,12 +44,14 @@ def what_the_steps_read(toys, gpu, pace, prefetch=0):
                 read.append([tensor.read_later() for tensor in batch])
                 if pace == "quick":
                     steps.synchronize()
+                if pace == "busy":
+                    _devices._side_stream(0).synchronize()
     steps.synchronize()
     return digests(read)
 
 
 @pytest.mark.parametrize("prefetch", [0, 2])
-@pytest.mark.parametrize("pace", ["quick", "slow"])
+@pytest.mark.parametrize("pace", ["quick", "slow", "busy"])
 def test_steps_read_whole_batches_however_late_the_gpu_is(toys, gpu, expected, pace, prefetch):
     assert what_the_steps_read(toys, gpu, pace, prefetch) == expected
     assert all(copy.overlaps for copy in gpu.copies)
@@ -56,9 +62,9 @@ def test_steps_read_whole_batches_however_late_the_gpu_is(toys, gpu, expected, p
 @pytest.mark.parametrize(
     ("owner", "safeguard", "pace"),
     [
-        (lazy_gpu.Event, "synchronize", "slow"),
+        (lazy_gpu.LazyGpu, "note_copy", "slow"),
         (lazy_gpu.Stream, "wait_event", "quick"),
-        (lazy_gpu.GpuTensor, "record_stream", "slow"),
+        (lazy_gpu.GpuTensor, "record_stream", "busy"),
     ],
 )
 def test_the_stand_in_notices_each_missing_safeguard(
@@ -66,6 +72,42 @@ def test_the_stand_in_notices_each_missing_safeguard(
 ):
     monkeypatch.setattr(owner, safeguard, lambda *_: None)
     assert what_the_steps_read(toys, gpu, pace) != expected
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"device": "cuda"}, {"device": "mps"}, {"device": "cpu"}, {"pin_memory": True}]
+)
+def test_only_the_trainers_thread_calls_torch(toys, gpu, arguments):
+    calls, staged = [], []
+
+    def watch(frame, event, function):
+        file = frame.f_code.co_filename
+        owner = type(getattr(function, "__self__", None)).__module__
+        if event == "c_call" and "torch" in f"{owner} {function.__module__}":
+            calls.append(function)
+        if event == "call" and (file == lazy_gpu.__file__ or file.startswith(torch.__path__[0])):
+            calls.append(frame.f_code.co_name)
+        if event == "call" and frame.f_code is _devices._Parcel.pin_into.__code__:
+            staged.append(True)
+
+    threading.setprofile(watch)
+    try:
+        with DataLoader(toys.grpc, "toy", 4, prefetch=0, **arguments) as loader:
+            assert len(list(loader)) == 6
+    finally:
+        threading.setprofile(None)
+    assert not calls
+    assert bool(staged) == (arguments.get("device") in ("cuda", None))  # off the trainer's time
+
+
+def test_the_next_batch_crosses_during_the_step(toys, gpu):
+    with DataLoader(toys.grpc, "toy", 4, device="cuda", columns=("index",)) as loader:
+        batches = iter(loader)
+        next(batches)
+        (feed,) = loader._session._feeds
+        wait_until(lambda: len(feed._ready) == 2)
+        next(batches)
+        assert len(gpu.copies) == 3
 
 
 def test_peek_waits_for_its_copy_too(toys, gpu):

@@ -1,122 +1,170 @@
-"""Turns a decoded batch into torch tensors, and carries them to a device."""
+"""Turns a decoded batch into torch tensors, and carries them to a device.
 
+Only the trainer's thread calls torch. From the prefetch thread a call could abort the process on
+MPS, spoil the capture of a CUDA graph, or start a second team of OpenMP threads.
+"""
+
+import collections
 import contextlib
 import functools
-import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import weakref
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from batchwell._batches import Finisher
 from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Envelope, Tensor
-from batchwell._wire.decode import scale_and_offset
+from batchwell._wire.batch import Array, Envelope, Normalization, Tensor
+from batchwell._wire.decode import map_leaves, scale_and_offset
 
 
-class Shipment(NamedTuple):
-    """A batch whose copies and kernels may still be running on a GPU's side stream."""
+class _Block(NamedTuple):
+    """Pinned memory, as bytes."""
 
-    batch: Any
-    on_gpu: list[torch.Tensor]
-    done: "torch.cuda.Event | None"
+    tensor: torch.Tensor
+    array: Array
 
-    def receive(self) -> Any:
-        """Call this on the trainer's thread. It makes that thread's stream wait, not the CPU."""
-        if self.done is not None and self.on_gpu:
-            stream = torch.cuda.current_stream(self.on_gpu[0].device)
-            stream.wait_event(self.done)
-            for tensor in self.on_gpu:
-                # Or the side stream could take the memory back while a queued step still needs it.
-                tensor.record_stream(stream)
-        return self.batch
+    @classmethod
+    def of(cls, size: int) -> "_Block":
+        size = 1 << max(size - 1, 0).bit_length()  # what torch would take for it anyway
+        tensor = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        return cls(tensor, tensor.numpy())
 
 
 @dataclass
-class _Transfer:
-    """The batch that is being sent, or was sent last."""
+class _Parcel:
+    """One array of a batch."""
 
-    staged: list[torch.Tensor] = field(default_factory=list)
-    on_gpu: list[torch.Tensor] = field(default_factory=list)
-    done: "torch.cuda.Event | None" = None
-    pid: int = field(default_factory=os.getpid)
+    data: Array
+    normalization: Normalization | None  # what is left to do
+    travels: bool
+    needs_pinning: bool
+    block: _Block | None = None
 
-    def finish(self) -> None:
-        """Frees the pinned memory, once the GPU has read it."""
-        if self.done is not None:
-            self.done.synchronize()
-        self.staged.clear()
+    def pin_into(self, block: _Block) -> None:
+        if self.data.nbytes <= block.array.nbytes:
+            pinned = block.array[: self.data.nbytes].view(self.data.dtype).reshape(self.data.shape)
+            np.copyto(pinned, self.data)
+            self.data, self.block = pinned, block
 
-    def __del__(self) -> None:
-        if self.staged and self.pid == os.getpid():  # a forked child cannot use CUDA
-            self.finish()
+    def tensor(self) -> torch.Tensor:
+        if self.needs_pinning and self.block is None:
+            self.pin_into(_Block.of(self.data.nbytes))
+        plain = torch.from_numpy(self.data)
+        if self.block is None:
+            return plain
+        # Only through a view of its own tensor does torch keep the block until a copy has ended.
+        return self.block.tensor[: self.data.nbytes].view(plain.dtype).view(plain.shape)
 
 
 @dataclass(frozen=True)
 class TensorFinisher(Finisher):
-    device: torch.device | None
+    device: torch.device | None  # never the CPU
     pin: bool  # what stays in main memory
     gpu: int | None
-    _transfer: _Transfer = field(default_factory=_Transfer, compare=False)
+    # Pinned blocks that the trainer's thread provides for the prefetch thread: a list for a batch.
+    spares: collections.deque[list[_Block]] = field(
+        default_factory=lambda: collections.deque(maxlen=2), compare=False
+    )
+    # Weak, since a shipment that is dropped must free its memory.
+    unsent: "collections.deque[weakref.ref[Shipment]]" = field(
+        default_factory=collections.deque, compare=False
+    )
 
     @property
     def normalizes_while_decoding(self) -> bool:
         # On its way to a device an image stays uint8, a quarter of the bytes.
         return self.normalize and self.device is None
 
-    def __call__(self, envelope: Envelope) -> Shipment:
-        transfer = self._transfer
-        # The last batch was copied while this one was decoded, so this rarely waits.
-        transfer.finish()
-        with self._beside_the_step():
-            batch = super().__call__(envelope)
-        on_gpu, transfer.on_gpu = transfer.on_gpu, []
-        return Shipment(batch, on_gpu, transfer.done)
+    @property
+    def sends_to_gpu(self) -> bool:
+        return self.device is not None and self.device.type == "cuda"
 
-    def convert(self, tensor: Tensor) -> torch.Tensor:
-        place = self._keep if tensor.host or self.device is None else self._send
-        result = place(torch.from_numpy(tensor.data))
-        if self.normalize and tensor.normalization:
+    def __call__(self, envelope: Envelope) -> "Shipment":
+        shipment = Shipment(self, super().__call__(envelope))
+        if self.spares:
+            shipment.pin_into(self.spares.popleft())
+        self.unsent.append(weakref.ref(shipment))
+        return shipment
+
+    def convert(self, tensor: Tensor) -> _Parcel:
+        travels = self.device is not None and not tensor.host
+        normalization = tensor.normalization if self.normalize else None
+        needs_pinning = self.sends_to_gpu if travels else self.pin
+        return _Parcel(tensor.data, normalization, travels, needs_pinning)
+
+
+class Shipment:
+    """A batch on its way from the prefetch thread to the trainer."""
+
+    def __init__(self, finisher: TensorFinisher, parcels: Any) -> None:
+        self._finisher, self._batch, self._is_sent = finisher, parcels, False
+        leaves: list[Any] = []
+        map_leaves(parcels, leaves.append)
+        self._to_pin = [leaf for leaf in leaves if isinstance(leaf, _Parcel) and leaf.needs_pinning]
+        self._blocks: list[_Block] = []
+        self._on_gpu: list[torch.Tensor] = []
+        self._done: torch.cuda.Event | None = None
+
+    def pin_into(self, blocks: list[_Block]) -> None:
+        self._blocks = blocks  # so that those which are too small are freed on the trainer's thread
+        for parcel, block in zip(self._to_pin, blocks, strict=False):
+            parcel.pin_into(block)
+
+    def receive(self) -> Any:
+        """Call this on the trainer's thread. It makes that thread's stream wait, not the CPU."""
+        self._send()
+        if self._done is not None:
+            stream = torch.cuda.current_stream(self._finisher.gpu)
+            stream.wait_event(self._done)
+            for tensor in self._on_gpu:
+                # Or the side stream could take the memory back while a queued step still needs it.
+                tensor.record_stream(stream)
+            if self._finisher.unsent and (following := self._finisher.unsent[0]()):
+                following._send()  # it crosses while this batch's step runs
+        return self._batch
+
+    def _send(self) -> None:
+        if self._is_sent:
+            return
+        finisher = self._finisher
+        with contextlib.ExitStack() as stack:
+            if finisher.gpu is not None:
+                stack.enter_context(torch.cuda.device(finisher.gpu))
+                finisher.spares.append([_Block.of(each.data.nbytes) for each in self._to_pin])
+            if finisher.sends_to_gpu:
+                stream = _side_stream(finisher.gpu)
+                stack.enter_context(torch.cuda.stream(stream))
+                self._done = torch.cuda.Event()
+                stack.callback(self._done.record, stream)
+            self._batch = map_leaves(self._batch, self._unpack)
+        finisher.unsent.popleft()  # batches are sent in their order
+        self._is_sent, self._to_pin, self._blocks = True, [], []
+
+    def _unpack(self, parcel: Any) -> Any:
+        if not isinstance(parcel, _Parcel):
+            return parcel
+        result = self._place(parcel)
+        if parcel.normalization:
             scale, offset = (
-                place(torch.from_numpy(values.reshape(-1, 1, 1)))
-                for values in scale_and_offset(tensor.normalization)
+                self._place(replace(parcel, data=values.reshape(-1, 1, 1), block=None))
+                for values in scale_and_offset(parcel.normalization)
             )
             result = result.float().mul_(scale).add_(offset)
         if result.is_cuda:
-            self._transfer.on_gpu.append(result)
+            self._on_gpu.append(result)
         return result
 
-    @property
-    def _sends_to_gpu(self) -> bool:
-        return self.device is not None and self.device.type == "cuda"
-
-    @contextlib.contextmanager
-    def _beside_the_step(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if self.gpu is not None:
-                stack.enter_context(torch.cuda.device(self.gpu))
-            if self._sends_to_gpu:
-                stream = _side_stream(self.gpu)
-                stack.enter_context(torch.cuda.stream(stream))
-                # Blocking, so that a wait for it sleeps and doesn't spin.
-                self._transfer.done = torch.cuda.Event(blocking=True)
-                stack.callback(self._transfer.done.record, stream)
-            yield
-
-    def _keep(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.pin_memory() if self.pin else tensor
-
-    def _send(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self._sends_to_gpu:
-            # A copy of its own, since the decoder's buffer is recycled without regard to the GPU.
-            tensor = tensor.pin_memory()
-            self._transfer.staged.append(tensor)
-        return tensor.to(self.device, non_blocking=self._sends_to_gpu)
+    def _place(self, parcel: _Parcel) -> torch.Tensor:
+        tensor = parcel.tensor()
+        if not parcel.travels:
+            return tensor
+        return tensor.to(self._finisher.device, non_blocking=self._finisher.sends_to_gpu)
 
 
 def choose_gpu(device: torch.device | None, pin: bool) -> int | None:
-    """Call this on the trainer's thread: on any other, the current device would be 0."""
     if device is None or device.type != "cuda":
         return torch.cuda.current_device() if pin else None
     if not torch.cuda.is_available():

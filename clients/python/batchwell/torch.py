@@ -48,8 +48,7 @@ class DataLoader(Loader):
 
     def _make_finisher(self) -> Finisher:
         pin = self._pin_memory and torch.cuda.is_available()
-        # Normalising on the device would leave an image that is not pinned.
-        device = None if pin and self._device and self._device.type == "cpu" else self._device
+        device = None if self._device and self._device.type == "cpu" else self._device
         return TensorFinisher(self._columns, self._normalize, device, pin, choose_gpu(device, pin))
 
     def _present(self, delivery: Delivery) -> Any:
