@@ -6,6 +6,7 @@ import pytest
 import batchwell
 from batchwell import Loader
 from tests.harness.batches import digest, digests, undisturbed
+from tests.harness.toy import toy_entry, write_pipelines
 
 
 def samples(batch):
@@ -243,3 +244,15 @@ def test_a_second_forever_goes_on_where_the_first_stopped(toys):
         assert digests(parts.forever(), 3) + digests(parts.forever(), 4) == digests(
             whole.forever(), 7
         )
+
+
+@pytest.mark.filterwarnings("ignore::batchwell.BadSampleWarning")
+def test_max_bad_holds_in_the_part_of_an_epoch_that_a_resumed_rank_sees(tmp_path):
+    """It gets 80 of the 2,000 rows, of which the whole epoch may have 80 bad."""
+    file = write_pipelines(tmp_path, toy=toy_entry(2000))
+    faults = {str(row): "bad" for row in range(0, 2000, 2)}
+    arguments = {"rank": 0, "world_size": 2, "max_bad": 0.04, "options": {"faults": faults}}
+    with Loader(file, "toy", 10, workers=1, **arguments) as loader:
+        loader.load_state_dict(loader.state_dict() | {"position": 1840, "step": 92})
+        with pytest.raises(batchwell.Error, match=r"max_bad=0\.04 allows among this process's"):
+            list(loader)

@@ -3,7 +3,6 @@
 import itertools
 import json
 import sys
-import warnings
 
 import torch.utils.data
 
@@ -11,7 +10,7 @@ import batchwell.torch
 
 
 class Rows(torch.utils.data.IterableDataset):
-    """Yields each valid row, then each warning."""
+    """Yields each valid row, or the error."""
 
     def __init__(self, target, way):
         self.target, self.way = target, way
@@ -27,6 +26,7 @@ class Rows(torch.utils.data.IterableDataset):
         worker = torch.utils.data.get_worker_info()
         arguments = {
             "dealt": {"rank": worker.id, "world_size": 2},
+            "dealt in blocks": {"rank": 2 * worker.id + 1, "world_size": 4},
             "one rank for all": {"rank": 0, "world_size": 2},
         }.get(self.way, {})
         loader = self.copied or batchwell.Loader(self.target, "toy", 4, **arguments)
@@ -37,11 +37,12 @@ class Rows(torch.utils.data.IterableDataset):
             batches = itertools.islice(batches, 5)
         if self.way == "split by the dataset":
             batches = itertools.islice(batches, worker.id, None, worker.num_workers)
-        action = "ignore" if self.way == "warnings off" else "always"
-        with loader, warnings.catch_warnings(record=True, action=action) as caught:
-            for batch in batches:
-                yield from batch["index"][batch["valid"]].tolist()
-        yield from (str(each.message) for each in caught if each.category is UserWarning)
+        with loader:
+            try:
+                for batch in batches:
+                    yield from batch["index"][batch["valid"]].tolist()
+            except batchwell.Error as error:
+                yield str(error)
 
 
 def outcome(target, start_method, way, workers):

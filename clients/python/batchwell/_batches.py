@@ -13,7 +13,7 @@ from batchwell._settings import Columns
 from batchwell._text import one_line
 from batchwell._wire.batch import Array, BadRow, Envelope, Tensor
 from batchwell._wire.decode import map_leaves
-from batchwell._wire.messages import StepHeader
+from batchwell._wire.messages import Description, Request, StepHeader
 
 _MAX_LISTED = 20
 
@@ -71,28 +71,33 @@ class Finisher:
 class BadSampleTally:
     """Counts this rank's bad samples in an epoch against `max_bad`."""
 
-    def __init__(self, max_bad: float, rows: int, world_size: int) -> None:
+    def __init__(self, max_bad: float, request: Request, description: Description) -> None:
         self._max_bad = max_bad
-        allowed = max(1, math.floor(max_bad * rows + 1e-9)) if max_bad else 0
-        # A rank sees only its own, so it stops when it has more than chance would ever deal it.
-        share = allowed / world_size
-        self._limit = min(allowed, math.ceil(share + 6 * math.sqrt(share) + 6))
-        self._epoch = -1
+        self._allowed = max(1, math.floor(max_bad * description.rows + 1e-9)) if max_bad else 0
+        self._share = self._allowed / request.world_size
+        # Then any part of an epoch, as a rank or a resumed run has it, stands for the whole.
+        self._is_mixed = request.shuffle and not description.grouped
+        self._epoch, self._samples = -1, 0
         self._seen: dict[int, BadRow] = {}
 
-    def count(self, epoch: int, bad_rows: list[BadRow]) -> None:
+    def count(self, epoch: int, envelope: Envelope) -> None:
         if epoch != self._epoch:
-            self._epoch, self._seen = epoch, {}
-        self._seen.update((bad.row, bad) for bad in bad_rows)
-        if len(self._seen) > self._limit:
+            self._epoch, self._samples, self._seen = epoch, 0, {}
+        self._samples += len(envelope.rows)
+        self._seen.update((bad.row, bad) for bad in envelope.bad)
+        # A rank sees only its own, so it stops when it has more than chance would ever deal it.
+        share = min(self._share, self._max_bad * self._samples) if self._is_mixed else self._share
+        limit = min(self._allowed, math.ceil(share + 6 * math.sqrt(share) + 6))
+        if len(self._seen) > limit:
             listed = list(self._seen.values())[:_MAX_LISTED]
             names = one_line("; ".join(f"{bad.name} ({bad.reason})" for bad in listed))
             more = len(self._seen) - len(listed)
+            among = f" among this process's {self._samples}" if limit < self._allowed else ""
             raise Error(
-                f"epoch {epoch} has more bad samples than the {self._limit} that "
-                f"max_bad={self._max_bad:g} allows: {names}{f' and {more} more' if more else ''}. "
+                f"epoch {epoch} has more bad samples than the {limit} that max_bad="
+                f"{self._max_bad:g} allows{among}: {names}{f' and {more} more' if more else ''}. "
                 "Mend or remove them, or raise max_bad"
             )
-        for bad in bad_rows:
+        for bad in envelope.bad:
             message = f"{bad.name} is a bad sample ({bad.reason}); a row with valid=False stands in"
             warnings.warn(one_line(message), BadSampleWarning, stacklevel=3)

@@ -36,6 +36,9 @@ class Loader:
     `target` is a gateway's address, several of them, or a pipelines file to run locally.
     """
 
+    _checked_in: int | None = None  # a process id
+    _valid: Sequence[bool] = ()  # of the batch that a pass gave last
+
     def __init__(
         self,
         target: Target,
@@ -81,7 +84,6 @@ class Loader:
         self._stopwatch = Stopwatch()
         self._warned_of_sharding = False
         self._made_in = os.getpid()
-        self._checked_in: int | None = None  # a process id too
         self._described: tuple[Request, Description] | None = None
         self._session: Session | None = None
 
@@ -194,7 +196,7 @@ class Loader:
         request = self._pinned(
             dataclasses.replace(request, drop_last=request.drop_last or endless), start
         )
-        tally = BadSampleTally(self._max_bad, self._known().rows, request.world_size)
+        tally = BadSampleTally(self._max_bad, request, self._known())
         session = self._open_session()
         feed, owned, token = session.feed(request, self._make_finisher()), True, None
         try:
@@ -209,7 +211,8 @@ class Loader:
                 if overran:  # what the checkpoint left of its epoch was less than a step
                     feed.put_back(delivery)
                 else:
-                    tally.count(header.epoch, delivery.envelope.bad)
+                    tally.count(header.epoch, delivery.envelope)
+                    self._valid = delivery.envelope.valid
                     self._progress.advance(token, header)
                 # Handed on before the last yield, since many loops never ask for more.
                 if overran or (header.last and not endless):
@@ -228,13 +231,10 @@ class Loader:
                 session.drop(feed)
 
     def _check_torch_worker(self, request: Request) -> None:
-        if self._checked_in == os.getpid() or not (worker := torch_workers.current_worker()):
-            return
-        made_here = self._made_in == os.getpid()
-        torch_workers.check_share(worker, request, made_here, self._rank is not None)
-        if request.shuffle and not self._progress.has_chosen_epoch:
-            torch_workers.warn_of_repeated_epoch(request.epoch)
-        self._checked_in = os.getpid()
+        if self._checked_in != os.getpid():  # a worker that persists counts its epochs rightly
+            has_own_rank = self._made_in == os.getpid() and self._rank is not None
+            torch_workers.check(request, has_own_rank, self._progress.has_chosen_epoch)
+            self._checked_in = os.getpid()
 
     def _present(self, delivery: Delivery) -> Any:
         if self._with_info:
