@@ -1,7 +1,12 @@
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import batchwell
+from batchwell._ranks import accelerate_rank
 from batchwell.accelerate import prepare
 from batchwell.torch import DataLoader
 from tests.trainers.launching import EXAMPLES, TORCHRUN, loss_fell
@@ -100,17 +105,39 @@ def test_batches_go_to_the_accelerators_device(
     assert (image.device.type, image.dtype) == (expected, torch.float32)
 
 
-def test_gather_for_metrics_cuts_nothing_and_warns_of_repeats(toys, make_accelerator, recwarn):
-    accelerator = make_accelerator()
+def test_gather_for_metrics_leaves_out_a_stand_in(toys, make_accelerator):
+    accelerator, rows, names = make_accelerator(), [], []
+    loader = DataLoader(toys.grpc, "toy", 4, shuffle=False, options={"faults": {"5": "bad"}})
+    with prepare(accelerator, loader) as loader, pytest.warns(batchwell.BadSampleWarning):
+        for batch in loader:
+            more = accelerator.gather_for_metrics((batch["index"], batch["name"]))
+            rows, names = rows + more[0].tolist(), names + more[1]
+    assert rows == [*range(5), *range(6, 22)] and names == [f"toy-{row}" for row in rows]
+    assert len(accelerator.gather_for_metrics(torch.ones(4))) == 4
 
-    def gathered(**arguments):
-        with prepare(accelerator, DataLoader(toys.grpc, "toy", 4, **arguments)) as loader:
-            return sum(len(accelerator.gather_for_metrics(batch["index"])) for batch in loader)
 
-    assert gathered() == 22 and gathered(rank=1, world_size=2, drop_last=True) == 8
-    assert not [each for each in recwarn if "gather_for_metrics" in str(each.message)]
-    with pytest.warns(UserWarning, match="keep the rows whose `valid` is true"):
-        assert gathered(rank=1, world_size=2) == 12
+def test_two_processes_score_each_row_once(toys, launch, tmp_path):
+    script = Path(__file__).with_name("accelerate_runs.py")
+    launch(*TORCHRUN, script, toys.grpc, ACCELERATE_USE_CPU="true").finish()
+    first, second = (json.loads((tmp_path / f"rank_{rank}.json").read_text()) for rank in (0, 1))
+    for name, rows in {"20 rows": 20, "groups": 22, "one model": 20}.items():
+        assert first[name]["scored"] == second[name]["scored"]
+        assert sorted(first[name]["scored"]) == list(range(rows)), name
+        assert (first[name]["own"] == second[name]["own"]) == (name == "one model")
+    assert first["unprepared"] == second["unprepared"] == first["one model"]["own"]
+
+
+@pytest.mark.parametrize("way", ["autotp", "tp", "cp"])
+def test_processes_of_one_model_copy_are_one_rank(way):
+    from accelerate import DeepSpeedPlugin, ParallelismConfig
+
+    if way == "autotp":
+        config = {"tensor_parallel": {"autotp_size": 2}, "zero_optimization": {"stage": 1}}
+        layout = {"deepspeed_plugin": DeepSpeedPlugin(config)}
+    else:
+        layout = {"parallelism_config": ParallelismConfig(dp_shard_size=3, **{f"{way}_size": 2})}
+    states = [SimpleNamespace(process_index=n, num_processes=6, **layout) for n in range(6)]
+    assert list(map(accelerate_rank, states)) == [(0, 3), (0, 3), (1, 3), (1, 3), (2, 3), (2, 3)]
 
 
 def test_what_would_train_on_the_wrong_batches_is_refused(make_accelerator, monkeypatch):

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from batchwell._errors import InvalidInput
 
@@ -16,6 +16,9 @@ _PMI = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
 
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # such as Slurm's batch script, and salloc's shell
 _LIGHTNING = {"lightning", "lightning_fabric", "pytorch_lightning"}
+
+# The (rank, world size) that each running Lightning trainer has for its loaders, by its callback.
+declared: dict[int, tuple[int, int]] = {}
 
 
 class _Launch(NamedTuple):
@@ -62,6 +65,26 @@ def local_world_size(world_size: int = 1) -> int:
     return max(everywhere or 1, world_size)
 
 
+def accelerate_rank(accelerator: Any) -> tuple[int, int]:
+    """Processes that hold one copy of the model between them are one rank, as in Accelerate."""
+    deepspeed, megatron, layout = (
+        getattr(accelerator, name, None)
+        for name in ("deepspeed_plugin", "megatron_lm_plugin", "parallelism_config")
+    )
+    size = layout.tp_size * layout.cp_size if layout else 1
+    if deepspeed:
+        size *= deepspeed.deepspeed_config.get("tensor_parallel", {}).get("autotp_size") or 1
+    is_unknown = (layout and layout.non_data_parallel_size > size) or (
+        megatron and megatron.tp_degree * megatron.pp_degree > 1
+    )
+    if is_unknown or accelerator.num_processes % size:
+        raise InvalidInput(
+            "processes that share one copy of the model need the same batches; give the "
+            "loader the data-parallel rank= and world_size="
+        )
+    return accelerator.process_index // size, accelerator.num_processes // size
+
+
 def environment_number(name: str) -> int | None:
     value = os.environ.get(name, "").strip()
     if value and not value.isdecimal():
@@ -70,6 +93,13 @@ def environment_number(name: str) -> int | None:
 
 
 def _detected(for_pass: bool) -> _Launch:
+    if declared:
+        return _Launch(*next(reversed(declared.values())))
+    accelerate = sys.modules.get("accelerate.state")
+    if accelerate and accelerate.is_initialized():
+        state = accelerate.AcceleratorState()
+        if state.num_processes > 1:
+            return _Launch(*accelerate_rank(state))
     launches = _launches()
     size = next((launch.size for launch in launches if launch.size), None)
     # Job scripts often export WORLD_SIZE, and leave the rank to the launcher.

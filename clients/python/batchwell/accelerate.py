@@ -1,10 +1,17 @@
 """Joins a loader to Hugging Face Accelerate, whose own `prepare` passes it through untouched."""
 
-import warnings
-from collections.abc import Iterator
+import functools
+import importlib
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+import numpy as np
+import torch
+
 from batchwell._errors import InvalidInput
+from batchwell._ranks import accelerate_rank
+from batchwell._wire.batch import Array
 from batchwell.torch import DataLoader
 
 __all__ = ["PreparedLoader", "prepare"]
@@ -16,7 +23,8 @@ def prepare(
     """Returns the loader to iterate in place of `loader`.
 
     Its batches are on the accelerator's device, an epoch's last one ends an accumulation of
-    gradients, and `save_state` and `load_state` cover its position unless `checkpoint` is false.
+    gradients, `gather_for_metrics` gives each valid row once, and `save_state` and `load_state`
+    cover its position unless `checkpoint` is false.
     """
     if isinstance(loader, PreparedLoader):
         return loader
@@ -31,34 +39,34 @@ def prepare(
             "the accelerator has split_batches=True, but a loader's batch_size is for each "
             "process; turn it off, and divide batch_size by accelerator.num_processes"
         )
+    is_follower = False
     if loader._shard and loader._rank is None and loader._world_size is None:
-        parallelism = getattr(accelerator, "parallelism_config", None)
-        if parallelism and parallelism.non_data_parallel_size > 1:
-            raise InvalidInput(
-                "processes that share one copy of the model need the same batches; give the "
-                "loader the data-parallel rank= and world_size="
-            )
-        loader._rank, loader._world_size = accelerator.process_index, accelerator.num_processes
+        loader._rank, loader._world_size = accelerate_rank(accelerator)
+        is_follower = accelerator.process_index % (accelerator.num_processes // loader._world_size)
     if accelerator.device_placement and loader._device is None:
         loader._device = accelerator.device
     if checkpoint:
         accelerator.register_for_checkpointing(loader)
-    return PreparedLoader(loader, accelerator.gradient_state)
+    # Accelerate only cuts repeats off the end of an epoch, and ours are spread over the processes.
+    accelerator.gather_for_metrics = functools.partial(_gather_valid_rows, accelerator)
+    return PreparedLoader(loader, accelerator.gradient_state, bool(is_follower))
 
 
 class PreparedLoader:
     """Has the members of the loader that it wraps, and tells Accelerate where an epoch ends."""
 
-    def __init__(self, loader: DataLoader, gradient_state: Any) -> None:
+    def __init__(self, loader: DataLoader, gradient_state: Any, is_follower: bool) -> None:
         self._loader, self._gradient_state = loader, gradient_state
+        self._is_follower = is_follower  # an earlier process gets the same batches
 
     def __iter__(self) -> Iterator[Any]:
         # Accelerate has no public way to follow a loader that it did not make.
-        active = _ActivePass(self._loader)
+        active = _ActivePass()
         self._gradient_state._add_dataloader(active)
         try:
             for batch in self._loader:
                 active.end_of_dataloader = self._loader._progress.gave_last_batch
+                active.counts = [row and not self._is_follower for row in self._loader._valid]
                 yield batch
                 del batch  # or its memory would be held while the next is awaited
         finally:
@@ -88,20 +96,46 @@ class PreparedLoader:
 class _ActivePass:
     """What Accelerate's GradientState reads of the loader that is being iterated."""
 
-    def __init__(self, loader: DataLoader) -> None:
-        self.end_of_dataloader = False
-        self._loader = loader
+    remainder = 0  # so Accelerate cuts nothing off
 
-    @property
-    def remainder(self) -> int:
-        """`gather_for_metrics` keeps so many leading rows of the last step, or all for 0."""
-        request, known = self._loader._request(0), self._loader._known()
-        is_uneven = known.grouped or known.rows % (request.batch_size * request.world_size)
-        if is_uneven and request.world_size > 1 and not request.drop_last:
-            warnings.warn(
-                "gather_for_metrics cannot drop the repeats that fill this epoch, as they are "
-                "spread over the processes; use accelerator.gather, and keep the rows whose "
-                "`valid` is true",
-                stacklevel=4,
-            )
-        return 0
+    def __init__(self) -> None:
+        self.end_of_dataloader = False
+        self.counts: list[bool] = []  # for each row of the current batch: whether it is scored
+
+
+def _gather_valid_rows(accelerator: Any, input_data: Any, use_gather_object: bool = False) -> Any:
+    gathered = type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
+    active = accelerator.gradient_state.active_dataloader
+    if not isinstance(active, _ActivePass):
+        return gathered
+    own = torch.tensor(active.counts, dtype=torch.uint8, device=accelerator.device)
+    counts = accelerator.gather(own).bool().cpu().numpy()
+    if counts.all():
+        return gathered
+    utils = importlib.import_module("accelerate.utils")
+    try:
+        # The test by which Accelerate chooses between gathering tensors and gathering objects.
+        utils.recursively_apply(lambda tensor: tensor, input_data, error_on_other_type=True)
+    except TypeError:
+        use_gather_object = True
+    if not use_gather_object:
+        return utils.recursively_apply(_kept, gathered, counts)
+    if not isinstance(input_data, tuple | Mapping):
+        return _kept(gathered, counts)
+    if accelerator.num_processes > 1:  # Accelerate has strung its members together
+        raise InvalidInput(
+            "gather_for_metrics cannot tell the rows apart in a tuple or dict that holds more "
+            "than tensors; gather each member by itself"
+        )
+    if isinstance(gathered, Mapping):
+        return {key: _kept(column, counts) for key, column in gathered.items()}
+    return utils.honor_type(gathered, (_kept(column, counts) for column in gathered))
+
+
+def _kept(column: Any, counts: Array) -> Any:
+    """What has no item for each row, such as a mean loss, stays as it is."""
+    if isinstance(column, np.ndarray | torch.Tensor) and column.shape[:1] == counts.shape:
+        return column[counts]
+    if isinstance(column, list) and len(column) == len(counts):
+        return list(itertools.compress(column, counts))
+    return column
