@@ -26,14 +26,6 @@ class Poses(lightning.LightningDataModule):
     def val_dataloader(self):
         return self.validation
 
-    # Lightning saves a loader's state by itself, but fails to load it once
-    # `estimated_stepping_batches` has been read. A data module's state is always loaded.
-    def state_dict(self):
-        return self.training.state_dict()
-
-    def load_state_dict(self, state):
-        self.training.load_state_dict(state)
-
 
 class PoseModule(lightning.LightningModule):
     def __init__(self, meta):

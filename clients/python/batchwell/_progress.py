@@ -29,6 +29,8 @@ class Order:
 
 
 class Progress:
+    skips_next_choice = False  # for a trainer that is about to choose an epoch that is past
+
     def __init__(self) -> None:
         self.restores = 0
         self._place = Place()
@@ -49,7 +51,8 @@ class Progress:
 
     @property
     def coming_epoch(self) -> int:
-        return self.place.epoch if self._live_pass else self.next_start().epoch
+        is_under_way = self._live_pass and self._chosen_epoch is None
+        return self._place.epoch if is_under_way else self.next_start().epoch
 
     @property
     def has_chosen_epoch(self) -> bool:
@@ -67,7 +70,9 @@ class Progress:
         return place if goes_on else Place(place.epoch + 1)
 
     def choose_epoch(self, epoch: int) -> None:
-        self._chosen_epoch = epoch
+        if not self.skips_next_choice:
+            self._chosen_epoch = epoch
+        self.skips_next_choice = False
 
     def restore(self, place: Place) -> None:
         if self._chosen_epoch != place.epoch:
@@ -110,6 +115,10 @@ def _has_other_content(saved: Order, current: Order) -> bool:
 
 def dump_state(place: Place, order: Order) -> dict[str, Any]:
     return {"version": STATE_VERSION, **asdict(place), **asdict(order)}
+
+
+def is_state(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(field.name in value for field in fields(Order))
 
 
 def parse_state(state: Mapping[str, Any]) -> tuple[Place, Order]:

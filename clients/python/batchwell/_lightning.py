@@ -1,0 +1,130 @@
+"""A callback that keeps Lightning's count of batches in step with the loader's.
+
+Every Trainer gets it through an entry point. Lightning has no public way to do this, so its loops
+are touched only where they hold a Batchwell loader.
+"""
+
+import importlib
+import math
+from typing import Any
+
+from batchwell import _ranks as ranks
+from batchwell._loader import Loader
+from batchwell._progress import is_state
+
+
+def for_lightning() -> Any:
+    return _callback("lightning.pytorch")
+
+
+def for_pytorch_lightning() -> Any:
+    return _callback("pytorch_lightning")
+
+
+def _callback(package: str) -> Any:
+    """Each of Lightning's two packages has its own base class."""
+    bases = (_Hooks, importlib.import_module(package).Callback)
+    return type("BatchwellCallback", bases, {"__reduce__": lambda _: (_callback, (package,))})()
+
+
+class _Hooks:
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        share = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
+        ranks.declared[id(self)] = share["rank"], share["num_replicas"]
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        ranks.declared.pop(id(self), None)
+
+    on_exception = teardown
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn == "fit":
+            _reopen_stopped_epoch(checkpoint.get("loops", {}).get("fit_loop", {}))
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        loop = trainer.fit_loop
+        if not (loop.restarting and _loaders(loop)):
+            return
+        epochs = loop.epoch_progress.current
+        if epochs.started <= epochs.processed and loop.epoch_loop.batch_progress.is_last_batch:
+            _begin_afresh(loop)
+            return
+        # `estimated_stepping_batches` sets the loaders up before their states have been read.
+        loop._load_combined_loader_states()
+        for loader in _loaders(loop):
+            # Beside a longer loader it goes round several times in one of Lightning's epochs.
+            loader._progress.skips_next_choice = loader.epoch > epochs.processed
+        _measure_training(trainer)
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        has_changed = _loaders(trainer.fit_loop) and _measure_training(trainer)
+        if has_changed and (bar := trainer.progress_bar_callback):  # it read the length before
+            bar.on_train_epoch_start(trainer, pl_module)
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        loop = trainer.fit_loop.epoch_loop.val_loop
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and _loaders(loop):
+            _measure(loop, trainer.limit_val_batches)
+
+
+def _loaders(loop: Any) -> list[Loader]:
+    iterables = getattr(getattr(loop, "_combined_loader", None), "flattened", ())
+    return [each for each in iterables if isinstance(each, Loader)]
+
+
+def _reopen_stopped_epoch(saved: dict[str, Any]) -> None:
+    """An epoch that `max_steps` or `max_time` cut short is saved as ended, losing its rest."""
+    states = list(filter(is_state, saved.get("state_dict", {}).get("combined_loader", ())))
+    if not states or saved["epoch_loop.batch_progress"]["is_last_batch"]:
+        return
+    epochs = saved["epoch_progress"]
+    last = epochs["current"]["processed"] - 1
+    if any(state["epoch"] == last and not state["finished"] for state in states):
+        for counts in (epochs["current"], epochs["total"]):
+            counts["processed"] = counts["completed"] = counts["processed"] - 1
+
+
+def _begin_afresh(loop: Any) -> None:
+    """Goes on after an epoch's last batch as if there had been no checkpoint.
+
+    Lightning would measure the old epoch's count of batches against the new epoch's length, and
+    under `max_steps` end the new epoch at once.
+    """
+    batches = loop.epoch_loop
+    if batches.restarted_on_train_batch_end:
+        batches.batch_progress.increment_completed()
+        batches._batches_that_stepped += 1
+    for counts in (loop.epoch_progress.current, loop.epoch_progress.total):
+        counts.ready = counts.started = counts.completed = counts.processed
+    loop._restarting = batches.restarting = False
+    for each in (loop, batches, batches.val_loop):
+        each.reset_restart_stage()
+
+
+def _measure(loop: Any, limit: int | float) -> int | None:
+    """Lightning reads a loader's length once, but buckets may give each epoch another."""
+    combined, fetcher = loop._combined_loader, loop._data_fetcher
+    for number, loader in enumerate(combined.flattened):
+        if isinstance(loader, Loader):
+            steps = min(len(loader), limit) if isinstance(limit, int) else len(loader) * limit
+            combined.limits[number] = max(1, int(steps))  # its iterator holds this very list
+    if fetcher.length is None:  # beside an iterable without a length
+        return None
+    fetcher.length = steps = len(combined)
+    return steps
+
+
+def _measure_training(trainer: Any) -> bool:
+    """Returns whether the length has changed."""
+    loop, interval = trainer.fit_loop, trainer.val_check_interval
+    steps = _measure(loop, trainer.limit_train_batches)
+    if steps is None or steps == loop.max_batches:
+        return False
+    loop.max_batches = steps
+    if trainer.val_check_batch is None:  # validation goes by the clock
+        return True
+    if isinstance(interval, float):
+        trainer.val_check_batch = max(1, math.floor(steps * interval))
+    elif trainer.check_val_every_n_epoch is not None:
+        trainer.val_check_batch = min(interval, steps)
+    return True
