@@ -14,7 +14,7 @@ from batchwell import Loader
 from batchwell._errors import InvalidInput, NotFound, Timeout
 from batchwell._wire.messages import MAX_REQUEST_BYTES
 from batchwell.v1 import batchwell_pb2 as pb
-from batchwell_service.gateway import core, requests
+from batchwell_service.gateway import core, parsing, requests
 from batchwell_service.recipes import RECIPES
 from batchwell_service.registry import load
 from tests.harness.processes import ROOT, wait_until
@@ -29,13 +29,15 @@ def address(toys, request):
 def test_the_docs_state_the_limits():
     page = (ROOT / "docs/security.md").read_text()
     limits = [requests.MAX_BATCH_SIZE, requests.MAX_WORLD_SIZE, requests.MAX_OPTIONS_CHARACTERS]
-    for limit in [*limits, core.MAX_STREAMS, MAX_REQUEST_BYTES >> 20]:
+    wire = [parsing.MAX_SUBSET_ROWS, parsing.MAX_OTHER_BYTES >> 10]
+    for limit in [*limits, *wire, core.MAX_STREAMS, MAX_REQUEST_BYTES >> 20]:
         assert f"| {limit:,} " in page
 
 
 def test_the_limits_themselves_are_allowed(address):
     assert len(Loader(address, "toy", 65_536, rank=0, world_size=1 << 20)) == 1
-    assert len(Loader(address, "toy", 22, options={"gate": "x" * 16_000})) == 1
+    for character in "x😀":
+        assert len(Loader(address, "toy", 22, options={"gate": character * 16_000})) == 1
     assert len(Loader(address, "toy", 1000, subset=[21] * 1_000_000)) == 1000
 
 
@@ -45,9 +47,10 @@ def test_the_limits_themselves_are_allowed(address):
         ({"batch_size": 65_537}, "batch_size is 65537; it must be from 1 to 65536"),
         ({"rank": 0, "world_size": 1_048_577}, "world_size is 1048577"),
         ({"options": {"gate": "x" * 16_384}}, "limit of 16384 characters"),
+        ({"options": {"gate": "x" * (1 << 20)}}, "limit of 16384 characters"),
         ({"options": {"gate": "x" * (32 << 20)}}, "over the (size )?limit"),
     ],
-    ids=["batch_size", "world_size", "options", "request"],
+    ids=["batch_size", "world_size", "options", "unparsed options", "request"],
 )
 def test_a_loader_past_a_limit_is_refused(address, arguments, message):
     with pytest.raises(batchwell.Error, match=message) as refusal:

@@ -1,5 +1,6 @@
 """The gateway over gRPC."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
@@ -10,8 +11,8 @@ from grpc_reflection.v1alpha import reflection
 
 from batchwell._errors import Error, InvalidInput
 from batchwell._wire import proto
-from batchwell._wire.messages import MAX_REQUEST_BYTES
-from batchwell.v1 import batchwell_pb2 as pb
+from batchwell._wire.messages import MAX_REQUEST_BYTES, Request
+from batchwell_service.gateway import parsing
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway
 
@@ -33,14 +34,11 @@ class GrpcServer:
     def __init__(self, gateway: Gateway, access: Access, port: int) -> None:
         self._gateway, self._access = gateway, access
         self._server = grpc.aio.server(options=_OPTIONS)
-        parse = pb.Request.FromString
         methods = {
-            "Describe": grpc.unary_unary_rpc_method_handler(self._describe, parse),
-            "Stream": grpc.unary_stream_rpc_method_handler(self._stream, parse),
+            "Describe": grpc.unary_unary_rpc_method_handler(self._describe),
+            "Stream": grpc.unary_stream_rpc_method_handler(self._stream),
             "GetStatus": grpc.unary_unary_rpc_method_handler(self._status),
-            "Report": grpc.unary_unary_rpc_method_handler(
-                self._report, pb.TrainerReport.FromString
-            ),
+            "Report": grpc.unary_unary_rpc_method_handler(self._report),
         }
         handler = grpc.method_handlers_generic_handler(proto.SERVICE, methods)
         self._server.add_generic_rpc_handlers([handler])
@@ -89,9 +87,9 @@ class GrpcServer:
             status = grpc.StatusCode[proto.STATUS_OF_CODE[error.code]]
             await context.abort(status, str(error)[:1500], (proto.REFUSAL,))
 
-    async def _describe(self, message: pb.Request, context: Any) -> bytes:
+    async def _describe(self, message: bytes, context: Any) -> bytes:
         async with self._admitted(context):
-            description = await self._gateway.describe(proto.unpack_request(message))
+            description = await self._gateway.describe(await _read(message))
         return proto.pack_description(description)
 
     async def _status(self, _: bytes, context: Any) -> bytes:
@@ -99,14 +97,14 @@ class GrpcServer:
             status = self._gateway.status()
         return proto.pack_status(status)
 
-    async def _report(self, message: pb.TrainerReport, context: Any) -> bytes:
+    async def _report(self, message: bytes, context: Any) -> bytes:
         async with self._admitted(context):
-            self._gateway.report(proto.unpack_report(message))
+            self._gateway.report(parsing.report_from_proto(message))
         return b""
 
-    async def _stream(self, message: pb.Request, context: Any) -> None:
+    async def _stream(self, message: bytes, context: Any) -> None:
         async with self._admitted(context):
-            stream = await self._gateway.open(proto.unpack_request(message))
+            stream = await self._gateway.open(await _read(message))
         try:
             async with contextlib.aclosing(stream.frames()) as frames:
                 async for frame in frames:
@@ -115,3 +113,7 @@ class GrpcServer:
             pass  # the client has gone
         finally:
             stream.close()
+
+
+async def _read(message: bytes) -> Request:
+    return await asyncio.to_thread(parsing.request_from_proto, message)

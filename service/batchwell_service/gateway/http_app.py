@@ -2,26 +2,24 @@
 
 import asyncio
 import contextlib
+import io
 import json
-from typing import Any, TypeVar
+from typing import Any
 
 import fastapi
-import msgspec
 from fastapi.responses import JSONResponse, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from batchwell import __version__
-from batchwell._errors import Error, InvalidInput, Unavailable
+from batchwell._errors import Error, InvalidInput, NotFound, Unavailable
 from batchwell._wire.http import STATUS_OF_CODE
-from batchwell._wire.messages import FRAMES_MEDIA_TYPE, MAX_REQUEST_BYTES, Report, Request
-from batchwell_service.gateway import page
+from batchwell._wire.messages import FRAMES_MEDIA_TYPE, MAX_REQUEST_BYTES, Request
+from batchwell_service.gateway import page, parsing
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway
 from batchwell_service.gateway.metrics import Metrics
 from batchwell_service.gateway.stream import Stream
-
-T = TypeVar("T")
 
 
 def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
@@ -41,6 +39,13 @@ def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
     async def refuse(_: fastapi.Request, error: Error) -> Response:
         body = {"error": {"code": error.code, "message": str(error)}}
         return JSONResponse(body, STATUS_OF_CODE[error.code])
+
+    @app.exception_handler(404)
+    async def refuse_route(request: fastapi.Request, _: Exception) -> Response:
+        """In the gateway's own words, since a client waits a proxy's 404 out."""
+        route = request.scope["path"][:100]
+        message = f"{route!r} is not a Batchwell gateway's route; check the path in the address"
+        return await refuse(request, NotFound(message))
 
     @app.get("/healthz")
     async def alive() -> Any:
@@ -74,16 +79,16 @@ def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
 
     @guarded.post("/v1/report")
     async def report(request: fastapi.Request) -> Response:
-        gateway.report(await _read(request, Report))
+        gateway.report(parsing.report_from_json(await _body(request)))
         return _json({})
 
     @guarded.post("/v1/describe")
     async def describe(request: fastapi.Request) -> Any:
-        return vars(await gateway.describe(await _read(request, Request)))
+        return vars(await gateway.describe(await _read(request)))
 
     @guarded.post("/v1/stream")
     async def stream(request: fastapi.Request) -> Response:
-        return _FrameResponse(await gateway.open(await _read(request, Request)))
+        return _FrameResponse(await gateway.open(await _read(request)))
 
     app.include_router(guarded)
     # The page holds no data, and is what asks for the token.
@@ -97,17 +102,18 @@ def _json(value: Any) -> Response:
     return Response(json.dumps(value), media_type="application/json", headers=headers)
 
 
-async def _read(request: fastapi.Request, kind: type[T]) -> T:
-    body = bytearray()
+async def _read(request: fastapi.Request) -> Request:
+    return await asyncio.to_thread(parsing.request_from_json, await _body(request))
+
+
+async def _body(request: fastapi.Request) -> bytes:
+    body = io.BytesIO()
     with contextlib.suppress(ClientDisconnect):
         async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_REQUEST_BYTES:
+            body.write(chunk)
+            if body.tell() > MAX_REQUEST_BYTES:
                 raise InvalidInput("the request is over the limit of 32 MiB; shorten subset")
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise InvalidInput(f"the body is not a request in JSON: {error}") from None
+    return body.getvalue()
 
 
 class _FrameResponse(Response):
@@ -130,7 +136,7 @@ class _FrameResponse(Response):
     async def _send(self, send: Send) -> None:
         headers = [
             (b"content-type", FRAMES_MEDIA_TYPE.encode()),
-            (b"cache-control", b"no-store"),
+            (b"cache-control", b"no-store, no-transform"),
             (b"x-accel-buffering", b"no"),  # or nginx would read far ahead, onto its disk
         ]
         await send({"type": "http.response.start", "status": 200, "headers": headers})

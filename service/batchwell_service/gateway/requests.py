@@ -16,6 +16,7 @@ from batchwell_service.plan import Plan
 MAX_BATCH_SIZE = 65_536
 MAX_WORLD_SIZE = 1 << 20
 MAX_OPTIONS_CHARACTERS = 16_384
+OPTIONS_ARE_TOO_LONG = f"options is over the limit of {MAX_OPTIONS_CHARACTERS} characters"
 _RANGES = {
     "batch_size": (1, MAX_BATCH_SIZE),
     "world_size": (1, MAX_WORLD_SIZE),
@@ -89,7 +90,7 @@ def _check_limits(request: Request) -> None:
     if not 0 <= request.rank < request.world_size:
         raise InvalidInput(f"rank is {request.rank}; it must be below world_size")
     if len(repr(request.options)) > MAX_OPTIONS_CHARACTERS:
-        raise InvalidInput(f"options is over the limit of {MAX_OPTIONS_CHARACTERS} characters")
+        raise InvalidInput(OPTIONS_ARE_TOO_LONG)
 
 
 def _subset(request: Request, count: int) -> Array | int:
@@ -101,8 +102,8 @@ def _subset(request: Request, count: int) -> Array | int:
         return request.subset_first or count
     if request.subset_first:
         raise InvalidInput("give subset_first or subset_rows, not both")
-    for row in (min(request.subset_rows), max(request.subset_rows)):
+    rows = np.asarray(request.subset_rows, np.int64)
+    for row in (rows.min(), rows.max()):
         if not 0 <= row < count:
             raise InvalidInput(f"subset names row {row}, but the rows are 0 to {count - 1}")
-    rows = np.array(request.subset_rows, np.int64)
     return len(rows) if np.array_equal(rows, np.arange(len(rows))) else rows

@@ -1,5 +1,6 @@
 """The request, its description and the step header, as both sides and all transports see them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ class Request:
     world_size: int = 1
     drop_last: bool = False
     subset_first: int = 0
-    subset_rows: tuple[int, ...] = ()
+    subset_rows: Sequence[int] = ()
     options: dict[str, Any] = field(default_factory=dict)
     epoch: int = 0
     position: int = 0
