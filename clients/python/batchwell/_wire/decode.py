@@ -18,6 +18,7 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 _LZ4_MAX_RATIO = 255
 _MAX_NAMES_BYTES = 16 << 10
+_MAX_FACTOR = 1e18  # a product of two still fits a float32
 _CHUNK = 1 << 17  # elements normalised at a time, so that the second pass stays in cache
 
 
@@ -126,10 +127,12 @@ def decode_batch(
         _check_sizes(layouts, frame_count)
         tensors = [_read_tensor(body, layout, normalize, allocate) for layout in layouts]
         body.finish()
+        if len(header["rows"]) != len(header["valid"]):
+            raise WireError("a batch's rows and valid differ in length")
         return Envelope(
             rows=[int(row) for row in header["rows"]],
             valid=[bool(flag) for flag in header["valid"]],
-            bad=[BadRow(int(bad["row"]), bad["name"], bad["reason"]) for bad in header["bad"]],
+            bad=[_bad_row(bad) for bad in header["bad"]],
             tree=_resolve(header["tree"], tensors),
         )
     except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
@@ -147,6 +150,10 @@ def map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
     return change(tree)
 
 
+def _bad_row(fields: dict[str, Any]) -> BadRow:
+    return BadRow(int(fields["row"]), str(fields["name"]), str(fields["reason"]))
+
+
 def _layout(description: dict[str, Any]) -> _Layout:
     dtype, shape, codec = description["dtype"], tuple(description["shape"]), description["codec"]
     if dtype not in batch.DTYPES or codec not in ("raw", *batch.CODECS):
@@ -156,7 +163,8 @@ def _layout(description: dict[str, Any]) -> _Layout:
     normalization = None
     if "mean" in description:
         mean, std = ([float(value) for value in description[key]] for key in ("mean", "std"))
-        if dtype != "uint8" or not len(mean) == len(std) == shape[-3] or not all(std):
+        is_finite = all(abs(x) < _MAX_FACTOR for x in (*mean, *std, *(1 / each for each in std)))
+        if dtype != "uint8" or not len(mean) == len(std) == shape[-3] or not is_finite:
             raise WireError("a tensor has a malformed normalisation")
         normalization = Normalization(mean, std)
     host = bool(description.get("host"))
