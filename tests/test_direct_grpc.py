@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import socket
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import h2.config
@@ -15,7 +16,7 @@ import pytest
 from hyperframe.frame import GoAwayFrame
 
 from batchwell import Loader
-from batchwell._errors import InvalidInput, NotFound, Unauthenticated, Unavailable
+from batchwell._errors import InvalidInput, NotAGateway, NotFound, Unauthenticated, Unavailable
 from batchwell._transport.grpc_direct import DirectCall
 from batchwell._transport.http2 import WINDOW_BYTES
 from batchwell._wire import proto
@@ -110,6 +111,25 @@ def test_messages_arrive_whole_however_they_are_cut(call_to, sizes, padding):
     served.result()
 
 
+@pytest.mark.parametrize("bits", [15, 31], ids=["deflate", "gzip"])
+def test_a_proxy_may_compress_some_messages(call_to, bits):
+    sent = [bytes(MAX_FRAME), b"plain", os.urandom(MAX_FRAME)]
+
+    def script(server):
+        server.request()
+        server.h2.send_headers(1, OK)
+        for frame in [*sent, bytes(2 * MAX_FRAME - 9000)]:
+            packed = zlib.compress(proto.pack_frame(frame), wbits=bits)
+            compressed = b"\1" + len(packed).to_bytes(4) + packed
+            server.send(message(frame) if frame == b"plain" else compressed)
+
+    call, served = call_to(script)
+    frames = call.frames()
+    assert [bytes(next(frames)) for _ in sent] == sent
+    assert len(next(frames)) <= proto.MAX_FRAME_MESSAGE
+    served.result()
+
+
 def test_flow_control_lets_both_sides_send_more_than_a_window(call_to):
     request = Request("toy", 1, subset_rows=tuple(range(300_000)))
     frame, count = os.urandom(MAX_FRAME), 3 * WINDOW_BYTES // MAX_FRAME
@@ -171,12 +191,14 @@ ENDINGS = {
         NotFound,
         "no 'café'",
     ),
-    "another service": (trailers(("grpc-status", "12")), InvalidInput, "not a Batchwell gateway"),
+    "another service": (trailers(("grpc-status", "12")), NotAGateway, "not a Batchwell gateway"),
     "a proxy's status": (trailers(("grpc-status", "5")), Unavailable, "no gateway answers"),
-    "a proxy's page": (reply(b"<html>", True, [(":status", "502")]), Unavailable, "grpc://"),
+    "a proxy's page": (reply(b"<html>", True, [(":status", "502")]), Unavailable, "HTTP 502"),
+    "a proxy's 404": (reply(b"<html>", False, [(":status", "404")]), NotAGateway, "HTTP 404"),
+    "a proxy's 413": (reply(b"<html>", True, [(":status", "413")]), InvalidInput, "size limit"),
     "an end in mid-message": (reply(message(b"frame")[:-1], True), Unavailable, "has ended"),
     "a huge message": (reply(b"\0\xff\xff\xff\xff"), Unavailable, "not a Batchwell frame"),
-    "compression": (reply(b"\1\0\0\0\1x"), Unavailable, "not a Batchwell frame"),
+    "odd compression": (reply(b"\1\0\0\0\2xy"), Unavailable, "neither gzip nor deflate"),
     "reset": (lambda server: server.h2.reset_stream(1), Unavailable, "has ended"),
     "HTTP/1": (lambda server: server.link.sendall(b"HTTP/1.1 400"), Unavailable, "not HTTP/2"),
     "hanging up": (lambda server: server.link.shutdown(socket.SHUT_WR), Unavailable, "closed"),
@@ -253,11 +275,6 @@ def test_an_address_that_accepts_but_does_not_serve_is_passed_over(
         ports = (useless.getsockname()[1], toys.grpc_port)
         frame = first_frame_from_a_host_with(ports, toys, monkeypatch)
         assert frame.kind in (Kind.STEP, Kind.WAITING)
-
-
-def test_a_malformed_host_name_is_one_more_gateway_that_is_away():
-    with pytest.raises(Unavailable, match="not a host name"):
-        next(DirectCall("grpc://a..b:1", [], Request("toy", 1), 30).frames())
 
 
 def test_connecting_ends_with_patience_or_an_abort(silent_port, in_thread):

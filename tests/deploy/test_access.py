@@ -1,7 +1,9 @@
 """The token, TLS, and the refusal to open the data by accident."""
 
 import json
+import shutil
 import ssl
+import subprocess
 
 import grpc
 import httpx
@@ -10,9 +12,10 @@ import pytest
 import batchwell
 from batchwell import Loader
 from batchwell._errors import InvalidInput
+from batchwell._transport.trust import grpc_roots
 from batchwell.v1 import batchwell_pb2 as pb
 from batchwell_service.gateway.access import Access
-from tests.deploy.containers import image_environment
+from tests.deploy.containers import image_environment, program
 from tests.harness.batches import digests, undisturbed
 from tests.harness.certificates import write_certificate
 from tests.harness.processes import run_batchwell, wait_until
@@ -61,6 +64,28 @@ def test_tls_and_the_token_guard_both_ports(toys, guarded, trusted, port):
             len(Loader(guarded.secure[port], "toy", 4, token=token))
 
 
+@pytest.mark.parametrize("store", ["SSL_CERT_FILE", "SSL_CERT_DIR"])
+def test_both_ports_trust_the_systems_store(guarded, certificate, monkeypatch, tmp_path, store):
+    place = shutil.copy(certificate.authority, tmp_path)
+    if store == "SSL_CERT_DIR":
+        subprocess.run([program("openssl"), "rehash", tmp_path], check=True)
+        place = f"{tmp_path / 'none'}:{tmp_path}"
+    monkeypatch.setenv(store, place)
+    for address in guarded.secure.values():
+        with Loader(address, "toy", 4, token=TOKEN, timeout=20) as loader:
+            assert len(loader.peek()["index"]) == 4
+    monkeypatch.setenv("BATCHWELL_TLS_CA", str(write_certificate(tmp_path).authority))
+    assert certificate.authority.read_bytes().strip() not in grpc_roots()
+
+
+@pytest.mark.parametrize("port", ["grpc", "http"])
+def test_a_file_of_authorities_that_holds_none_is_named(guarded, monkeypatch, port):
+    for file in (__file__, "missing.pem"):
+        monkeypatch.setenv("BATCHWELL_TLS_CA", file)
+        with pytest.raises(InvalidInput, match="BATCHWELL_TLS_CA names no certificate file"):
+            len(Loader(guarded.secure[port], "toy", 4))
+
+
 def test_with_tls_a_damaged_stream_reopens_and_its_reports_arrive(toys, guarded, trusted, https):
     def has_reported():
         status = https.get("/v1/status", headers={"authorization": f"Bearer {TOKEN}"}).json()
@@ -82,7 +107,7 @@ def test_with_tls_a_damaged_stream_reopens_and_its_reports_arrive(toys, guarded,
 def test_neither_plain_text_nor_an_unknown_certificate_gets_through(guarded, port):
     with pytest.raises(batchwell.Error, match="exactly if it has TLS"):
         len(Loader(getattr(guarded, port), "toy", 4, token=TOKEN, timeout=1))
-    with pytest.raises(batchwell.Error, match=r"(?i)certificate|handshake"):
+    with pytest.raises(batchwell.Error, match="certificate must name this host, and come from"):
         len(Loader(guarded.secure[port], "toy", 4, token=TOKEN, timeout=3))
 
 

@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any
 
-from batchwell._errors import Timeout, Unavailable
+from batchwell._errors import InvalidInput, NotAGateway, Timeout, Unavailable
 from batchwell._transport import connect
 from batchwell._transport.base import Call
 from batchwell._wire.messages import Description, Request
@@ -17,6 +17,7 @@ log = logging.getLogger("batchwell")
 
 SILENCE_SECONDS = 5.0  # a live gateway sends a frame every second
 WARN_AFTER_SECONDS = 5.0
+STRANGER_SECONDS = 5.0  # for which other servers may answer a loader that has yet to meet a gateway
 
 
 class Connection:
@@ -43,7 +44,7 @@ class Connection:
         return min(SILENCE_SECONDS, max(2.0, self.timeout / 4)) * min(1 + rounds / 2, 4)
 
     def describe(self, request: Request) -> Description:
-        started, warned = time.monotonic(), False
+        started, warned, strangers_since = time.monotonic(), False, None
         while True:
             left = started + self.timeout - time.monotonic()
             try:
@@ -51,6 +52,12 @@ class Connection:
                 description = self._transports[self._current].describe(request, patience)
             except Unavailable as error:
                 waited = time.monotonic() - started
+                if not isinstance(error, NotAGateway) or request.output_fingerprint:
+                    strangers_since = None
+                elif strangers_since is None:
+                    strangers_since = waited
+                elif waited - strangers_since >= STRANGER_SECONDS:
+                    raise InvalidInput(str(error)) from None
                 if waited >= self.timeout:
                     raise Timeout(f"gave up after {self.timeout:g} s: {error}") from None
                 if waited > WARN_AFTER_SECONDS and not warned:

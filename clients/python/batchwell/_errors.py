@@ -53,6 +53,10 @@ class WireError(Unavailable):
     """Bytes that break the wire format."""
 
 
+class NotAGateway(Unavailable):
+    """The answer of another server, or of a proxy that has no route to a gateway just now."""
+
+
 class Timeout(Error, TimeoutError):
     pass
 

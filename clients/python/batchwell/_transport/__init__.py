@@ -1,5 +1,6 @@
 """Chooses the transport for an address."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -29,14 +30,17 @@ def parse_target(target: Target) -> list[str]:
 
 
 def _checked_url(address: str) -> str:
-    try:
+    problem = _FORMS
+    with contextlib.suppress(ValueError):
         url = urlsplit(address)
-        if url.scheme in _DEFAULT_PORTS and url.hostname and not url.username:
+        is_plain = address.isprintable() and "@" not in url.netloc
+        if url.scheme in _DEFAULT_PORTS and url.hostname and is_plain:
             port = "" if url.port is not None else f":{_DEFAULT_PORTS[url.scheme]}"
-            return f"{url.scheme}://{url.netloc}{port}{url.path.rstrip('/')}"
-    except ValueError:
-        pass
-    raise InvalidInput(f"{address!r} is not an address; {_FORMS}")
+            problem = f"{url.hostname!r} is not a host name"
+            # The codec is the one that sockets use. It refuses an empty label and a long one.
+            if re.fullmatch(rb"[\w.:%-]+", url.hostname.encode("idna")):
+                return f"{url.scheme}://{url.netloc.rstrip(':')}{port}{url.path.rstrip('/')}"
+    raise InvalidInput(f"{address!r} is not an address; {problem}")
 
 
 def remote_transport(address: str, token: str | None) -> Transport:

@@ -22,7 +22,7 @@ def dial(
     Connecting proves little: the kernel accepts for a frozen server, and a proxy for a dead one.
     Raises OSError if none answers, or once `aborted`.
     """
-    untried, next_start = _addresses(host, port), 0.0
+    untried, next_start = list(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)), 0.0
     deadline, failure = time.monotonic() + patience, OSError("it has no address")
     with selectors.DefaultSelector() as selector, contextlib.ExitStack() as attempts:
         while untried or selector.get_map():
@@ -45,13 +45,6 @@ def dial(
             except OSError as error:
                 failure, next_start = error, 0.0
     raise failure
-
-
-def _addresses(host: str | None, port: int) -> list[tuple[Any, ...]]:
-    try:
-        return list(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-    except UnicodeError:
-        raise OSError(f"{host!r} is not a host name") from None
 
 
 def _begin(found: tuple[Any, ...], attempts: contextlib.ExitStack) -> socket.socket:

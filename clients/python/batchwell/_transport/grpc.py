@@ -1,20 +1,24 @@
 """Reaches a gateway over gRPC."""
 
 import os
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import grpc
+from google.protobuf.message import DecodeError
 
-from batchwell._errors import Error, InvalidInput
+from batchwell._errors import Error
+from batchwell._transport import failures
 from batchwell._transport.base import Call
 from batchwell._transport.grpc_direct import DirectCall
 from batchwell._transport.grpc_status import error_of_status
 from batchwell._transport.http2 import MAX_FRAME_BYTES, WINDOW_BYTES
+from batchwell._transport.trust import grpc_roots
 from batchwell._wire import proto
 from batchwell._wire.messages import REPORT_SECONDS, Description, Report, Request
+
+T = TypeVar("T")
 
 _MAX_REPLY_BYTES = 64 << 20
 _OPTIONS = [
@@ -41,76 +45,74 @@ class GrpcTransport:
                 "processes with 'spawn', or give the gateway's http:// address"
             )
         self._address = address
+        self._roots = grpc_roots() if address.startswith("grpcs://") else None
         self._metadata = [("authorization", f"Bearer {token}")] if token else []
 
     def describe(self, request: Request, patience: float) -> Description:
-        return proto.unpack_description(
-            self._ask("Describe", proto.pack_request(request), patience)
-        )
+        message = proto.pack_request(request)
+        return self._ask("Describe", message, patience, proto.unpack_description)
 
     def status(self, patience: float) -> Any:
-        return proto.unpack_status(self._ask("GetStatus", b"", patience))
+        return self._ask("GetStatus", b"", patience, proto.unpack_status)
 
     def open(self, request: Request, patience: float) -> Call:
         # With TLS grpcio is the better reader: Python's ssl takes the GIL for every 16 KB.
         if self._address.startswith("grpc://"):
             return DirectCall(self._address, self._metadata, request, patience)
         channel = self._channel(proto.MAX_FRAME_MESSAGE)
-        stream = channel.unary_stream(f"/{proto.SERVICE}/Stream")
-        messages = stream(proto.pack_request(request), metadata=self._metadata)
-        return GrpcCall(self._address, channel, messages, self._metadata)
+        return GrpcCall(self._address, channel, proto.pack_request(request), self._metadata)
 
     def close(self) -> None:
         """Each call owns its channel."""
 
-    def _ask(self, method: str, message: bytes, patience: float) -> bytes:
+    def _ask(self, method: str, message: bytes, patience: float, unpack: Callable[[bytes], T]) -> T:
         with self._channel(_MAX_REPLY_BYTES) as channel:
             call = channel.unary_unary(f"/{proto.SERVICE}/{method}")
             try:
-                return bytes(call(message, patience, metadata=self._metadata))
+                return unpack(call(message, patience, metadata=self._metadata))
             except grpc.RpcError as error:
-                raise _translate(error, self._address) from None
+                raise _translate(error, self._address, len(message)) from None
+            except (DecodeError, ValueError):
+                raise failures.not_a_gateway(self._address, "another message") from None
 
     def _channel(self, max_message: int) -> Any:
         url = urlsplit(self._address)
         options = [*_OPTIONS, ("grpc.max_receive_message_length", max_message)]
         if url.scheme == "grpc":
             return grpc.insecure_channel(url.netloc, options)
-        authorities = os.environ.get("BATCHWELL_TLS_CA")
-        try:
-            roots = Path(authorities).read_bytes() if authorities else None
-        except OSError as error:
-            raise InvalidInput(f"BATCHWELL_TLS_CA names no readable file: {error}") from None
-        return grpc.secure_channel(url.netloc, grpc.ssl_channel_credentials(roots), options)
+        return grpc.secure_channel(url.netloc, grpc.ssl_channel_credentials(self._roots), options)
 
 
 class GrpcCall:
-    def __init__(self, address: str, channel: Any, messages: Any, metadata: Any) -> None:
-        self._address, self._channel, self._messages = address, channel, messages
+    def __init__(self, address: str, channel: Any, request: bytes, metadata: Any) -> None:
+        self._address, self._channel, self._sent = address, channel, len(request)
         self._metadata = metadata
+        stream = channel.unary_stream(f"/{proto.SERVICE}/Stream")
+        self._messages = stream(request, metadata=metadata)
         _live_calls.add(self)
 
     def frames(self) -> Iterator[memoryview]:
         try:
             yield from map(proto.unpack_frame, self._messages)
         except grpc.RpcError as error:
-            raise _translate(error, self._address) from None
+            raise _translate(error, self._address, self._sent) from None
         finally:
             self._channel.close()
 
     def report(self, report: Report) -> None:
         # On the stream's own connection, which a load balancer has tied to the right gateway.
         call = self._channel.unary_unary(f"/{proto.SERVICE}/Report")
+        message = proto.pack_report(report)
         try:
-            call(proto.pack_report(report), REPORT_SECONDS, metadata=self._metadata)
+            call(message, REPORT_SECONDS, metadata=self._metadata)
         except grpc.RpcError as error:
-            raise _translate(error, self._address) from None
+            raise _translate(error, self._address, len(message)) from None
 
     def abort(self) -> None:
         self._messages.cancel()
         _live_calls.discard(self)
 
 
-def _translate(error: Any, address: str) -> Error:
+def _translate(error: Any, address: str, sent: int) -> Error:
     is_refusal = proto.REFUSAL in (error.trailing_metadata() or ())
-    return error_of_status(address, error.code().name, error.details() or "", is_refusal)
+    return error_of_status(address, error.code().name, error.details() or "", is_refusal, sent)

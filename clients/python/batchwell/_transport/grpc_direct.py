@@ -4,15 +4,18 @@ grpcio allocates and copies each message three times, which is half of a trainer
 """
 
 import contextlib
+import re
 import socket
 import struct
 import threading
+import zlib
 from collections.abc import Iterator
 from urllib.parse import unquote, urlsplit
 
 import grpc
 
 from batchwell._errors import Error, WireError
+from batchwell._transport import failures
 from batchwell._transport.dialing import dial
 from batchwell._transport.grpc_status import error_of_status
 from batchwell._transport.http2 import GREETING, Download, Ended, Headers
@@ -20,6 +23,8 @@ from batchwell._wire import proto
 from batchwell._wire.messages import Report, Request
 
 _PREFIX = struct.Struct(">BI")  # is compressed, length
+_FAILURE = re.compile("[3-5][0-9][0-9]")
+_GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 _STATUS_OF_NUMBER = {str(status.value[0]): status.name for status in grpc.StatusCode}
 
 
@@ -28,7 +33,7 @@ class DirectCall:
 
     def __init__(self, address: str, metadata: Headers, request: Request, patience: float) -> None:
         self._address, self._metadata, self._url = address, metadata, urlsplit(address)
-        self._request, self._patience = request, patience
+        self._message, self._patience = _prefixed(proto.pack_request(request)), patience
         self._aborted = threading.Event()
         self._download: Download | None = None
 
@@ -36,17 +41,18 @@ class DirectCall:
         prefix = memoryview(bytearray(_PREFIX.size))
         buffer = memoryview(bytearray(proto.MAX_FRAME_MESSAGE))
         with self._translating(), self._dial() as link:
-            message = _prefixed(proto.pack_request(self._request))
-            self._download = download = Download(link, self._headers("Stream"), message)
+            self._download = download = Download(link, self._headers("Stream"), self._message)
             if self._aborted.is_set():
                 download.abort()
             while True:
                 download.read_into(prefix)
                 is_compressed, size = _PREFIX.unpack(prefix)
-                if is_compressed or size > len(buffer):
+                if is_compressed > 1 or size > len(buffer):
                     raise WireError(f"{self._address} sent what is not a Batchwell frame")
                 download.read_into(buffer[:size])
-                yield proto.unpack_frame(buffer[:size])
+                yield proto.unpack_frame(
+                    _inflate(buffer[:size]) if is_compressed else buffer[:size]
+                )
 
     def report(self, report: Report) -> None:
         # On the stream's own connection, which a load balancer has tied to the right gateway.
@@ -71,6 +77,7 @@ class DirectCall:
             (":path", f"/{proto.SERVICE}/{method}"),
             ("content-type", "application/grpc"),
             ("te", "trailers"),
+            ("grpc-accept-encoding", "identity"),
             *self._metadata,
         ]
 
@@ -79,14 +86,25 @@ class DirectCall:
         try:
             yield
         except OSError as error:
-            raise error_of_status(self._address, "UNAVAILABLE", str(error)) from None
+            raise failures.unreachable(self._address, str(error)) from None
         except Ended as end:
             raise self._explain(end.fields) from None
 
     def _explain(self, fields: dict[str, str]) -> Error:
+        is_refusal, sent = proto.REFUSAL in fields.items(), len(self._message)
+        if "grpc-status" not in fields and _FAILURE.fullmatch(fields.get(":status", "")):
+            return failures.of_http_status(self._address, int(fields[":status"]), sent)
         status = _STATUS_OF_NUMBER.get(fields.get("grpc-status", ""), "UNAVAILABLE")
         details = unquote(fields.get("grpc-message", "")) or "the stream has ended"
-        return error_of_status(self._address, status, details, proto.REFUSAL in fields.items())
+        return error_of_status(self._address, status, details, is_refusal, sent)
+
+
+def _inflate(message: memoryview) -> bytes:
+    """A proxy may compress unasked. What is cut off here fails the frame's own checks."""
+    try:
+        return zlib.decompressobj(_GZIP_OR_DEFLATE).decompress(message, proto.MAX_FRAME_MESSAGE)
+    except zlib.error:
+        raise WireError("a gRPC message is compressed with neither gzip nor deflate") from None
 
 
 def _prefixed(message: bytes) -> bytes:

@@ -1,32 +1,35 @@
 """Reaches a gateway over HTTP."""
 
 import contextlib
-import os
+import dataclasses
 import socket
-import ssl
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import httpx
 
-from batchwell._errors import Error, InvalidInput, Unavailable, error_from_code
+from batchwell._errors import Error, InvalidInput, error_from_code
+from batchwell._transport import failures
+from batchwell._transport.trust import tls_context
 from batchwell._wire.frames import split_frames
-from batchwell._wire.http import NOT_A_PAGE
+from batchwell._wire.http import NOT_A_PAGE, STATUS_OF_CODE
 from batchwell._wire.messages import FRAMES_MEDIA_TYPE, REPORT_SECONDS, Description, Report, Request
+
+# A proxy that compresses is slow, and may hold the end of a batch back.
+_HEADERS = [NOT_A_PAGE, ("accept-encoding", "identity")]
 
 
 class HttpTransport:
     def __init__(self, address: str, token: str | None) -> None:
         self._address = address
-        authorities = os.environ.get("BATCHWELL_TLS_CA") or None
         try:
-            trust = ssl.create_default_context(cafile=authorities)
-        except OSError as error:
-            raise InvalidInput(f"BATCHWELL_TLS_CA names no certificate file: {error}") from None
+            httpx.Request("GET", address)
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise InvalidInput(f"{address!r} is not an address; {error}") from None
         self._client = httpx.Client(
             base_url=address,
-            headers=[NOT_A_PAGE, *([("authorization", f"Bearer {token}")] if token else [])],
-            verify=trust,
+            headers=[*_HEADERS, *([("authorization", f"Bearer {token}")] if token else [])],
+            verify=tls_context(),
             trust_env=False,
             limits=httpx.Limits(max_keepalive_connections=0),
         )
@@ -34,9 +37,10 @@ class HttpTransport:
     def describe(self, request: Request, patience: float) -> Description:
         fields = self._fetch("POST", "/v1/describe", patience, vars(request))
         try:
-            return Description(**{name: fields[name] for name in Description.__dataclass_fields__})
-        except (KeyError, TypeError):
-            raise self._not_a_gateway() from None
+            known = Description.__dataclass_fields__
+            return Description(**{name: fields[name] for name in known if name in fields})
+        except TypeError:
+            raise failures.not_a_gateway(self._address, "other JSON") from None
 
     def status(self, patience: float) -> Any:
         return self._fetch("GET", "/v1/status", patience)
@@ -54,7 +58,7 @@ class HttpTransport:
         try:
             return response.json()
         except ValueError:
-            raise self._not_a_gateway() from None
+            raise self._refusal(response) from None
 
     def open(self, request: Request, patience: float) -> "HttpCall":
         post = self._client.build_request(
@@ -62,7 +66,10 @@ class HttpTransport:
         )
         try:
             response = self._client.send(post, stream=True)
-            if response.headers.get("content-type") == FRAMES_MEDIA_TYPE:
+            if request.limit and "content-encoding" in response.headers:
+                response.close()  # only further batches push the last one out of a compressor
+                return self.open(dataclasses.replace(request, limit=0), patience)
+            if response.headers.get("content-type", "").startswith(FRAMES_MEDIA_TYPE):
                 return HttpCall(self._address, response, self._report)
             response.read()
         except httpx.HTTPError as error:
@@ -75,13 +82,10 @@ class HttpTransport:
     def _refusal(self, response: httpx.Response) -> Error:
         with contextlib.suppress(ValueError, KeyError, TypeError):
             refusal = response.json()["error"]
-            return error_from_code(refusal["code"], refusal["message"])
-        if response.status_code in (408, 429, 500, 502, 503, 504):  # from a proxy on the way
-            return Unavailable(f"{self._address} answers with HTTP {response.status_code}")
-        return self._not_a_gateway()
-
-    def _not_a_gateway(self) -> Error:
-        return InvalidInput(f"{self._address} is not a Batchwell gateway; check the host and port")
+            if STATUS_OF_CODE[refusal["code"]] == response.status_code:  # proxies have codes too
+                return error_from_code(refusal["code"], refusal["message"])
+        sent = len(response.request.content)
+        return failures.of_http_status(self._address, response.status_code, sent)
 
 
 class HttpCall:
@@ -93,7 +97,7 @@ class HttpCall:
 
     def frames(self) -> Iterator[bytes]:
         try:
-            yield from split_frames(self._response.iter_raw())
+            yield from split_frames(self._response.iter_bytes())
         except httpx.HTTPError as error:
             raise _unreachable(self._address, error) from None
         finally:
@@ -108,9 +112,5 @@ class HttpCall:
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
-def _unreachable(address: str, error: httpx.HTTPError) -> Unavailable:
-    return Unavailable(
-        f"no gateway answers at {address} ({str(error)[:200] or type(error).__name__}); check that "
-        "`batchwell serve` runs there, that this is its HTTP port, and that https:// is used "
-        "exactly if it has TLS"
-    )
+def _unreachable(address: str, error: httpx.HTTPError) -> Error:
+    return failures.unreachable(address, str(error) or type(error).__name__)

@@ -159,6 +159,8 @@ class Download:
         if isinstance(event, h2.events.ResponseReceived | h2.events.TrailersReceived):
             for name, value in event.headers:
                 self._fields[name.decode("latin-1")] = value.decode("latin-1")
+            if self._fields.get(":status") != "200":  # what follows is a proxy's page
+                self._has_ended = True
         elif isinstance(event, h2.events.StreamEnded | h2.events.StreamReset):
             self._has_ended = True
 
