@@ -75,13 +75,17 @@ def test_regions_are_pycocotools_own(folder):
         assert np.array_equal(source.region([number], expected.shape), expected)
 
 
-def test_a_masks_folder_replaces_the_annotations_masks(folder):
+def test_a_masks_folder_replaces_the_masks_of_the_photos_that_it_has(folder):
     (folder / "masks").mkdir()
     shape = cv2.imread(str(folder / "images/000000000001.jpg")).shape[:2]
     cv2.imwrite(str(folder / "masks/000000000001.png"), np.full(shape, 255, np.uint8))
     file = write_pipelines(folder, pose=coco_entry(".", {"masks": "masks"}, augment=False))
     (batch,) = undisturbed(file, "pose", 24, shuffle=False)
-    assert batch["ignore_mask"][0, 23, 23] == 0 and batch["ignore_mask"][1:].all()
+    assert batch["ignore_mask"][0, 23, 23] == 0
+    file = write_pipelines(folder, pose=coco_entry(".", augment=False))
+    (derived,) = undisturbed(file, "pose", 24, shuffle=False)
+    assert not derived["ignore_mask"][1:].all()
+    assert np.array_equal(batch["ignore_mask"][1:], derived["ignore_mask"][1:])
 
 
 @pytest.mark.parametrize(

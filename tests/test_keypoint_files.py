@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from batchwell import Error
+from batchwell import Error, pose
 from batchwell_service.sources.coco.locating import locate
 from tests.harness.batches import digest
 from tests.harness.pose_sets import EARS, Opened, person, write_coco, write_photo
@@ -348,3 +348,53 @@ def test_any_empty_segmentation_is_masked_by_its_box(tmp_path, empty):
     source = Opened(tmp_path, write_coco(tmp_path, [person(), crowd])).source
     mask = source.region([1], (120, 160))
     assert mask[100:, :20].all() and mask.sum() == 400
+
+
+@pytest.mark.parametrize("recipe", ["topdown", "openpose"])
+@pytest.mark.parametrize(
+    ("annotations", "options", "cause"),
+    [
+        ([person(category_id=0)], {}, r"category_id 0, which is not among .*1 for 'thing'"),
+        ([person(category_id=0)], {"category": "thing"}, "category_id 0, which is not among"),
+        ([person(), person(category_id="x")], {}, "category_id 'x', which is not among"),
+        ([person(), person(category_id=2)], {}, "category_id 2, whose category names no joints"),
+        ([person()], {"category": "other"}, "no annotation .* has the category 'other'"),
+        ([person(image_id="a.png")], {}, "their image_id is 'a.png', and the images' id is 1, 2"),
+    ],
+)
+def test_annotations_that_would_be_lost_are_refused_with_the_cause(
+    tmp_path, recipe, annotations, options, cause
+):
+    categories = [{"id": 1, "name": "thing", "keypoints": EARS}, {"id": 2, "name": "other"}]
+    source = write_coco(tmp_path, annotations, categories=categories)
+    with pytest.raises(Error, match=cause):
+        Opened(tmp_path, source | options | {"joints": EARS}, recipe)
+
+
+def test_an_unknown_category_may_be_left_out_and_does_not_stop_the_photos(tmp_path):
+    source = write_coco(tmp_path, [person(), person(id=2, category_id=9)])
+    assert Opened(tmp_path, source | {"category": "thing"}).batch()["annotation_id"].tolist() == [1]
+    assert Opened(tmp_path, source, "image", size=8).batch()["valid"].tolist() == [True, True]
+
+
+def test_results_carry_the_files_own_image_ids(tmp_path):
+    images = [{"id": "cam-1", "file_name": "a.png"}, {"id": 0, "file_name": "b.png"}]
+    source = write_coco(tmp_path, [person(image_id="cam-1"), person(image_id=0)], images=images)
+    batch = Opened(tmp_path, source).batch(augment=False)
+    results = pose.coco_results(batch["keypoints"], batch)
+    assert [each["image_id"] for each in results] == ["cam-1", 0]
+
+
+@pytest.mark.parametrize(("declared", "turns"), [((120, 160), 0), ((160, 120), 2)])
+def test_a_photo_whose_size_cannot_tell_is_turned_like_the_others(tmp_path, declared, turns):
+    images = [
+        {"id": 1, "file_name": "3.jpg", "height": 120, "width": 160},
+        {"id": 2, "file_name": "6.jpg", "height": declared[0], "width": declared[1]},
+    ]
+    source, stored = write_coco(tmp_path, images=images), Image.open(tmp_path / "images/a.png")
+    for orientation in (3, 6):
+        tags = Image.Exif()
+        tags[0x0112] = orientation
+        stored.save(tmp_path / f"images/{orientation}.jpg", exif=tags, quality=95)
+    expected = np.rot90(np.asarray(stored)[..., ::-1], turns).astype(int)
+    assert np.abs(Opened(tmp_path, source).source.image(0) - expected).mean() < 2

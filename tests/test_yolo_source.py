@@ -121,6 +121,8 @@ def test_two_values_a_joint(tmp_path):
         (LINE, "names: [cat]", "no kpt_shape"),
         (LINE, "kpt_shape: [3, 4]", "kpt_shape"),
         (LINE, SETTINGS + "flip_idx: [1, 2, 0]", "flip_idx.*'flip_pairs'"),
+        (LINE, SETTINGS + "flip_idx: [[2, 3]]", r"flip_idx in .* is \[\[2, 3\]\], but"),
+        (LINE, SETTINGS + "flip_idx: [[0, 1], [1, 2]]", "flip_idx.*'flip_pairs'"),
         (LINE, SETTINGS + "kpt_names: {0: [a, b]}", "kpt_names has 2 names"),
         ("", SETTINGS, "no annotations.*point it at"),
     ],
@@ -135,6 +137,11 @@ def test_bad_files_are_refused(tmp_path, labels, settings, message):
     ("settings", "pairs", "notice"),
     [
         ("flip_idx: [0, 2, 1]", [[1, 2]], "names no joints"),
+        ("flip_idx: [[1, 2]]", [[1, 2]], "names no joints"),
+        ("flip_idx: [0, [1, 2], [2, 1]]", [[1, 2]], "names no joints"),
+        ("flip_idx: [[0, 2, 1]]", [[1, 2]], "names no joints"),
+        ("flip_idx: {1: 2}", [[1, 2]], "names no joints"),
+        ("flip_idx: [[a, c]]\nkpt_names: [a, b, c]", [[0, 2]], ""),
         ("flip_idx: [0, 1, 2]", [], "flip_idx swaps no joints"),
         ("flip_idx: [0, 1, 2]\nkpt_names: {cat: [l_ear, r_ear, nose]}", [[0, 1]], "l_ear/r_ear"),
         ("", [], "no sample is flipped"),
@@ -207,7 +214,7 @@ def test_cvats_names_of_splits(tmp_path, key, split):
 
 def test_an_absent_set_in_a_list_is_not_replaced_by_its_neighbour(tmp_path):
     write_set(tmp_path, paths="train: [images/train, ./images/train, ../more/images/train]")
-    with pytest.raises(Error, match=r"'images/train' and '\.\./more/images/train' .* but only"):
+    with pytest.raises(Error, match=r"'images/train' and '\.\./more/images/train', but only"):
         Opened(tmp_path, SOURCE)
 
 
@@ -219,3 +226,74 @@ def test_label_files_without_a_photo_are_counted(tmp_path):
     assert notice in Opened(tmp_path, SOURCE).notices
     file.with_name("gone.txt").unlink()
     assert "no photo" not in Opened(tmp_path, SOURCE).notices
+
+
+@pytest.mark.parametrize("written", ["[[1, 2]]", "[9]", "none"])
+def test_flip_pairs_replace_any_flip_idx(tmp_path, written):
+    write_set(tmp_path, settings=f"{SETTINGS}flip_idx: {written}")
+    assert Opened(tmp_path, SOURCE | {"flip_pairs": [[0, 1]]}).skeleton["flip_pairs"] == [[0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("paths", "line", "at"),
+    [
+        ("train: ImageSets/train.txt", "images/a.v2.png", "images"),
+        ("train: ImageSets/train.txt", "./images/train/a.v2.png", "images/train"),
+        ("train: ImageSets/train.txt", "../images/a.v2.png", "images"),
+        ("train: ImageSets/train.txt", "a.v2.png", "."),
+        ("train: ImageSets/train.txt", "D:\\sets\\d\\images\\a.v2.png", "images"),
+        ("train: below/ImageSets/train.txt", "images/a.v2.png", "below/images"),
+        ("path: below\ntrain: ImageSets/train.txt", "images/a.v2.png", "below/images"),
+        ("path: below\ntrain: ../ImageSets/train.txt", "images/a.v2.png", "below/images"),
+    ],
+)
+def test_a_lists_lines_may_start_at_the_sets_root(tmp_path, paths, line, at):
+    write_set(tmp_path, paths=paths, at=at)
+    for folder in (tmp_path / "set/ImageSets", tmp_path / "set/below/ImageSets"):
+        (folder / "images").mkdir(parents=True)  # an empty namesake
+        (folder / "train.txt").write_text(f"{line}\n{line}\n")
+    pipeline = Opened(tmp_path, SOURCE)
+    assert pipeline.source.people.keypoints.tolist() == [KEYPOINTS]
+    assert "1 photos are listed more than once" in pipeline.notices
+
+
+@pytest.mark.parametrize("has_root", [True, False])
+@pytest.mark.parametrize("val", ["D:\\sets\\d\\images", "D:\\sets\\d\\valid\\images"])
+def test_a_moved_set_with_absolute_paths(tmp_path, has_root, val):
+    write_set(tmp_path, paths=f"train: D:\\sets\\d\\images\nval: {val}", at="images")
+    source = SOURCE
+    if has_root:
+        (tmp_path / "set/data.yaml").rename(tmp_path / "data.yaml")
+        source = {"type": "yolo", "path": "data.yaml", "root": "set"}
+    assert Opened(tmp_path, source).source.people.keypoints.tolist() == [KEYPOINTS]
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        ("train: images/all\nval: /other/images/all", "but only .* exists for both"),
+        ("train: images\nval: /other/images", "but only .* exists for both"),
+        ("train: images/all\nval: /other/images", "but only .* exists for both"),
+        ("val: twice.txt", "twice.txt lists .* but only"),
+        ("val: absent.txt", "none of the 1 photos"),
+    ],
+)
+def test_a_moved_path_never_takes_anothers_photos(tmp_path, paths, message):
+    write_set(tmp_path, paths=paths, at="images/all")
+    write_photo(tmp_path / "set/images/b.png")
+    (tmp_path / "set/twice.txt").write_text("/x/images/all/a.v2.png\n/y/images/all/a.v2.png")
+    (tmp_path / "set/absent.txt").write_text("/x/valid/images/b.png")
+    with pytest.raises(Error, match=message):
+        Opened(tmp_path, SOURCE | {"split": "val"})
+
+
+def test_every_text_file_is_read_in_the_given_encoding(tmp_path):
+    write_set(tmp_path, f"{LINE} # кот".encode("cp1251"), at="images/кот")
+    (tmp_path / "set/train.txt").write_text("images/кот/a.v2.png", "cp1251")
+    (tmp_path / "set/data.yaml").write_text(
+        "train: train.txt\nkpt_shape: [3, 3]\nnames: [кот]", "cp1251"
+    )
+    with pytest.raises(Error, match=r"data.yaml, line 3: .* not UTF-8.*option 'encoding'"):
+        Opened(tmp_path, SOURCE)
+    source = Opened(tmp_path, SOURCE | {"encoding": "cp1251", "category": "кот"}).source
+    assert source.people.keypoints.tolist() == [KEYPOINTS]

@@ -98,6 +98,8 @@ def coco_results(keypoints: Any, batch: Mapping[str, Any]) -> list[dict[str, Any
     """An entry for each valid sample, from (B, K, 3) keypoints in the photo."""
     poses = _as_array(keypoints)
     columns = [_as_array(batch[key]).tolist() for key in ("image_id", "category_id", "box_score")]
+    if "image_key" in batch:  # the file's own ids, where they are no whole numbers
+        columns[0] = list(batch["image_key"])
     if poses.ndim != 3 or poses.shape[2] != 3 or len(poses) != len(columns[0]):
         raise InvalidInput(f"keypoints has the shape {poses.shape}; give ({len(columns[0])}, K, 3)")
     results = []

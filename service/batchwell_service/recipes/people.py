@@ -30,6 +30,8 @@ def require_pose_source(source: Any, recipe: str) -> PoseSource:
 
 def filter_people(source: PoseSource, min_keypoints: int, min_area: float | None) -> Filtered:
     people = source.people
+    for objection in source.objections():
+        raise InvalidInput(objection)
     _require_keypoints(people)
     filters = {
         "crowd regions (iscrowd)": people.is_crowd,

@@ -19,8 +19,10 @@ PHOTOS_SAMPLED = 10_000
 
 def measure_photos(
     folder: Path, names: list[str], file_sizes: Array, declared: Array, exif: str
-) -> tuple[Array, list[str]]:
-    """Heights and widths as `PoseSource.image` will return them, and notices."""
+) -> tuple[Array, str, list[str]]:
+    """Returns heights and widths as `PoseSource.image` will give them, what the labels mean
+    where sizes don't tell ("upright" or "stored"), and notices.
+    """
     is_declared: Array = declared.min(axis=1) > 0
     is_read = ~is_declared | (exif != "auto")
     is_read[np.linspace(0, len(names) - 1, PHOTOS_SAMPLED).astype(int)] = True
@@ -37,9 +39,10 @@ def measure_photos(
     fits_upright, fits_stored = ((declared == each).all(axis=1) for each in (upright, stored))
     is_known = upright.all(axis=1)
     is_misfit = is_known & is_declared & ~fits_upright & ~fits_stored
-    is_stored = (
-        (fits_stored & ~fits_upright) if exif == "auto" else np.full(len(names), exif == "stored")
-    )
+    meant, is_told = exif, (fits_stored != fits_upright) & (exif == "auto")
+    if exif == "auto":  # one tool made the labels, so the photos that tell speak for the others
+        meant = "stored" if is_told.any() and fits_stored[is_told].all() else "upright"
+    is_stored = np.where(is_told, fits_stored, meant == "stored")
     sizes = np.where(is_stored[:, None], stored, upright)
     sizes = np.where((is_known & ~is_misfit)[:, None], sizes, declared * is_declared[:, None])
 
@@ -51,7 +54,7 @@ def measure_photos(
         f"{turned} stored pixels; {advice} upright": (orientations > 1) & is_stored,
         f"{photos} do not have the size that the file declares: they are bad samples": is_misfit,
     }
-    return sizes, findings(notices, lambda number: repr(names[number]))
+    return sizes, meant, findings(notices, lambda number: repr(names[number]))
 
 
 def _header(path: str, file_size: int) -> tuple[int, int, int]:

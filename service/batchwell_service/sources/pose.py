@@ -1,11 +1,9 @@
 """What a pose recipe needs of a source, and what all pose sources share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from batchwell._errors import BadSample
 from batchwell._wire.batch import Array
@@ -19,12 +17,8 @@ from batchwell_service.imaging.picture import Picture
 from batchwell_service.index import Index
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.files import FileTable
-from batchwell_service.sources.findings import finding
 from batchwell_service.sources.skeleton import Skeleton
 
-# The share of its box that a COCO person covers, on average.
-AREA_PER_BOX = 0.53
-_CHUNK = 1 << 16
 _WHITE = (255, 255, 255)
 
 
@@ -39,6 +33,7 @@ class People(NamedTuple):
     is_crowd: Array
     ids: Array
     category_ids: Array
+    owners: Array  # each one's own number; for a box drawn apart from its keypoints, theirs
 
 
 class Detections(NamedTuple):
@@ -77,6 +72,14 @@ class PoseSource(Source):
     def notices(self) -> list[str]:
         return list(self.index.facts["notices"])
 
+    def objections(self) -> list[str]:
+        """Why its annotations should not be trained on, though its photos can be served."""
+        return list(self.index.facts["objections"])
+
+    def id_columns(self, items: Array) -> dict[str, Any]:
+        """What names these photos in a batch."""
+        return {"image_id": self.image_ids[items]}
+
     def photo_sizes(self) -> Array:
         """(N, 2) heights and widths, as `image` returns them. Both are 0 where unknown."""
         return self.index["photo_sizes"]
@@ -104,7 +107,8 @@ class PoseSource(Source):
                 f"the photo is {upright[1]}x{upright[0]}, but the annotations are for "
                 f"{declared[1]}x{declared[0]}"
             )
-        if exif == "stored" or (exif == "auto" and upright != declared == stored):
+        is_told_by_size = exif == "auto" and all(declared) and upright != stored
+        if declared == stored if is_told_by_size else self.index.facts["exif"] == "stored":
             return decoded.pixels
         return decoded.upright()
 
@@ -112,42 +116,9 @@ class PoseSource(Source):
     def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
         """A uint8 (height, width) mask, 1 where any of these annotations lies."""
 
-    @property
-    def has_ignore_masks(self) -> bool:
+    def has_ignore_mask(self, item: int) -> bool:
         return False
 
     def ignore_mask(self, item: int, shape: tuple[int, int]) -> Array | None:
-        """A ready-made uint8 mask, 1 = ignore. None if nothing in the photo is ignored."""
+        """A ready-made uint8 mask, 1 = ignore, if the photo has one."""
         return None
-
-
-def mend_boxes(
-    boxes: Array, keypoints: Array, photo_sizes: Array, describe: Callable[[int], str]
-) -> list[str]:
-    """In place, gives everybody with keypoints a box that has an area. Returns notices.
-
-    `photo_sizes` has a row for each person.
-    """
-    boxes[:, :2] += np.minimum(boxes[:, 2:], 0)  # drawn from the opposite corner
-    boxes[:, 2:] = np.abs(boxes[:, 2:])
-    limits = np.where(photo_sizes > 0, photo_sizes, np.inf)[:, ::-1].astype(np.float32)
-    has_points, strays = np.zeros((2, len(boxes)), bool)
-    for start in range(0, len(boxes), _CHUNK):
-        part = slice(start, start + _CHUNK)
-        x, y, visibility = keypoints[part].transpose(2, 0, 1)
-        is_outside = (x < -1) | (y < -1) | (x > limits[part, :1] + 1) | (y > limits[part, 1:] + 1)
-        has_points[part], strays[part] = visibility.any(axis=1), is_outside.any(axis=1)
-    misses_photo = ((boxes[:, :2] >= limits) | (boxes[:, :2] + boxes[:, 2:] < 0)).any(axis=1)
-    derived = np.flatnonzero(has_points & (misses_photo | ~boxes[:, 2:].any(axis=1)))
-    points, is_labelled = keypoints[derived, :, :2], keypoints[derived, :, 2:] > 0
-    low = np.min(points, axis=1, where=is_labelled, initial=np.inf)
-    high = np.max(points, axis=1, where=is_labelled, initial=-np.inf)
-    boxes[derived] = np.hstack([low, high - low])
-    thin = np.flatnonzero(has_points & (boxes[:, 2:] < 1).any(axis=1))
-    growth = np.maximum(1 - boxes[thin, 2:], 0)
-    boxes[thin] += np.hstack([-growth / 2, growth])
-    return [
-        *finding(derived, "annotations have no usable box, so their keypoints give it", describe),
-        *finding(thin, "annotations have a box without area, which gets a minimum size", describe),
-        *finding(np.flatnonzero(strays), "annotations have keypoints outside the photo", describe),
-    ]

@@ -21,7 +21,7 @@ def ignored_region(
     source: PoseSource, item: int, is_counted: Array, shape: tuple[int, int]
 ) -> Region | None:
     first, end = source.people.starts[item : item + 2].tolist()
-    if not source.has_ignore_masks and is_counted[first:end].all():
+    if is_counted[first:end].all() and not source.has_ignore_mask(item):
         return None
     cache = current_cache()
     if entry := cache.peek(item, "ignored"):
@@ -40,7 +40,7 @@ def _ignored_pixels(
     source: PoseSource, item: int, is_counted: Array, shape: tuple[int, int]
 ) -> Array | None:
     """People who don't count, and each crowd less what the annotations before it cover."""
-    if source.has_ignore_masks:
+    if source.has_ignore_mask(item):
         return source.ignore_mask(item, shape)
     first, end = source.people.starts[item : item + 2].tolist()
     uncounted = [each for each in range(first, end) if not is_counted[each]]

@@ -20,6 +20,7 @@ from batchwell_service.recipes.recoloring import recolor, warm_up_recoloring
 
 class OpenPoseRecipe(Recipe):
     options_type = OpenPoseOptions
+    output_version = 2
     can_cache = True
     picture = staticmethod(pose_panels)
 
@@ -29,6 +30,7 @@ class OpenPoseRecipe(Recipe):
         self._is_counted, dropped, self._left_out_examples = filter_people(
             self._source, options.min_keypoints, options.min_area
         )
+        self._is_trained = self._is_counted[people.owners]  # with boxes that were drawn apart
         per_photo = np.diff(np.concatenate(([0], np.cumsum(self._is_counted)))[people.starts])
         self._most_people = int(per_photo.max())
         left_out = {"photos without a person who counts": int((per_photo == 0).sum()), **dropped}
@@ -57,7 +59,7 @@ class OpenPoseRecipe(Recipe):
         poses[..., :2] = warp.apply(transform, poses[..., :2]) * (poses[..., 2:] > 0)
         keypoints = np.zeros((self._most_people, *poses.shape[1:]), np.float32)
         keypoints[: len(poses)] = poses[:, self._joints.mirror] if is_flipped else poses
-        ignored = masks.ignored_region(source, item, self._is_counted, photo.shape)
+        ignored = masks.ignored_region(source, item, self._is_trained, photo.shape)
         return {
             "image": image[:: 1 if options.channel_order == "bgr" else -1],
             **self._targets(keypoints[: len(poses)]),
@@ -82,7 +84,7 @@ class OpenPoseRecipe(Recipe):
             "ignore_mask": Tensor(weights, "lz4"),
             "keypoints": Tensor(np.stack(column("keypoints")), "lz4"),
             "transform": np.stack(column("transform")),
-            "image_id": self._source.image_ids[self.selection.items[rows]],
+            **self._source.id_columns(self.selection.items[rows]),
             "index": rows,
             "valid": valid,
         }

@@ -124,7 +124,7 @@ class TopDownRecipe(Recipe):
             "keypoints": np.stack(columns["keypoints"]),
             "keypoint_weights": weights,
             "transform": np.array(columns["transform"], np.float32),
-            "image_id": self._source.image_ids[self.selection.items[rows]],
+            **self._source.id_columns(self.selection.items[rows]),
             "annotation_id": self._table.ids[numbers],
             "category_id": self._table.category_ids[numbers],
             "box_score": scores.astype(np.float32),

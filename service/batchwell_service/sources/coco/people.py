@@ -12,7 +12,8 @@ from batchwell_service.sources.coco.annotation_file import Annotation, Id, plain
 from batchwell_service.sources.coco.keypoints import read_keypoints
 from batchwell_service.sources.findings import finding, findings
 from batchwell_service.sources.joint_names import WHOLEBODY_PARTS
-from batchwell_service.sources.pose import AREA_PER_BOX, People, mend_boxes
+from batchwell_service.sources.pose import People
+from batchwell_service.sources.pose_boxes import mend_people
 
 
 class Photos(NamedTuple):
@@ -49,7 +50,6 @@ def gather_people(
     given = [each.bbox if each.bbox and len(each.bbox) == 4 else [0.0] * 4 for each in annotations]
     boxes = np.array(given, np.float32).reshape(-1, 4)
     boxes[~np.isfinite(boxes).all(axis=1)] = 0
-    notices += mend_boxes(boxes, keypoints, photos.sizes[items], describe)
     areas = np.array([annotation.area or np.nan for annotation in annotations], np.float64)
     segmentations = [bytes(each.segmentation).translate(None, b" \t\r\n") for each in annotations]
 
@@ -76,14 +76,23 @@ def gather_people(
         "keypoints": keypoints,
         "labelled": labelled,
         "boxes": boxes,
-        "areas": np.where(np.isnan(areas), AREA_PER_BOX * boxes[:, 2] * boxes[:, 3], areas),
+        "areas": areas,
         "is_crowd": np.array([bool(annotation.iscrowd) for annotation in annotations], bool),
         "ids": numeric_ids(ids),
         "category_ids": category_numbers([each.category_id for each in annotations], category_ids),
     }
     starts = np.searchsorted(items[order], np.arange(len(photos.names) + 1))
-    people = People(starts, **{name: column[order] for name, column in columns.items()})
-    return Gathered(people, [segmentations[number] for number in order.tolist()], notices)
+    ordered = {name: column[order] for name, column in columns.items()}
+    people = People(starts, **ordered, owners=np.arange(len(order)))
+    segmentations = [segmentations[number] for number in order.tolist()]
+    has_outline = np.fromiter(map(_is_outline, segmentations), bool)
+    notices += mend_people(people, photos.sizes, has_outline, lambda at: describe(order[at]))
+    return Gathered(people, segmentations, notices)
+
+
+def _is_outline(segmentation: bytes) -> bool:
+    """Whether it says more than a box, which some tools write as four or five corners."""
+    return b"counts" in segmentation[:50] or len(segmentation.split(b",", 10)) > 10
 
 
 def are_numbers(ids: Sequence[Id | None]) -> bool:

@@ -1,9 +1,10 @@
 """The `coco` source."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from batchwell_service.sources.coco.annotation_file import CocoFile, Image, plai
 from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
 from batchwell_service.sources.coco.detections import read_detections
 from batchwell_service.sources.coco.locating import Located, locate
+from batchwell_service.sources.coco.objections import find_objections
 from batchwell_service.sources.coco.people import Photos, are_numbers, gather_people, numeric_ids
 from batchwell_service.sources.coco.regions import rasterize
 from batchwell_service.sources.files import (
@@ -67,14 +69,20 @@ class CocoSource(PoseSource):
         super().__init__(options, index, options.images)
         self._masks = FileTable(index, "masks", options.masks) if options.masks else None
         self._segmentations = Texts(index.arrays, "segmentations")
+        self._keys = Texts(index.arrays, "image_keys")
 
     def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
         outlines = ((self._segmentations[each], self.people.boxes[each]) for each in people)
         return rasterize(outlines, shape)
 
-    @property
-    def has_ignore_masks(self) -> bool:
-        return self._masks is not None
+    def id_columns(self, items: Array) -> dict[str, Any]:
+        columns = super().id_columns(items)
+        if len(self._keys):
+            columns["image_key"] = [json.loads(self._keys[item]) for item in items.tolist()]
+        return columns
+
+    def has_ignore_mask(self, item: int) -> bool:
+        return self._masks is not None and bool(self._masks.sizes[item] != MISSING)
 
     def ignore_mask(self, item: int, shape: tuple[int, int]) -> Array | None:
         if self._masks is None or self._masks.sizes[item] == MISSING:
@@ -127,7 +135,9 @@ def _scan(options: CocoOptions) -> Scan:
     names, sizes = [photos.names[number] for number in kept], photos.sizes[kept]
     declared = [(images[number].height or 0, images[number].width or 0) for number in kept]
     declared_sizes = np.clip(np.nan_to_num(declared), 0, 2**31 - 1).astype(np.int32)
-    photo_sizes, turns = measure_photos(options.images, names, sizes, declared_sizes, options.exif)
+    photo_sizes, exif, turns = measure_photos(
+        options.images, names, sizes, declared_sizes, options.exif
+    )
     listed = Photos(items, names, photo_sizes)
 
     categories = choose_categories(coco, options.category, path)
@@ -137,8 +147,12 @@ def _scan(options: CocoOptions) -> Scan:
         coco.annotations, listed, category_ids, len(skeleton.joints), options.wholebody, path
     )
     notices = turns + found + _name_notices(requested, photos)
-    if not are_numbers(list(items)):
-        notices.append("not every image id is a whole number, so image_id is a place, from 0")
+    keys = [] if are_numbers(list(items)) else [json.dumps(images[at].id) for at in kept]
+    if keys:
+        notices.append(
+            "not every image id is a whole number, so image_id is a place, from 0, and pose "
+            "batches hold the file's own ids as image_key"
+        )
     if missing.any():
         fate = "left out" if options.skip_missing else "bad samples; set skip_missing: true to omit"
         example = requested[int(missing.argmax())]
@@ -151,6 +165,7 @@ def _scan(options: CocoOptions) -> Scan:
         **pack_table("people", people),
         **pack_files("photos", names, sizes, photos.mtimes[kept]),
         **pack_texts("segmentations", segmentations),
+        **pack_texts("image_keys", keys),
         **pack_texts(_REQUESTED, ["\0".join(requested)]),  # as one text, quick to split
         **(_scan_masks(options.masks, image_ids) if options.masks else {}),
         _STAMP: _stamp(before_reading, photos),
@@ -162,7 +177,9 @@ def _scan(options: CocoOptions) -> Scan:
         arrays |= pack_table("detections", detections)
         notices += found
     identity = fingerprint(names, sizes, image_ids, people.starts, people.keypoints)
-    return Scan(identity, arrays, {"skeleton": skeleton, "notices": notices})
+    objections = find_objections(coco, category_ids, options.category, path)
+    facts = {"skeleton": skeleton, "exif": exif, "objections": objections, "notices": notices}
+    return Scan(identity, arrays, facts)
 
 
 def _name_notices(requested: list[str], photos: Located) -> list[str]:
@@ -192,7 +209,7 @@ def _in_id_order(images: list[Image], path: Path) -> list[Image]:
 def _scan_masks(folder: Path, image_ids: Array) -> dict[str, Array]:
     names = [f"{image_id:012d}.png" for image_id in image_ids]
     sizes, mtimes = stat_files(folder, names)
-    if (sizes == MISSING).all():  # it would silently train crowds as background
+    if (sizes == MISSING).all():
         raise InvalidInput(
             f"{folder} holds no mask of these photos, such as {names[0]}; correct the option "
             "'masks', or remove it to make masks from the annotations"

@@ -25,6 +25,10 @@ def plain_split(name: str) -> str:
     return _SAME_SPLIT.get(name.casefold(), name.casefold())
 
 
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _by_number(value: Any) -> Any:
     return {str(at): name for at, name in enumerate(value)} if isinstance(value, list) else value
 
@@ -36,13 +40,13 @@ class _Fields(Options):
     ]
     path: Name = "."
     names: Annotated[dict[int, Name], pydantic.BeforeValidator(_by_number)] = pydantic.Field({})
-    flip_idx: list[int] = pydantic.Field([])
+    flip_idx: Any = None
     kpt_names: dict[str, list[Name]] | list[Name] = pydantic.Field([])
 
 
 class DataFile:
-    def __init__(self, file: Path) -> None:
-        content = read_yaml(file)
+    def __init__(self, file: Path, encoding: str) -> None:
+        content = read_yaml(file, encoding)
         if not isinstance(content, dict):
             raise InvalidInput(f"{file} is not a YOLO data.yaml; correct the option 'path'")
         if content.get("kpt_shape") is None:
@@ -51,28 +55,27 @@ class DataFile:
                 "pose, or add kpt_shape: [joints, 2 or 3]"
             )
         known = {key: content[key] for key in _Fields.model_fields if content.get(key) is not None}
-        self.file, self._content, self._fields = file, content, _Fields.parse(known, str(file))
+        self.file, self.encoding, self._fields = file, encoding, _Fields.parse(known, str(file))
         self.root, self.classes = self._fields.path, self._fields.names
         self.joint_count, self.values_per_joint = self._fields.kpt_shape
+        # For each split, its folders and lists of photos, as they are written.
+        self.splits: dict[str, list[str]] = {}
+        for key, value in content.items():
+            entries = _as_list(value)
+            is_split = value and key not in (*_Fields.model_fields, "download")
+            if is_split and all(isinstance(entry, str) for entry in entries):
+                self.splits[str(key)] = entries
 
     def entries(self, split: str) -> list[str]:
-        """The split's folders and lists of photos, as they are written."""
-        splits = {
-            str(key): value
-            for key, value in self._content.items()
-            if value
-            and isinstance(value, str | list)
-            and key not in (*_Fields.model_fields, "download")
-        }
-        alike = (value for key, value in splits.items() if plain_split(key) == plain_split(split))
-        value = splits.get(split) or next(alike, None)
-        entries = value if isinstance(value, list) else [value]
-        if not all(isinstance(entry, str) for entry in entries):
+        alike = (
+            each for key, each in self.splits.items() if plain_split(key) == plain_split(split)
+        )
+        if not (entries := self.splits.get(split) or next(alike, None)):
             raise InvalidInput(
                 f"{self.file} names no photos under {split!r}; set the option 'split' to one "
-                f"that it has ({', '.join(splits) or 'none'})"
+                f"that it has ({', '.join(self.splits) or 'none'})"
             )
-        return list(map(str, entries))
+        return entries
 
     def class_number(self, category: str) -> int:
         for number, name in self.classes.items():
@@ -84,8 +87,7 @@ class DataFile:
         raise InvalidInput(f"{self.file} has no category {category!r}; {hint}")
 
     def skeleton(self, options: SkeletonOptions, used_classes: list[int]) -> Skeleton:
-        count, mirror = self.joint_count, self._fields.flip_idx
-        own = self._joint_names(used_classes)
+        count, own = self.joint_count, self._joint_names(used_classes)
         for names in own:
             refuse_reordering(options, names, self.file)
         if len(own) > 1 and not options.joints:
@@ -99,15 +101,35 @@ class DataFile:
                 f"{'joints' if options.joints else 'kpt_names'} has {len(named)} names, and "
                 f"kpt_shape in {self.file} says {count}; give 'joints' a name for each"
             )
-        is_sound = len(mirror) == count and joint_names.is_mirror(mirror)
-        if mirror and not is_sound and options.flip_pairs is None:
-            raise InvalidInput(
-                f"flip_idx in {self.file} should give each of the {count} joints, counted from 0, "
-                "a partner that names it in turn; mend it, or set 'flip_pairs'"
-            )
         notices = [f"the file names no joints, so they are 0 to {count - 1}; set 'joints'"]
         joints = named or [str(number) for number in range(count)]
-        return make_skeleton(options, joints, [], mirror or None, [] if named else notices)
+        mirror = self._mirror(joints) if options.flip_pairs is None else None
+        return make_skeleton(options, joints, [], mirror, [] if named else notices)
+
+    def _mirror(self, joints: list[str]) -> list[int] | None:
+        """flip_idx has a partner for each joint. People also write just the pairs."""
+        written, places = self._fields.flip_idx, list(range(len(joints)))
+        if not written:
+            return None
+        by_name = dict(zip(joints, places, strict=True)) | {str(at): at for at in places}
+        items = list(map(list, written.items())) if isinstance(written, dict) else written
+        groups = [
+            [by_name.get(str(end).removesuffix(".0"), -1) for end in _as_list(item)]
+            for item in _as_list(items)
+        ]
+        if any(len(group) == 2 for group in groups):
+            partners = {(a, b) for group in groups for a, b in zip(group, group[::-1], strict=True)}
+            mirror = list((dict(enumerate(places)) | dict(partners)).values())
+            is_clear = len(dict(partners)) == len(partners) and max(map(len, groups)) == 2
+        else:
+            mirror, is_clear = [end for group in groups for end in group], True
+        if is_clear and len(mirror) == len(joints) and joint_names.is_mirror(mirror):
+            return mirror
+        raise InvalidInput(
+            f"flip_idx in {self.file} is {written!r:.80}, but it should give each of the "
+            f"{len(joints)} joints, counted from 0, a partner that names it in turn, or list "
+            "pairs; mend it, or set 'flip_pairs'"
+        )
 
     def _joint_names(self, used_classes: list[int]) -> list[tuple[str, ...]]:
         """Each different list of names that these classes have."""

@@ -11,7 +11,8 @@ from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.sources.coco.keypoints import MIN_VISIBILITY
 from batchwell_service.sources.findings import finding, findings
-from batchwell_service.sources.pose import AREA_PER_BOX, People, mend_boxes
+from batchwell_service.sources.pose import People
+from batchwell_service.sources.pose_boxes import mend_people
 from batchwell_service.sources.scanning import with_progress
 from batchwell_service.sources.yolo.data_file import DataFile
 from batchwell_service.text import read_text
@@ -32,7 +33,8 @@ def read_people(
     values, places, repeated = array.array("f"), array.array("q"), []
     for item, file in enumerate(with_progress(files, len(files), "reading labels")):
         seen = set()
-        for line, text in enumerate(read_text(Path(file)).splitlines() if file else (), 1):
+        lines = read_text(Path(file), data.encoding).splitlines() if file else ()
+        for line, text in enumerate(lines, 1):
             if not (words := tuple(text.partition("#")[0].split())):
                 continue
             if words in seen:
@@ -56,8 +58,8 @@ def read_people(
         notices += findings({other: is_foreign}, describe)
         rows, where, ids = rows[~is_foreign], where[~is_foreign], ids[~is_foreign]
 
-    sizes = np.where(photo_sizes > 0, photo_sizes, _STAND_IN_SIDE)[where[:, 0]]
-    scale = sizes[:, ::-1].astype(np.float32)
+    sizes = np.where(photo_sizes > 0, photo_sizes, _STAND_IN_SIDE)
+    scale = sizes[where[:, 0], ::-1].astype(np.float32)
     keypoints = _keypoints(rows[:, _BOX_VALUES:], data)
     if len(in_pixels := np.flatnonzero((keypoints[..., :2] > _MAX_SHARE).any(axis=(1, 2)))):
         item, line = where[in_pixels[0]].tolist()
@@ -67,18 +69,18 @@ def read_people(
         )
     keypoints[..., :2] *= scale[:, None]
     boxes = np.hstack([(rows[:, 1:3] - rows[:, 3:5] / 2) * scale, rows[:, 3:5] * scale])
-    notices += mend_boxes(boxes, keypoints, sizes, describe)
     people = People(
         starts=np.searchsorted(where[:, 0], np.arange(len(files) + 1)),
         keypoints=keypoints,
         labelled=np.count_nonzero(keypoints[..., 2], axis=1).astype(np.int32),
         boxes=boxes,
-        areas=AREA_PER_BOX * boxes[:, 2].astype(np.float64) * boxes[:, 3],
+        areas=np.full(len(rows), np.nan),
         is_crowd=np.zeros(len(rows), bool),
         ids=ids,
         category_ids=rows[:, 0].astype(np.int64),
+        owners=np.arange(len(rows)),
     )
-    return people, notices
+    return people, notices + mend_people(people, sizes, np.zeros(len(rows), bool), describe)
 
 
 def _parse(words: Sequence[str], width: int, data: DataFile, where: str) -> list[float]:

@@ -21,7 +21,7 @@ from batchwell_service.sources.skeleton import Name, SkeletonOptions
 from batchwell_service.sources.yolo.data_file import DataFile
 from batchwell_service.sources.yolo.labels import read_people
 from batchwell_service.sources.yolo.layout import Layout, find_layout
-from batchwell_service.text import read_text
+from batchwell_service.text import Encoding, read_text
 
 _FOLDER, _STAMP = f"{LOCAL}folder", f"{LOCAL}stamp"
 
@@ -33,24 +33,23 @@ class YoloOptions(SkeletonOptions):
     category: Name | None = None
     exif: Literal["upright", "stored"] = "upright"
     skip_missing: bool = False
+    encoding: Encoding = "utf-8"
 
 
 class YoloSource(PoseSource):
     options_type = YoloOptions
-    index_version = 2
+    index_version = 3
 
     @classmethod
     def scan(cls, options: YoloOptions, previous: Index | None) -> Scan | Index:
         if options.root:
             require_folder(options.root, "root")
         file = _data_file(options.path)
-        text, data = read_text(file), DataFile(file)
+        data, text = DataFile(file, options.encoding), read_text(file, options.encoding)
         layout = find_layout(data, options.split, options.root)
         photos = stat_files(layout.folder, layout.photos)
         labels = stat_files(Path("/"), [path[1:] for path in layout.labels])
-        stamp = fingerprint(
-            text, str(layout.folder), layout.photos, layout.stray_labels, *photos, *labels
-        )
+        stamp = fingerprint(text, str(layout.folder), *layout[1:], *photos, *labels)
         if previous and Texts(previous.arrays, _STAMP)[0] == stamp:
             return previous
         scan = _scan(options, data, layout, photos, labels[0] != MISSING)
@@ -100,10 +99,12 @@ def _scan(
     notices = findings(absences, lambda number: repr(layout.photos[number]))
     strays, what = layout.stray_labels, "label files have no photo of their name, and are left out"
     notices += finding(range(len(strays)), what, lambda number: repr(strays[number]))
+    repeats, what = layout.repeats, "photos are listed more than once, and are served once"
+    notices += finding(range(len(repeats)), what, lambda number: repr(repeats[number]))
     kept = np.flatnonzero(~missing | (not options.skip_missing))
     names, (sizes, mtimes) = [layout.photos[at] for at in kept], (each[kept] for each in photos)
     undeclared = np.zeros((len(names), 2), np.int32)
-    photo_sizes, turns = measure_photos(layout.folder, names, sizes, undeclared, options.exif)
+    photo_sizes, exif, turns = measure_photos(layout.folder, names, sizes, undeclared, options.exif)
     people, found = read_people(
         [layout.labels[at] if has_labels[at] else None for at in kept],
         photo_sizes,
@@ -119,7 +120,11 @@ def _scan(
         **pack_files("photos", names, sizes, mtimes),
     }
     identity = fingerprint(names, sizes, image_ids, people.starts, people.keypoints)
-    return Scan(identity, arrays, {"skeleton": skeleton, "notices": notices + turns + found})
+    objections = []
+    if options.category is not None and not len(people.ids):
+        objections.append(f"no label has the class {options.category!r}; correct 'category'")
+    facts = {"skeleton": skeleton, "exif": exif, "objections": objections}
+    return Scan(identity, arrays, facts | {"notices": notices + turns + found})
 
 
 def _image_ids(names: list[str]) -> Array:
