@@ -398,3 +398,24 @@ def test_a_photo_whose_size_cannot_tell_is_turned_like_the_others(tmp_path, decl
         stored.save(tmp_path / f"images/{orientation}.jpg", exif=tags, quality=95)
     expected = np.rot90(np.asarray(stored)[..., ::-1], turns).astype(int)
     assert np.abs(Opened(tmp_path, source).source.image(0) - expected).mean() < 2
+
+
+@pytest.mark.parametrize(
+    "outline",
+    [
+        [["0", "0", "1.0", "0", "1", "120", "0", "120"]],
+        {"size": ["120", 160.0], "counts": ["0", 120.0, "19080"]},
+    ],
+)
+def test_an_outlines_numbers_may_be_text(tmp_path, outline):
+    crowd = person(id=2, iscrowd=1, segmentation=outline)
+    source = Opened(tmp_path, write_coco(tmp_path, [person(), crowd])).source
+    mask = source.region([1], (120, 160))
+    assert mask[:, 0].all() and mask.sum() == 120
+
+
+def test_options_find_names_whose_accents_are_stored_apart(tmp_path):
+    categories = [{"id": 1, "name": "e\u0301", "keypoints": ["a", "b", "e\u0301"]}]
+    options = {"category": "\u00e9", "limbs": [["a", "\u00e9"]]}
+    source = write_coco(tmp_path, categories=categories) | options
+    assert Opened(tmp_path, source).skeleton["limbs"] == [[0, 2]]

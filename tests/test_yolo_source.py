@@ -297,3 +297,16 @@ def test_every_text_file_is_read_in_the_given_encoding(tmp_path):
         Opened(tmp_path, SOURCE)
     source = Opened(tmp_path, SOURCE | {"encoding": "cp1251", "category": "кот"}).source
     assert source.people.keypoints.tolist() == [KEYPOINTS]
+
+
+def test_names_may_differ_in_case_and_in_the_form_of_accents(tmp_path):
+    file = write_set(tmp_path, paths="train: train.txt")
+    file.rename(file.with_name("E\u0301.TXT"))
+    file.with_name("b.txt").write_text(LINE)
+    for name in ("\u00e9.png", "b.png", "B.png"):
+        write_photo(tmp_path / "set/images/train" / name)
+    lines = (f"images/train/{name}\n" for name in ("e\u0301.PNG", "b.png", "B.png"))
+    (tmp_path / "set/train.txt").write_text("".join(lines))
+    pipeline = Opened(tmp_path, SOURCE)
+    assert pipeline.batch()["valid"].tolist() == [True, True]
+    assert "1 photos have no label file, so they show nobody (such as 'B.png')" in pipeline.notices

@@ -1,5 +1,6 @@
 """Reading features and captions."""
 
+import json
 import mmap
 import os
 
@@ -8,7 +9,7 @@ import pytest
 
 from batchwell._errors import Changed, InvalidInput
 from tests.harness.batches import digests, open_pipeline, undisturbed
-from tests.harness.captions import some_captions, write_precomp
+from tests.harness.captions import IDS, some_captions, write_precomp
 
 CLEAN = "".join(f"{caption}\n" for caption in some_captions(10))
 
@@ -25,11 +26,12 @@ def whole(file):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
         CLEAN.rstrip().encode(),
         (CLEAN + "\n \r\n").encode(),
         b"".join(line.encode("utf-8-sig") for line in CLEAN.splitlines(keepends=True)),
     ],
-    ids=["bom", "utf-16", "crlf", "no final newline", "blank lines", "joined files"],
+    ids=["bom", "utf-16", "crlf", "cr", "no final newline", "blank lines", "joined files"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, pipeline_file, saved):
     write_precomp(tmp_path, CLEAN.encode(), 10, "clean")
@@ -165,3 +167,19 @@ def test_the_identity_that_checkpoints_hold_never_changes(tmp_path, pipeline_fil
     pipeline = open_pipeline(pipeline_file(length_groups=2), "it")
     assert pipeline.source.index.identity == "64f5518b08371eb1bd8797d6894a0c71"
     assert pipeline.default.plan_fingerprint == "73dfc195d4bb52f6f97d0f2a51dbbb53"
+
+
+@pytest.mark.parametrize("word", ["caf\u00e9", "cafe\u0301"])
+def test_an_accent_is_the_same_word_in_either_form(tmp_path, pipeline_file, word):
+    write_precomp(tmp_path, ["Caf\u00e9", "Cafe\u0301"], 2)
+    (tmp_path / "vocab.json").write_text(json.dumps(IDS | {word: 50}))
+    assert whole(pipeline_file())["tokens"].tolist() == [[1, 50, 2]] * 2
+
+
+def test_a_vocabularys_ids_are_whole_numbers_in_any_form(tmp_path, pipeline_file):
+    write_precomp(tmp_path, ["a dog"], 1)
+    (tmp_path / "vocab.json").write_text(json.dumps(IDS | {"a": 4.0, "dog": "5"}))
+    assert whole(pipeline_file())["tokens"].tolist() == [[1, 4, 5, 2]]
+    (tmp_path / "vocab.json").write_text(json.dumps(IDS | {"dog": 5.5}))
+    with pytest.raises(InvalidInput, match=r"gives 'dog' the value 5\.5"):
+        whole(pipeline_file())

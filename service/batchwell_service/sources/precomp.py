@@ -124,14 +124,13 @@ class PrecompSource(Source):
 
 
 def read_captions(path: Path, encoding: str) -> list[str]:
-    """One a line. Only LF ends a line, and blank lines at the end are no captions."""
+    """One a line. LF ends a line, or CR where there is no LF. Blank lines at the end are none."""
     if path.is_file() and path.stat().st_size > MAX_CAPTIONS_BYTES:
         raise InvalidInput(f"{path} is over the limit of 2 GiB; divide it into splits")
     text = read_text(path, encoding).rstrip().removesuffix("\x1a").rstrip()
-    if "\r" in text and "\n" not in text:
-        raise InvalidInput(f"{path} ends its lines with CR alone; save it with LF or CRLF")
+    lines = text.split("\n" if "\n" in text else "\r") if text else []
     # Joining files leaves their byte order marks at the starts of lines.
-    return [line.lstrip("\ufeff").strip() for line in text.split("\n")] if text else []
+    return [line.lstrip("\ufeff").strip() for line in lines]
 
 
 def _require_files(options: PrecompOptions) -> None:

@@ -9,6 +9,7 @@ import pydantic
 from batchwell._errors import InvalidInput
 from batchwell_service.options import Options, suggest
 from batchwell_service.sources import joint_names
+from batchwell_service.sources.spelling import composed
 
 # A joint that is called 1 needs no quotes.
 Name = Annotated[str, pydantic.Field(coerce_numbers_to_str=True)]
@@ -46,8 +47,8 @@ class Skeleton(NamedTuple):
 
 def find_joint(joints: Sequence[str], name: str, option: str) -> int:
     """By its name. A number is a place from 0, unless the joints' names are numbers too."""
-    if name in joints:
-        return joints.index(name)
+    if composed(name) in (spelt := list(map(composed, joints))):
+        return spelt.index(composed(name))
     if name.isdecimal() and int(name) < len(joints) and not any(map(str.isdecimal, joints)):
         return int(name)
     raise InvalidInput(f"{option} names {name!r}, which is no joint; {suggest(name, joints)}")

@@ -25,6 +25,7 @@ _MANY_UNKNOWN = 0.05
 
 class CaptionsRecipe(IndexedRecipe):
     options_type = CaptionsOptions
+    index_version = 2
 
     @classmethod
     def index_settings(cls, options: CaptionsOptions) -> Any:

@@ -8,6 +8,7 @@ from batchwell._errors import InvalidInput
 from batchwell_service.hashing import fingerprint
 from batchwell_service.recipes.captions.vocabulary import END, PAD, START, UNKNOWN, read_vocabulary
 from batchwell_service.recipes.captions.words import words
+from batchwell_service.sources.spelling import composed
 
 
 class WordTokenizer:
@@ -16,19 +17,16 @@ class WordTokenizer:
         self.pad_id = self.ids.get(PAD, 0)
         self.unknown_id: int | None = self.ids[UNKNOWN]
         self.definition = fingerprint(self.ids)
+        self._composed = {composed(word): number for word, number in self.ids.items()}
         self._max_words = max_length and max_length - 2
 
     def encode(self, captions: list[str]) -> list[list[int]]:
-        look_up, start, end, unknown = (
-            self.ids.get,
-            self.ids[START],
-            self.ids[END],
-            self.ids[UNKNOWN],
-        )
-        return [
-            [start, *(look_up(word, unknown) for word in words(caption)[: self._max_words]), end]
-            for caption in captions
-        ]
+        ids, start, end, unknown = self.ids, self.ids[START], self.ids[END], self.ids[UNKNOWN]
+
+        def look_up(word: str) -> int:
+            return ids[word] if word in ids else self._composed.get(composed(word), unknown)
+
+        return [[start, *map(look_up, words(each)[: self._max_words]), end] for each in captions]
 
 
 class HubTokenizer:

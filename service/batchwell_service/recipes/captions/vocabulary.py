@@ -6,14 +6,18 @@ import json
 import pickle
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from batchwell._errors import InvalidInput
 from batchwell_service.recipes.captions.words import words
+from batchwell_service.sources.spelling import composed
 from batchwell_service.text import read_text
 
 PAD, START, END, UNKNOWN = SPECIAL = ("<pad>", "<start>", "<end>", "<unk>")
 _MAX_BYTES = 256 << 20
+_Ids = dict[str, Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
 _PICKLE_STARTS = (b"\x80", b"c", b"(")
 
 
@@ -27,12 +31,18 @@ def read_vocabulary(path: Path) -> dict[str, int]:
         raise InvalidInput(f"{path} is over 256 MiB, so it is no vocabulary; correct 'vocab'")
     data = path.read_bytes()
     content = _unpickle(data, path) if data.startswith(_PICKLE_STARTS) else _parse_json(path)
-    ids = content.get("word2idx", content) if isinstance(content, dict) else None
-    if not isinstance(ids, dict) or not all(
-        isinstance(word, str) and type(number) is int and 0 <= number < 2**31
-        for word, number in ids.items()
-    ):
+    given = content.get("word2idx", content) if isinstance(content, dict) else None
+    if not isinstance(given, dict):
         raise InvalidInput(f"{path} has no 'word2idx' from words to ids; correct 'vocab'")
+    ids: dict[str, int] = {}
+    for word, number in given.items():
+        try:
+            ids |= msgspec.convert({word: number}, _Ids, strict=False)
+        except msgspec.ValidationError:
+            raise InvalidInput(
+                f"{path} has no 'word2idx' from words to ids: it gives {word!r:.40} the value "
+                f"{number!r:.40}; write a whole number from 0 there, or correct 'vocab'"
+            ) from None
     if missing := [word for word in (START, END, UNKNOWN) if word not in ids]:
         raise InvalidInput(
             f"{path} lacks {', '.join(missing)}; add them, or for a Hugging Face tokenizer use "
@@ -43,7 +53,7 @@ def read_vocabulary(path: Path) -> dict[str, int]:
 
 def build_vocabulary(captions: Iterable[str], min_count: int) -> dict[str, Any]:
     """In SCAN's form, with the commonest words first."""
-    counts = collections.Counter(word for caption in captions for word in words(caption))
+    counts = collections.Counter(word for caption in captions for word in words(composed(caption)))
     common = sorted((-count, word) for word, count in counts.items() if count >= min_count)
     listed = [*SPECIAL, *(word for _, word in common)]
     return {

@@ -14,6 +14,7 @@ from batchwell_service.sources.skeleton import (
     make_skeleton,
     refuse_reordering,
 )
+from batchwell_service.sources.spelling import composed
 
 
 def choose_categories(coco: CocoFile, wanted: str | None, path: Path) -> list[Category]:
@@ -26,7 +27,7 @@ def choose_categories(coco: CocoFile, wanted: str | None, path: Path) -> list[Ca
             used = {plain_id(each.category_id) for each in coco.annotations if has_keypoints(each)}
             chosen = [each for each in coco.categories if plain_id(each.id) in used] or named
     else:
-        chosen = [each for each in coco.categories if str(each.name) == wanted]
+        chosen = [each for each in coco.categories if composed(str(each.name)) == composed(wanted)]
         # Roboflow gives a parent category, without joints, the name of its child.
         chosen = [each for each in chosen if each.keypoints] or chosen
         if not chosen:

@@ -4,7 +4,6 @@ import collections
 import os
 import posixpath
 import re
-import unicodedata
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 
 from batchwell._wire.batch import Array
 from batchwell_service.sources.files import MISSING, stat_files
+from batchwell_service.sources.spelling import composed, folded
 
 _Parts = tuple[str, ...]
 _FROM_ELSEWHERE = re.compile(r"[/\\]|\w+:|\.\.[/\\]")
@@ -48,9 +48,9 @@ class _Disk:
         self._folders: dict[_Parts, dict[str, list[str]]] = {}
         for folder, _, files in os.walk(root):
             parts = Path(folder).relative_to(root).parts
-            held = self._folders.setdefault(tuple(map(_folded, parts)), {})
+            held = self._folders.setdefault(tuple(map(folded, parts)), {})
             for name in files:
-                held.setdefault(_folded(name), []).append("/".join((*parts, name)))
+                held.setdefault(folded(name), []).append("/".join((*parts, name)))
         self._ending_in = collections.defaultdict(list)
         for key in self._folders:
             for start in range(1, len(key) + 1):
@@ -74,7 +74,7 @@ class _Disk:
 
     def file_for(self, folder: _Parts, name: str) -> str | None:
         found = _matches(self._folders.get(folder, {}), name)
-        exact = [each for each in found if _composed(posixpath.basename(each)) == _composed(name)]
+        exact = [each for each in found if composed(posixpath.basename(each)) == composed(name)]
         return (exact or found)[0] if len(exact or found) == 1 else None
 
     def advice(self, missing: str) -> str:
@@ -131,16 +131,8 @@ def _split(path: str) -> tuple[_Parts, str]:
     if "?d=" in path:
         path = urllib.parse.unquote(path.rpartition("?d=")[2])
     *folder, name = _inside(path).split("/")
-    return tuple(_folded(urllib.parse.unquote(part)) for part in folder), name
+    return tuple(folded(urllib.parse.unquote(part)) for part in folder), name
 
 
 def _matches(held: dict[str, list[str]], name: str) -> list[str]:
-    return held.get(_folded(name)) or held.get(_folded(urllib.parse.unquote(name)), [])
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
-
-
-def _folded(name: str) -> str:
-    return _composed(name).casefold()
+    return held.get(folded(name)) or held.get(folded(urllib.parse.unquote(name)), [])

@@ -11,6 +11,14 @@ from batchwell._errors import BadSample
 from batchwell._wire.batch import Array
 
 
+class _Runs(msgspec.Struct):
+    size: tuple[int, int]
+    counts: str | list[int]
+
+
+_DECODER = msgspec.json.Decoder(list[list[float] | float] | dict[str, Any] | None, strict=False)
+
+
 def rasterize(outlines: Iterable[tuple[str, Array]], shape: tuple[int, int]) -> Array:
     """The union of (segmentation as JSON, box) pairs. The box serves if there is no outline."""
     from batchwell_service.sources.coco.runs import paint_runs
@@ -18,7 +26,7 @@ def rasterize(outlines: Iterable[tuple[str, Array]], shape: tuple[int, int]) -> 
     mask = np.zeros(shape, np.uint8)
     try:
         for segmentation, box in outlines:
-            for counts in _counts(msgspec.json.decode(segmentation), box, shape):
+            for counts in _counts(_DECODER.decode(segmentation), box, shape):
                 if not paint_runs(np.frombuffer(counts, np.uint8), mask):
                     raise ValueError("its runs do not add up to its size")
     except (ValueError, TypeError, LookupError, OverflowError, msgspec.DecodeError) as error:
@@ -28,11 +36,12 @@ def rasterize(outlines: Iterable[tuple[str, Array]], shape: tuple[int, int]) -> 
 
 def _counts(segmentation: Any, box: Array, shape: tuple[int, int]) -> list[bytes]:
     if segmentation and isinstance(segmentation, dict):
-        if tuple(segmentation["size"]) != shape:
-            raise ValueError(f"its size is {segmentation['size']}, the photo's {list(shape)}")
-        if isinstance(segmentation["counts"], str):
-            return [segmentation["counts"].encode()]
-        return [rle.frPyObjects(segmentation, *shape)["counts"]]
+        runs = msgspec.convert(segmentation, _Runs, strict=False)
+        if runs.size != shape:
+            raise ValueError(f"its size is {list(runs.size)}, the photo's {list(shape)}")
+        if isinstance(runs.counts, str):
+            return [runs.counts.encode()]
+        return [rle.frPyObjects({"size": shape, "counts": runs.counts}, *shape)["counts"]]
     if segmentation and not isinstance(segmentation[0], list):
         segmentation = [segmentation]
     polygons = [polygon for polygon in segmentation or () if len(polygon) >= 6]

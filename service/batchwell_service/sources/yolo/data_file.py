@@ -15,6 +15,7 @@ from batchwell_service.sources.skeleton import (
     make_skeleton,
     refuse_reordering,
 )
+from batchwell_service.sources.spelling import composed
 from batchwell_service.yaml_file import read_yaml
 
 _MAX_JOINTS = 10_000
@@ -79,7 +80,7 @@ class DataFile:
 
     def class_number(self, category: str) -> int:
         for number, name in self.classes.items():
-            if name == category:
+            if composed(name) == composed(category):
                 return number
         if category.isdecimal() and (not self.classes or int(category) in self.classes):
             return int(category)

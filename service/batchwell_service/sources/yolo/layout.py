@@ -10,6 +10,7 @@ from typing import NamedTuple
 from batchwell._errors import InvalidInput
 from batchwell_service.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.sources.image_set import suffix_of
+from batchwell_service.sources.spelling import folded
 from batchwell_service.sources.storage import open_store
 from batchwell_service.sources.storage.base import is_junk
 from batchwell_service.sources.yolo.data_file import DataFile
@@ -28,7 +29,9 @@ def find_layout(data: DataFile, split: str, root: Path | None) -> Layout:
     written, paths = Paths(data, root), collections.Counter[str]()
     places = [written.place_of(entry, split) for entry in data.entries(split)]
     for place in places:
-        paths.update(_walk(place) if os.path.isdir(place) else written.listed(Path(place)))
+        paths.update(
+            _walk(place) if os.path.isdir(place) else _as_on_disk(list(written.listed(Path(place))))
+        )
     if not paths:
         raise InvalidInput(f"{data.file} leads to no photos under {split!r}; mend that entry")
     ordered = sorted(paths)
@@ -39,6 +42,7 @@ def find_layout(data: DataFile, split: str, root: Path | None) -> Layout:
         f"{label_folder(parent)}/{os.path.splitext(name)[0]}.txt"
         for parent, name in map(os.path.split, ordered)
     ]
+    labels = _as_on_disk(labels)
     # A list of photos may take just some of a folder's.
     strays = _strays(labels) if all(map(os.path.isdir, places)) else []
     repeats = [path[start:] for path in ordered if paths[path] > 1]
@@ -49,6 +53,24 @@ def _walk(folder: str) -> Iterator[str]:
     for below, files in open_store(Path(folder)).walk():
         prefix = os.path.join(folder, below)
         yield from (prefix + name for name in files.names() if suffix_of(name) in IMAGE_SUFFIXES)
+
+
+def _as_on_disk(paths: list[str]) -> list[str]:
+    """A name may differ from its file's in case or in its accents' form, if no other does."""
+    asked, respelled = collections.defaultdict(set), {}
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        asked[folder].add(name)
+    for folder in filter(os.path.isdir, asked):
+        held = set(os.listdir(folder))
+        if lost := asked[folder] - held:
+            spare, wanted = collections.defaultdict(list), collections.Counter(map(folded, lost))
+            for name in held - asked[folder]:
+                spare[folded(name)].append(name)
+            for name in lost:
+                if len(spare[key := folded(name)]) == wanted[key] == 1:
+                    respelled[f"{folder}/{name}"] = f"{folder}/{spare[key][0]}"
+    return [respelled.get(path, path) for path in paths]
 
 
 def _strays(labels: list[str]) -> list[str]:
