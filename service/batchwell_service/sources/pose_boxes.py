@@ -44,7 +44,7 @@ def mend_people(
     cases = _correct_mistakes(boxes, sizes, points)
     if _are_two_corners(boxes, limits, points):
         notice = "boxes overshoot because they are written as two corners, and are corrected"
-        cases[notice] = boxes.any(axis=1)
+        cases[notice] = np.count_nonzero(boxes, axis=1) > 0
         boxes[:, 2:] -= boxes[:, :2]
     misses_photo = ((boxes[:, :2] >= limits) | (boxes[:, :2] + boxes[:, 2:] < 0)).any(axis=1)
     is_derived = has_points & (misses_photo | ~boxes[:, 2:].any(axis=1))
@@ -85,7 +85,7 @@ class _Points:
         self._wanted = (visibility > 0) & ~people.is_crowd[:, None]
         photos = np.hstack([0 * sizes, np.where(sizes > 0, sizes, np.float32(1e30))])
         in_photo = self._held(np.arange(len(sizes)), photos, 0)
-        self.have_strays = (self._wanted & ~in_photo).any(axis=1)
+        self.have_strays: Array = np.count_nonzero(self._wanted & ~in_photo, axis=1) > 0
         seen = in_photo & (visibility != _HIDDEN)
         self._wanted = np.where(seen.any(axis=1, keepdims=True), seen, in_photo)
         self.counts = self._wanted.sum(axis=1)
@@ -116,7 +116,7 @@ class _Points:
 def _correct_mistakes(boxes: Array, sizes: Array, points: _Points) -> dict[str, Array]:
     """A mistake that explains most boxes is the exporter's, so it is undone in the others too."""
     who = np.flatnonzero(boxes[:, 2:].any(axis=1))
-    judged, cases = max(np.count_nonzero(points.counts[who]), 1), {}
+    judged, cases = int(np.count_nonzero(points.counts[who])), {}
     doubted = who[points.share(who, boxes[who]) < _NEARLY_ALL]
     for cause, reading in _MISTAKES.items():
         read = np.hstack(reading(boxes[:, :2], boxes[:, 2:], sizes))
@@ -142,7 +142,7 @@ def _are_two_corners(boxes: Array, limits: Array, points: _Points) -> bool:
     first, second, limits = boxes[who, :2], boxes[who, 2:], limits[who]
     if not ((first <= second) & (second <= limits + 1)).all():
         return False
-    overshooting = np.count_nonzero((first + second > (1 + _MARGIN) * limits).any(axis=1))
+    overshooting = int((first + second > (1 + _MARGIN) * limits).any(axis=1).sum())
     return overshooting >= max(len(who) / 10, _NO_CHANCE) and bool(
         points.share(who, np.hstack([first, second - first])).mean() >= _NEARLY_ALL
     )
@@ -155,7 +155,7 @@ def _join_boxes_to_keypoints(
     posed = np.flatnonzero(points.counts)
     bare = np.flatnonzero((people.labelled == 0) & ~people.is_crowd)
     posed_starts = np.searchsorted(items[posed], np.arange(len(people.starts)))
-    pairs = []
+    pairs: list[tuple[float, int, int, bool]] = []
     for part in np.array_split(bare, len(bare) // _CHUNK + 1):
         # Each box without keypoints, beside each person of its photo.
         first, counts = posed_starts[items[part]], np.diff(posed_starts)[items[part]]
