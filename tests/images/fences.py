@@ -23,8 +23,20 @@ def fenced(rng, shape, dtype=np.uint8):
     return array.view(dtype).reshape(shape)
 
 
+def fenced_copy(rng, array):
+    copy = fenced(rng, array.shape, array.dtype)
+    copy[...] = array
+    copy.flags.writeable = array.flags.writeable  # or a kernel would be compiled again
+    return copy
+
+
 def fence_arrays(monkeypatch, rng, *modules):
-    """Fences what these modules get from np.empty. Their kernels must be compiled already."""
-    numpy = types.SimpleNamespace(**vars(np) | {"empty": lambda *kind: fenced(rng, *kind)})
+    """Fences what these modules get from np.empty and np.zeros, once their kernels are compiled."""
+
+    def zeros(*kind):
+        return fenced_copy(rng, np.zeros(*kind))
+
+    makers = {"empty": lambda *kind: fenced(rng, *kind), "zeros": zeros}
+    numpy = types.SimpleNamespace(**vars(np) | makers)
     for module in modules:
         monkeypatch.setattr(module, "np", numpy)

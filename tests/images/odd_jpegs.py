@@ -11,9 +11,10 @@ _DC_SYMBOLS = list(range(12))
 _AC_SYMBOLS = [run << 4 | size for run in range(16) for size in range(11)]
 
 
-def odd_jpeg(rng, loudness=700):
+def odd_jpeg(rng, loudness=700, sampling=None):
     """A block's AC coefficients add up to `loudness` at most, so that no inverse DCT overflows."""
-    (tall, wide), (height, width) = _SAMPLINGS[rng.integers(3)], rng.integers(32, 100, 2).tolist()
+    tall, wide = sampling or _SAMPLINGS[rng.integers(3)]
+    height, width = rng.integers(32, 100, 2).tolist()
     units = -(-height // (8 * tall)) * -(-width // (8 * wide))
     interval = int(rng.choice([0, 0, 1, 2, 7, units - 1, units, units + 1]))
     luma, chroma = rng.integers(4, size=2).tolist()

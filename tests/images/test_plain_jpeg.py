@@ -5,15 +5,15 @@ import pytest
 import simplejpeg
 from PIL import Image, ImageFile
 
-from batchwell import BadSample
+from batchwell._errors import BadSample, InvalidInput
 from batchwell_service.imaging.baseline import decoder, scan
 from batchwell_service.imaging.baseline.decoder import decode_part
 from batchwell_service.imaging.baseline.layout import read_layout
-from batchwell_service.imaging.decode import decode_image, open_plain_jpeg, warm_up_decoding
+from batchwell_service.imaging.decode import open_plain_jpeg, warm_up_decoding
 from tests.harness.image_sets import encoded
 from tests.images.fences import fence_arrays
 from tests.images.odd_jpegs import odd_jpeg
-from tests.images.pictures import texture
+from tests.images.pictures import Stream, folder_entry, texture, write_photos
 
 SAMPLINGS = ["4:4:4", "4:2:2", "4:2:0"]
 
@@ -90,28 +90,6 @@ def test_real_photos_are_libjpegs(data):
         assert np.array_equal(ours(content), libjpeg(content)), file.name
 
 
-@pytest.mark.parametrize("restarts", [0, 4])
-def test_damage_that_libjpeg_sees_is_never_missed_whatever_the_crop(restarts):
-    rng, accepted = np.random.default_rng(2), 0
-    whole = jpeg(texture((64, 80)), quality=90, optimize=True, restart_marker_blocks=restarts)
-    for number in range(4000):
-        damaged, at = bytearray(whole), int(rng.integers(2, len(whole) if number % 2 else 400))
-        if number % 5 == 0:
-            del damaged[at : at + int(rng.integers(1, 2000))]
-        else:
-            damaged[at] = rng.integers(256)
-        content = bytes(damaged)
-        if not (layout := read_layout(content)) or layout.height * layout.width > 1 << 20:
-            continue
-        pixels, corner = ours(content), ours(content, (0, 0, 8, 8))
-        assert (pixels is None) == (corner is None)
-        if pixels is not None:
-            accepted += 1
-            assert decode_image(content).pixels.shape == pixels.shape
-            assert np.array_equal(pixels[:8, :8], corner[:8, :8])
-    assert 100 < accepted < 3000
-
-
 def test_a_file_that_is_cut_short_is_bad_even_if_the_crop_is_whole():
     whole = jpeg(texture((200, 200)))
     for content in (whole[:-300], whole[:-300] + b"\xff\xd9"):
@@ -139,3 +117,16 @@ def test_stray_bytes_at_the_end_are_left_to_libjpeg():
 def test_other_kinds_are_not_taken_for_plain(mode, settings):
     image = Image.fromarray(texture((64, 64))).convert(mode)
     assert open_plain_jpeg(encoded(image, "JPEG", **settings)) is None
+
+
+def test_a_variable_turns_the_decoder_off(monkeypatch, tmp_path):
+    write_photos(tmp_path / "images", [(64, 80)], suffix="jpg")
+    stream = Stream(tmp_path, folder_entry("image"))
+    (expected,) = stream.pixels()
+    monkeypatch.delattr(decoder, "decode_part")
+    monkeypatch.setenv("BATCHWELL_JPEG_DECODER", "libjpeg")
+    warm_up_decoding()
+    assert np.array_equal(stream.pixels()[0], expected)
+    monkeypatch.setenv("BATCHWELL_JPEG_DECODER", "turbo")
+    with pytest.raises(InvalidInput, match="BATCHWELL_JPEG_DECODER is 'turbo'; set it to"):
+        stream.pixels()

@@ -12,6 +12,7 @@ from batchwell._errors import InvalidInput
 from tests.harness.processes import ROOT, environment
 from tests.harness.toy import write_pipelines
 from tests.harness.vision import import_torchvision
+from tests.images.odd_files import raw_tiff
 from tests.images.pictures import folder_entry, texture, write_photos
 
 
@@ -136,3 +137,17 @@ def test_the_example_learns_from_the_stream(tmp_path):
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", run.stdout)]
     assert losses[-1] < losses[0] / 2
     assert Image.open(tmp_path / "stylized.png").size == (4 * 32, 2 * 32)
+
+
+@pytest.mark.parametrize(
+    ("values", "in_planes", "reason"),
+    [
+        (np.full((8, 8, 1), 200, "f4"), False, "nothing says which value is white"),
+        (np.full((8, 8, 3), 9000, "u2"), True, "misreads"),
+        (np.full((8, 8, 1), -9, "i2"), False, "misreads"),
+    ],
+)
+def test_samples_that_would_be_misread_are_refused(tmp_path, values, in_planes, reason):
+    (tmp_path / "odd.tif").write_bytes(raw_tiff(values, in_planes))
+    with pytest.raises(InvalidInput, match=reason):
+        style.load_image(tmp_path / "odd.tif")

@@ -107,16 +107,36 @@ def _read(path: Path) -> Any:
     pillow, operations = (_optional(f"PIL.{name}", "pillow") for name in ("Image", "ImageOps"))
     try:
         with pillow.open(path) as stored:
+            is_misread = stored.format == "TIFF" and _is_misread(stored.tag_v2)
             picture = operations.exif_transpose(stored)
     except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InvalidInput(f"cannot read {path} as an image: {reason}; check the file") from None
+    if is_misread:
+        raise InvalidInput(f"Pillow misreads the samples of {path}; save it as a PNG")
     if picture.mode.startswith("I") or picture.mode == "F":  # Pillow would clip these to 255
-        scale = 255 if picture.mode == "F" else 255 / 65535
-        grey = np.rint(np.nan_to_num(np.asarray(picture) * scale)).clip(0, 255)
-        picture = pillow.fromarray(grey.astype(np.uint8))
+        values, white = np.nan_to_num(np.asarray(picture)), 1 if picture.mode == "F" else 65535
+        if values.min() < -0.25 * white or values.max() > 1.25 * white:
+            raise InvalidInput(
+                f"the samples of {path} go from {values.min():g} to {values.max():g}, and nothing "
+                "says which value is white; use floats from 0 to 1, or 8 or 16 bits"
+            )
+        grey = np.rint(values * (255 / white)).clip(0, 255)
+        alpha = (values != picture.info.get("transparency")) * 255
+        picture = pillow.fromarray(np.dstack([grey, alpha]).astype(np.uint8))
     paper = pillow.new("RGBA", picture.size, "white")
     return pillow.alpha_composite(paper, picture.convert("RGBA")).convert("RGB")
+
+
+def _is_misread(tags: Any) -> bool:
+    """Of TIFFs with more than 8 bits, Pillow is right only for the plainest."""
+    bits, kind = tags.get(258, (1,))[0], tags.get(339, (1,))[0]  # kind 1 is unsigned, 3 is float
+    planes = tags.get(277, 1) if tags.get(284) == 2 else 1
+    if (bits, kind) not in ((16, 1), (32, 3)):
+        return bool(bits > 8 or kind != 1 or planes == 2)
+    is_swapped = bits == 32 and tags.prefix == b"MM" and tags.get(259, 1) != 1
+    is_inverted = tags.get(262) == 0
+    return bool(is_swapped or is_inverted or planes > 1)
 
 
 def _side_by_side(image: torch.Tensor | Array) -> Array:

@@ -4,8 +4,9 @@ import struct
 from collections.abc import Callable
 
 from batchwell._errors import BadSample
-from batchwell_service.imaging.decode import open_with_pillow
+from batchwell_service.imaging.formats.png import SIGNATURE as _PNG
 from batchwell_service.imaging.jpeg import read_jpeg_header
+from batchwell_service.imaging.opening import open_image
 
 IMAGE_SUFFIXES = frozenset(
     (
@@ -15,7 +16,6 @@ IMAGE_SUFFIXES = frozenset(
 )
 UNKNOWN = (0, 0)
 _PREFIXES = (1 << 14, 1 << 17, 1 << 21)
-_PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def upright_size(read: Callable[[int], bytes], file_size: int) -> tuple[int, int]:
@@ -40,7 +40,7 @@ def _size(data: bytes, is_whole: bool) -> tuple[int, int] | None:
     if not is_whole and not data.startswith((_PNG, b"BM", b"GIF8", b"P")):
         return None
     try:
-        with open_with_pillow(data) as (image, orientation):
+        with open_image(data) as (image, orientation):
             return _turned(image.height, image.width, orientation)
     except BadSample:
         return None

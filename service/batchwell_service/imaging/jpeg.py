@@ -4,8 +4,8 @@ import struct
 from typing import NamedTuple
 
 EXIF_ORIENTATION = 0x0112
-_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_APP1, _APP2, _START_OF_SCAN = 0xE1, 0xE2, 0xDA
+FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_APP1, _APP2, START_OF_SCAN = 0xE1, 0xE2, 0xDA
 
 
 class JpegHeader(NamedTuple):
@@ -15,6 +15,12 @@ class JpegHeader(NamedTuple):
     orientation: int
     profile: bytes = b""  # ICC
     is_lossless: bool = False
+    bits: int = 8
+
+
+def is_segment(marker: int) -> bool:
+    """Whether a length and a body follow 0xFF and this byte."""
+    return 0xC0 <= marker < 0xD0 or START_OF_SCAN <= marker < 0xFF
 
 
 def read_jpeg_header(data: bytes) -> JpegHeader | None:
@@ -25,17 +31,18 @@ def read_jpeg_header(data: bytes) -> JpegHeader | None:
     profile_parts: list[bytes] = []
     while (at := data.find(b"\xff", at)) >= 0 and at + 10 <= len(data):
         marker = data[at + 1]
-        if marker in (0x00, 0xFF):  # stray bytes between segments, which decoders skip
+        if not is_segment(marker):  # stray bytes between segments, which decoders skip
             at += 1
             continue
-        if marker == _START_OF_SCAN:
+        if marker == START_OF_SCAN:
             if not frame:
                 return None
             profile = b"".join(part[2:] for part in sorted(profile_parts))
-            return JpegHeader(frame[1], frame[0], frame[2], orientation or 1, profile, is_lossless)
+            bits, height, width, count = frame
+            return JpegHeader(width, height, count, orientation or 1, profile, is_lossless, bits)
         end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
-        if marker in _FRAME_MARKERS:
-            frame, is_lossless = struct.unpack_from(">HHB", data, at + 5), marker & 3 == 3
+        if marker in FRAME_MARKERS:
+            frame, is_lossless = struct.unpack_from(">BHHB", data, at + 4), marker & 3 == 3
         elif marker == _APP2 and data[at + 4 : at + 16] == b"ICC_PROFILE\0":
             profile_parts.append(data[at + 16 : end])  # its number, their count, its bytes
         elif marker == _APP1 and not orientation and data[at + 4 : at + 10] == b"Exif\0\0":

@@ -7,11 +7,11 @@ import numpy as np
 from batchwell._errors import BadSample
 from batchwell._wire.batch import Array
 from batchwell_service.imaging.decode import (
-    MAX_PIXELS,
     decode_image,
     open_plain_jpeg,
     warm_up_decoding,
 )
+from batchwell_service.imaging.limits import MAX_PIXELS
 from batchwell_service.imaging.picture import Picture
 from batchwell_service.options import Options
 from batchwell_service.sources.base import Source
