@@ -1,5 +1,6 @@
 """Keeps each index in the cache folder, and scans again when the data have changed."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from batchwell import __version__
 from batchwell._errors import InvalidInput
 from batchwell_service.hashing import fingerprint
 from batchwell_service.index import FORMAT, Index, Scan
+from batchwell_service.journal import Journal, keeping
 
 log = logging.getLogger("batchwell")
 
@@ -29,27 +31,31 @@ def current_index(
     key = fingerprint(__version__, FORMAT, *settings)
     path = cache_dir.expanduser() / "indexes" / f"{key}.index"
     lock = filelock.FileLock(path.with_suffix(".lock"))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except OSError as error:
-        raise _unwritable(cache_dir, error) from None
-    try:
-        previous = _open_if_whole(path)
-        scan = scanner(previous)
-        if isinstance(scan, Index):
-            return scan
-        draft = path.with_suffix(".draft")
+    notes = path.with_suffix(".journal")
+    with contextlib.ExitStack() as stack:
         try:
-            with draft.open("wb") as file:
-                scan.write(file)
-                os.fsync(file.fileno())
-            draft.replace(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(lock)
+            journal = stack.enter_context(contextlib.closing(Journal(notes)))
         except OSError as error:
             raise _unwritable(cache_dir, error) from None
-        return Index(path.open("rb"))
-    finally:
-        lock.release()
+        with keeping(journal):
+            scan = scanner(_open_if_whole(path))
+        try:
+            index = scan if isinstance(scan, Index) else _store(scan, path)
+            notes.unlink(missing_ok=True)
+        except OSError as error:
+            raise _unwritable(cache_dir, error) from None
+        return index
+
+
+def _store(scan: Scan, path: Path) -> Index:
+    draft = path.with_suffix(".draft")
+    with draft.open("wb") as file:
+        scan.write(file)
+        os.fsync(file.fileno())
+    draft.replace(path)
+    return Index(path.open("rb"))
 
 
 def _open_if_whole(path: Path) -> Index | None:

@@ -369,3 +369,9 @@ def test_captions_that_reach_no_image_are_noticed(tmp_path, name):
     assert source.notices()[0].startswith("1 ")
     (tmp_path / name).unlink()
     assert folder(tmp_path).notices() == []
+
+
+def test_no_field_is_lost_to_a_name_that_is_taken(tmp_path):
+    source = described(tmp_path, {"index": 1, "metadata_index": 2, "label": 3, "metadata_label": 4})
+    expected = {"metadata_metadata_index": 1, "metadata_index": 2, "label": 3, "metadata_label": 4}
+    assert source.fields(0) == {"path": "0.png", **expected}

@@ -101,3 +101,13 @@ def test_published_lmdbs_equal_their_files(data, name):
 def test_the_identity_that_checkpoints_hold_never_changes(tmp_path):
     source = open_source("lmdb", write_lmdb(tmp_path, {"b": ppm(1), "é": ppm(2)}))
     assert source.index.identity == "858b56be64dd4d856c9c8b34735b3ca7"
+
+
+def test_keys_that_are_listed_twice_or_never_are_named(tmp_path):
+    write_lmdb(tmp_path, dict.fromkeys("abc", png()))
+    write_files(tmp_path, {"meta_info.txt": "a.png (1,2,3) 1\nb.png\na.png\na\n"})
+    source = open_source("lmdb", tmp_path)
+    repeated, unlisted = source.notices()
+    assert column(source, "path") == list("abaa")
+    assert "1 keys more than once, such as 'a' (3 times)" in repeated
+    assert "1 keys, such as 'c', are not in meta_info.txt" in unlisted

@@ -23,7 +23,7 @@ from tests.harness.image_sets import (
     write_files,
 )
 from tests.harness.processes import environment, free_port
-from tests.harness.storage import KEY, SECRET, Seaweed, WebServer, use_endpoint
+from tests.harness.storage import BUCKET, KEY, SECRET, Seaweed, WebServer, use_endpoint
 from tests.harness.toy import write_pipelines
 
 NAMES = ["cat/a b.jpg", "cat/é#1%20+?.jpg", "cat/deep/c.jpg", "dog/d[1].jpg", "dog/e.jpg"]
@@ -100,7 +100,7 @@ def test_changed_deleted_and_vanished_objects_are_told_apart(s3):
     url = s3.upload("changing", {"a.png": png(), "b.png": png(), "c.png": png()})
     source = open_source("folder", url)
     s3.upload("changing", {"a.png": png()[:-1] + b"!", "c.png": png()})
-    s3.bucket().delete("changing/b.png")
+    s3.client.delete_object(Bucket=BUCKET, Key="changing/b.png")
     with pytest.raises(Changed, match=r"s3://photos/changing/a\.png has changed"):
         source.read(0)
     with pytest.raises(BadSample, match="missing"):
@@ -108,7 +108,7 @@ def test_changed_deleted_and_vanished_objects_are_told_apart(s3):
     assert source.read(2) == png()  # uploaded again, but the same
     assert column(open_source("folder", url), "path") == ["a.png", "c.png"]
     for name in "ac":
-        s3.bucket().delete(f"changing/{name}.png")
+        s3.client.delete_object(Bucket=BUCKET, Key=f"changing/{name}.png")
     with pytest.raises(OSError, match="gone or empty"):
         source.read(2)
 
@@ -259,7 +259,7 @@ def test_a_shard_that_shrank_has_changed(web):
 def test_local_data_need_no_remote_package_and_a_url_names_the_extra(tmp_path):
     script = """
 import sys
-sys.modules["obstore"] = sys.modules["boto3"] = sys.modules["lmdb"] = None
+sys.modules.update(dict.fromkeys(["botocore", "requests", "urllib3", "lmdb"]))
 from tests.harness.image_sets import open_source
 print(len(open_source("folder", sys.argv[1])))
 open_source("tar", "http://127.0.0.1/0.tar")

@@ -68,7 +68,7 @@ def test_dots_in_names_neither_lose_samples_nor_add_masks(tmp_path):
     source = shard(tmp_path, dict.fromkeys(images, jpeg()) | texts)
     assert column(source, "path") == ["a.jpg", *images[3:]]
     assert column(source, "caption") == ["a", "five", "six", "again"]
-    assert source.notices()[0].startswith("2 images share their key")
+    assert source.notices()[0].startswith("2 images, such as 'a.depth.png', share their key")
     depth = open_source("tar", tmp_path, image_suffix="depth.png")
     assert (column(depth, "path"), column(depth, "caption")) == (["a.depth.png"], ["a"])
 
@@ -127,8 +127,10 @@ def test_a_path_that_misses_is_refused(tmp_path, path, message):
         (tar_bytes({"a.png": png()}, mode="w:gz"), "is compressed"),
         (tar_bytes({"a.png": png(), "a.txt": b"it\x92s"}), r"a\.txt, line 1: .*'encoding'"),
         (tar_bytes({"a.png": png(), "a.cls": "cat"}), "whole number"),
+        (tar_bytes({"a.png": png(), "a.cls": "3.5"}), "whole number"),
+        (tar_bytes({"a.png": png(1), "./a.png": png(2)}), "two different images named 'a.png'"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_shard_that_cannot_be_read_whole_is_refused(tmp_path, content, message):
     with pytest.raises(InvalidInput, match=rf"0\.tar.*{message}"):
@@ -164,7 +166,11 @@ def test_the_identity_that_checkpoints_hold_never_changes(tmp_path):
 @pytest.mark.parametrize(
     ("images", "texts", "expected"),
     [
-        (["a.rgb.jpg", "a.depth.png"], {"a.txt": "a"}, "'image_suffix'"),
+        (["a.rgb.jpg", "a.depth.png"], {}, "'image_suffix'"),
+        (["a.png"], {"a.coarse.cls": "1", "a.fine.cls": "7", "a.txt": "a"}, "several .cls"),
+        (["1.png"], {"1.5.txt": "another's"}, "such as '1.5.txt', belong to no row"),
+        (["a.png"], {"a.url.txt": "u"}, "found: url"),
+        (["a.png"], {"a.txt": "a", "a.json": '{"text": "b"}'}, "one caption in a file and another"),
         (["cat/a.png", "dog/b.png"], {}, ".cls member"),
         (["a.png"], {"metadata.jsonl": "{}"}, "'metadata.jsonl' is not read"),
         (["a.png", "b.png"], {"a.txt": "a", "b.cls": "1"}, "1 of 2 images have no caption"),
@@ -179,3 +185,60 @@ def test_what_may_be_misread_in_a_shard_is_noticed(tmp_path, images, texts, expe
 def test_folders_with_labels_need_no_notice(tmp_path):
     files = {"cat/a.png": png(), "cat/a.cls": "0", "dog/a.png": png(), "dog/a.cls": "1"}
     assert shard(tmp_path, files).notices() == []
+
+
+def rows_of(folder, files, *keys, **options):
+    """`files` has None for each picture."""
+    source = shard(folder, {name: text or png() for name, text in files.items()}, **options)
+    return [tuple(map(source.fields(n).get, ("path", *keys))) for n in range(len(source))]
+
+
+@pytest.mark.parametrize("name", ["22.05.png", "22.05.jpg", "22.v2.png", "22.old.copy.png"])
+@pytest.mark.parametrize(
+    ("suffix", "text"),
+    [("json", '{"label": %d}'), ("cls", "%d"), ("info.json", '{"label": %d}'), ("y.cls", "%d.0\n")],
+)
+def test_a_picture_with_its_own_description_is_a_row(tmp_path, name, suffix, text):
+    files = {"22.png": None, name: None, f"22.{suffix}": text % 1}
+    files[f"{name[:-4]}.{suffix}"] = text % 2
+    assert rows_of(tmp_path, files, "label") == [("22.png", 1), (name, 2)]
+
+
+def test_a_row_never_takes_the_texts_of_another(tmp_path):
+    files = {"22.png": None, "22.txt": "mine", "22.05.png": None, "22.05.json": '{"n": 1}'}
+    files |= {"v.a.png": None, "v.a.txt": "a", "v.b.png": None, "v.gone.txt": "lost"}
+    files |= {"7.png": None, "7.5.png": None}
+    found = dict(rows_of(tmp_path, files, "caption"))
+    assert found == {"22.png": "mine", "v.a.png": "a"} | dict.fromkeys(
+        ["22.05.png", "v.b.png", "7.png", "7.5.png"], ""
+    )
+
+
+def test_parts_of_a_sample_stay_out_of_the_rows(tmp_path):
+    files = {"a.png": None, "a.json": '{"text": "a", "width": 48}', "a.0.png": None}
+    files |= {"a.depth.png": None, "a.depth.json": '{"scale": 2, "width": 48}'}
+    assert rows_of(tmp_path, files, "caption", "scale") == [("a.png", "a", None)]
+
+
+def test_texts_with_a_role_in_their_names_are_all_read(tmp_path):
+    files = {"a.input.png": None, "a.info.json": '{"n": 1}', "a.more.JSON": '{"n": 2, "m": 3}'}
+    files |= {"a.output.cls": "4", "a.caption.txt": "A\r\n", "a.url.txt": "u", "a.xy.json": "[5]"}
+    source = shard(tmp_path, {name: text or png() for name, text in files.items()})
+    expected = {"label": 4, "caption": "A", "n": 1, "more_n": 2, "m": 3, "url": "u", "xy": [5]}
+    assert source.fields(0) == {"path": "a.input.png", "shard": "0.tar", **expected}
+    assert source.notices() == []
+    assert column(open_source("tar", tmp_path, caption_field="url"), "caption") == ["u"]
+    assert column(open_source("tar", tmp_path, caption_suffix="url.txt"), "caption") == ["u"]
+
+
+@pytest.mark.parametrize("more", [{"a.txt": "a"}, {"b.rgb.jpg": None, "b.depth.png": None}])
+def test_parts_without_a_main_picture_are_refused_until_one_is_chosen(tmp_path, more):
+    files = {"a.rgb.jpg": None, "a.depth.png": None, **more}
+    with pytest.raises(InvalidInput, match=r"parts of one sample.*'image_suffix'.*'rgb\.jpg'"):
+        rows_of(tmp_path, files)
+    assert {row[0][1:] for row in rows_of(tmp_path, files, image_suffix="rgb.jpg")} == {".rgb.jpg"}
+
+
+def test_dotted_names_of_plain_photos_are_all_rows(tmp_path):
+    names = ["cat.1.jpg", "cat.2.jpg", "dog.1.jpg", "dog.2.jpg", "x.rf.ab.jpg", "x.rf.cd.jpg"]
+    assert rows_of(tmp_path, dict.fromkeys(names)) == [(name,) for name in names]

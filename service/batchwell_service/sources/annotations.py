@@ -16,7 +16,6 @@ from batchwell_service.text import Encoding, decode_text
 MAX_CAPTION_BYTES = 1 << 20
 METADATA = "metadata.jsonl"
 UNREAD_METADATA = ("metadata.csv", "metadata.parquet", "metadata.json", "metadata.jsonl.txt")
-_CAPTION_FIELDS = ("caption", "text", "prompt")
 # Keys that a batch has already.
 _TAKEN = {
     *("image", "index", "valid", "path", "folder", "shard", "label", "caption"),
@@ -35,10 +34,14 @@ class CaptionOptions(ImageSetOptions):
         chosen = self.caption_suffix
         return (chosen.lstrip(".").lower(),) if chosen else ("txt", "caption")
 
+    @property
+    def caption_fields(self) -> tuple[str, ...]:
+        """In order of preference."""
+        return (self.caption_field,) if self.caption_field else ("caption", "text", "prompt")
 
-def check_caption_size(size: int, where: str) -> None:
-    if size > MAX_CAPTION_BYTES:
-        raise InvalidInput(f"{where} is over the limit of 1 MiB for text; shorten or move it")
+
+def too_long(where: str) -> InvalidInput:
+    return InvalidInput(f"{where} is over the limit of 1 MiB for text; shorten or move it")
 
 
 def decode_caption(data: bytes, where: str, encoding: str) -> str:
@@ -49,13 +52,16 @@ def _tidy(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
-def parse_record(text: str, where: str) -> dict[str, Any]:
+def parse_json(text: str, where: str) -> Any:
     try:
-        record = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", "too deep or too long")
         raise InvalidInput(f"{where} is not JSON ({reason}); correct it") from None
-    if not isinstance(record, dict):
+
+
+def parse_record(text: str, where: str) -> dict[str, Any]:
+    if not isinstance(record := parse_json(text, where), dict):
         raise InvalidInput(f"{where} is not a JSON object; write it as {{...}}")
     return record
 
@@ -64,23 +70,20 @@ class RecordPacker:
     """Spells JSON objects one way, for the index, and learns which fields they have."""
 
     def __init__(self, options: CaptionOptions) -> None:
-        self._caption_fields = (
-            (options.caption_field,) if options.caption_field else _CAPTION_FIELDS
-        )
+        self._caption_fields = options.caption_fields
         self.keys: set[str] = set()
         self.has_text_ids = False  # some `image_id` is no whole number
 
     def pack(self, record: dict[str, Any], where: str) -> bytes:
         field = next((key for key in self._caption_fields if not _is_gap(record.get(key))), None)
-        packed = {
-            f"metadata_{key}" if key in _TAKEN else key: value
-            for key, value in record.items()
-            if key != field and not (key in self._caption_fields and _is_gap(value))
-        }
-        if (label := _as_whole(record.get("label"))) is not None:
-            packed["label"] = label
-        if label is not None or _is_gap(record.get("label")):
-            packed.pop("metadata_label", None)
+        packed: dict[str, Any] = {}
+        label = _as_whole(record.get("label"))
+        for key, value in record.items():
+            is_gap = _is_gap(value) and (key == "label" or key in self._caption_fields)
+            if key == "label" and label is not None:
+                packed[key] = label
+            elif key != field and not is_gap:
+                packed[_free_name(key, record)] = value
         image_id = record.get("image_id")
         self.has_text_ids |= not _is_gap(image_id) and _as_whole(image_id) is None
         if field:
@@ -91,6 +94,13 @@ class RecordPacker:
             return text.encode()
         except UnicodeEncodeError:
             raise InvalidInput(f"{where} holds half of a \\u surrogate pair; remove it") from None
+
+
+def _free_name(key: str, record: dict[str, Any]) -> str:
+    name = key
+    while name in _TAKEN or (name != key and name in record):
+        name = f"metadata_{name}"
+    return name
 
 
 def _is_gap(value: Any) -> bool:
@@ -145,6 +155,11 @@ def note_annotations(arrays: dict[str, Array], fields: list[str], holder: str | 
         )
         if bare:
             notices.append(f"{bare} of {len(records)} images have no caption; theirs is empty")
+        if rivals := _count_rival_captions(arrays):
+            notices.append(
+                f"{rivals} images have one caption in a file and another in {holder}; the file's "
+                "is used, unless the option 'caption_field' names the field"
+            )
     elif holder:
         notices.append(
             f"there is no caption field in {holder} (found: {', '.join(fields[:20]) or 'none'}); "
@@ -156,6 +171,15 @@ def note_annotations(arrays: dict[str, Array], fields: list[str], holder: str | 
             "'metadata_label'; number the classes to use it"
         )
     return notices
+
+
+def _count_rival_captions(arrays: dict[str, Array]) -> int:
+    captions, records = Texts(arrays, "captions"), Texts(arrays, "records")
+    with_both = np.flatnonzero(has_text(arrays, "captions") & has_text(arrays, "records"))
+    return sum(
+        json.loads(records[item]).get("caption") not in (None, "", captions[item])
+        for item in map(int, with_both)
+    )
 
 
 def _sendable_integer(digits: str) -> int | str:

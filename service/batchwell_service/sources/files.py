@@ -14,9 +14,9 @@ from batchwell_service.options import Url
 from batchwell_service.reads import logged_read
 from batchwell_service.sources.storage import Entry, open_store
 from batchwell_service.sources.storage.ahead import READ_AHEAD, Wish
+from batchwell_service.sources.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
 from batchwell_service.sources.storage.base import MISSING as MISSING
 
-MAX_FILE_BYTES = 1 << 30
 Span = tuple[int, int]  # start and length
 
 
@@ -92,7 +92,11 @@ class FileTable:
                 where = self._store.where(posixpath.dirname(name))
                 raise OSError(f"{where} is gone or empty; is its disk mounted?") from None
             raise BadSample("the file is missing") from None
-        if (len(data), *entry) != (length, size, self._mtimes[number]):
+        scanned = (size, self._mtimes[number])
+        if (len(data), *entry) != (length, *scanned):
+            # An answer without a length ends alike whether it is whole or was broken off.
+            if len(data) < length and self._store.stat(name) == scanned:
+                raise OSError(f"cannot read {self._store.where(name)}: the answer was cut short")
             raise changed(self._store.where(name))
         return data
 

@@ -13,7 +13,12 @@ from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.index import TextPacker, Texts
-from batchwell_service.sources.annotations import METADATA, UNREAD_METADATA, check_caption_size
+from batchwell_service.sources.annotations import (
+    MAX_CAPTION_BYTES,
+    METADATA,
+    UNREAD_METADATA,
+    too_long,
+)
 from batchwell_service.sources.folder.name_table import NameTable
 from batchwell_service.sources.image_set import list_suffixes, suffix_of
 from batchwell_service.sources.storage import Entry, Files, Store
@@ -156,7 +161,8 @@ def _directory(
         state = f"{path}{name}\0{files.sizes[number]} {files.stamps[number]}"
         if (beside := finder.find(name)) is not None:
             caption = found[beside]
-            check_caption_size(files.sizes[beside], store.where(path + caption))
+            if files.sizes[beside] > MAX_CAPTION_BYTES:
+                raise too_long(store.where(path + caption))
             state += f"\0{caption}\0{files.sizes[beside]} {files.stamps[beside]}"
         names.add(name)
         captions.add(caption)

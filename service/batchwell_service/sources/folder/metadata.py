@@ -4,7 +4,7 @@ import io
 import posixpath
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from batchwell._errors import InvalidInput
 from batchwell_service.index import TextPacker, Texts
@@ -15,10 +15,10 @@ from batchwell_service.sources.storage import Entry, Store
 from batchwell_service.text import read_lines
 
 
-def records_in(store: Store, file: str, encoding: str) -> Iterator[tuple[str, dict[str, Any], str]]:
+def records_in(
+    content: BinaryIO, store: Store, file: str, encoding: str
+) -> Iterator[tuple[str, dict[str, Any], str]]:
     """For each line: the image's name below the root, the other fields, and the line's place."""
-    # In one request, since a web server need not serve ranges.
-    content = io.BytesIO(store.read(file)[0]) if store.is_remote else store.open(file, 0)
     for number, line in enumerate(read_lines(content, store.where(file), encoding), 1):
         if not (line := line.strip().removeprefix("\ufeff")):
             continue
@@ -50,7 +50,9 @@ class Metadata:
                 raise InvalidInput(
                     f"{store.where(file)} is over the limit of 1 GiB; give each subfolder its own"
                 )
-            for name, record, where in records_in(store, file, encoding):
+            # In one request, since a web server need not serve ranges.
+            content = io.BytesIO(store.read(file)[0]) if store.is_remote else store.open(file, 0)
+            for name, record, where in records_in(content, store, file, encoding):
                 name = unicodedata.normalize("NFC", name)
                 if len(self._names) != self._names.add(name):
                     raise InvalidInput(f"{where} names {name!r} a second time; keep one line")

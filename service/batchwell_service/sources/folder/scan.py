@@ -1,18 +1,21 @@
 """Builds the `folder` source's index, reading only the files that the last one doesn't cover."""
 
 import collections
+import contextlib
 import functools
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.hashing import fingerprint
-from batchwell_service.imaging.header import UNKNOWN, upright_size
 from batchwell_service.index import LOCAL, Index, Scan, TextPacker, Texts
+from batchwell_service.journal import Journal, current_journal
 from batchwell_service.options import Url
 from batchwell_service.sources.annotations import (
     METADATA,
@@ -22,10 +25,11 @@ from batchwell_service.sources.annotations import (
     has_text,
     note_annotations,
 )
-from batchwell_service.sources.files import MAX_FILE_BYTES, pack_files, require_folder
+from batchwell_service.sources.files import pack_files, require_folder
 from batchwell_service.sources.folder.listing import Listing, list_folder
 from batchwell_service.sources.folder.metadata import Metadata, records_in
 from batchwell_service.sources.folder.options import FolderOptions
+from batchwell_service.sources.heads import HEAD, read_head
 from batchwell_service.sources.scanning import in_parallel, in_parallel_if_slow, with_progress
 from batchwell_service.sources.storage import Entry, Files, Store, open_store
 from batchwell_service.sources.storage.ahead import CONCURRENT_READS
@@ -35,18 +39,26 @@ _KEYS, _STAMP = f"{LOCAL}keys", f"{LOCAL}stamp"
 
 
 class _Job(NamedTuple):
+    key: int
     name: str
     size: int
     caption_name: str
 
 
 def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index:
-    stores = [open_store(folder.path) for folder in options.path]
+    with contextlib.ExitStack() as stack:
+        opened = (open_store(folder.path, is_patient=True) for folder in options.path)
+        stores = [stack.enter_context(contextlib.closing(store)) for store in opened]
+        return _scan(stores, options, previous)
+
+
+def _scan(stores: list[Store], options: FolderOptions, previous: Index | None) -> Scan | Index:
     listings = [
         _list(folder.path, store, options)
         for folder, store in zip(options.path, stores, strict=True)
     ]
-    keys = [listing.joined("keys") for listing in listings]
+    # Two folders may hold files of one name, size and time.
+    keys = [each.joined("keys") + np.uint64(number) for number, each in enumerate(listings)]
     classes, labels, notices = _label(listings)
     notices += [notice for listing in listings for notice in listing.notices]
     state = fingerprint(*keys, [each.metadata for each in listings], classes, notices)
@@ -87,15 +99,18 @@ def _list(root: Path | Url, store: Store, options: FolderOptions) -> Listing:
 
 
 def _walk_by_metadata(store: Store, encoding: str) -> Iterator[tuple[str, Files]]:
-    if not (entry := store.stat(METADATA)):
+    try:
+        content, _ = store.read(METADATA)
+    except FileNotFoundError:
         raise InvalidInput(
             f"{store.where(METADATA)} does not exist, and a web server cannot be listed; name "
             "the images in that file, or use tar shards"
-        )
-    named = (name for name, _, _ in records_in(store, METADATA, encoding))
+        ) from None
+    named = (name for name, _, _ in records_in(io.BytesIO(content), store, METADATA, encoding))
     names = [name for name in named if not name.startswith(("../", "/"))]
     found: dict[str, Files] = collections.defaultdict(Files)
-    found[""].add(METADATA, entry)
+    # By its content, since a server may send neither an ETag nor a time.
+    found[""].add(METADATA, Entry(len(content), xxhash.xxh3_64_intdigest(content) >> 1))
     stats = in_parallel(store.stat, names, CONCURRENT_READS)
     for name, stat in zip(names, with_progress(stats, len(names), "Listing"), strict=True):
         folder, slash, base = name.rpartition("/")
@@ -129,54 +144,67 @@ def _label(listings: list[Listing]) -> tuple[list[str], Array, list[str]]:
 def _read_all(
     stores: list[Store], listings: list[Listing], keys: Array, previous: Index | None, encoding: str
 ) -> dict[str, Array]:
-    """Every image's size and the text of its caption file."""
-    sizes, captions = np.zeros((len(keys), 2), np.int32), TextPacker()
+    """Every image's size, the hash of its head and the text of its caption file."""
+    sizes, heads = np.zeros((len(keys), 2), np.int32), np.zeros(len(keys), np.uint32)
+    captions = TextPacker()
     before = _places(keys, previous[_KEYS]) if previous else np.full(len(keys), -1)
     old_captions = Texts(previous.arrays, "captions") if previous else None
     if previous:
         sizes[before >= 0] = previous["sizes"][before[before >= 0]]
+        heads[before >= 0] = previous["heads"][before[before >= 0]]
     start = 0
     for store, listing in zip(stores, listings, strict=True):
         is_new = before[start : start + len(listing)] < 0
-        read = functools.partial(_read, store, encoding)
+        read = functools.partial(_read, current_journal(), store, encoding)
+        jobs = _jobs(listing, keys[start:], is_new)
         if store.is_remote:
-            results = in_parallel(read, _jobs(listing, is_new), CONCURRENT_READS)
+            results = in_parallel(read, jobs, CONCURRENT_READS)
         else:
-            results = in_parallel_if_slow(read, _jobs(listing, is_new))
+            results = in_parallel_if_slow(read, jobs)
         results = with_progress(results, int(is_new.sum()), "Reading image headers")
         for item in range(start, start + len(listing)):
             if old_captions is not None and before[item] >= 0:
-                caption = old_captions[before[item]]
+                captions.add(old_captions[before[item]])
             else:
-                sizes[item], caption = next(results)
-            captions.add(caption)
+                height, width, heads[item] = HEAD.unpack_from(result := next(results))
+                sizes[item] = height, width
+                captions.add(result[HEAD.size :])
         next(results, None)  # takes the bar away
         start += len(listing)
-    return {"sizes": sizes} | captions.arrays("captions")
+    return {"sizes": sizes, "heads": heads} | captions.arrays("captions")
 
 
 def _places(keys: Array, old_keys: Array) -> Array:
-    """Where each key is among the old ones, or -1. Equal keys, in two folders, are not trusted."""
-    known, first, counts = np.unique(old_keys, return_index=True, return_counts=True)
+    """Where each key is among the old ones, or -1."""
+    known, first = np.unique(old_keys, return_index=True)
     at = np.searchsorted(known, keys).clip(max=len(known) - 1)
-    return np.where((known[at] == keys) & (counts[at] == 1), first[at], -1)
+    return np.where(known[at] == keys, first[at], -1)
 
 
-def _jobs(listing: Listing, is_new: Array) -> Iterator[_Job]:
+def _jobs(listing: Listing, keys: Array, is_new: Array) -> Iterator[_Job]:
     start = 0
     for each in listing.directories:
         for number in map(int, np.flatnonzero(is_new[start : start + len(each.keys)])):
             caption = each.caption_names[number]
             name, size = each.path + each.names[number], int(each.sizes[number])
-            yield _Job(name, size, caption and each.path + caption)
+            yield _Job(int(keys[start + number]), name, size, caption and each.path + caption)
         start += len(each.keys)
 
 
-def _read(store: Store, encoding: str, job: _Job) -> tuple[tuple[int, int], str]:
-    size, caption = UNKNOWN, ""
-    if job.size <= MAX_FILE_BYTES:
-        size = upright_size(lambda length: store.read(job.name, 0, length)[0], job.size)
-    if job.caption_name:
-        data, _ = store.read(job.caption_name)
-        caption = decode_caption(data, store.where(job.caption_name), encoding)
-    return size, caption
+def _read(journal: Journal, store: Store, encoding: str, job: _Job) -> bytes:
+    """A packed HEAD, and then the caption."""
+
+    def beginning(length: int) -> bytes:
+        data, _ = store.read(job.name, 0, length)
+        if len(data) < length and store.is_remote:  # or the index would keep it as a bad sample
+            raise OSError(f"{store.where(job.name)} was cut short during the scan; start again")
+        return data
+
+    def work() -> bytes:
+        head, caption = read_head(beginning, job.size), ""
+        if job.caption_name:
+            data, _ = store.read(job.caption_name)
+            caption = decode_caption(data, store.where(job.caption_name), encoding)
+        return HEAD.pack(*head) + caption.encode("utf-8", "surrogateescape")
+
+    return journal.recall(job.key, work)

@@ -19,7 +19,7 @@ from batchwell_service.sources.storage.ahead import READ_AHEAD
 
 class FolderSource(ImageSet):
     options_type = FolderOptions
-    index_version = 3
+    index_version = 4
 
     @classmethod
     def scan(cls, options: FolderOptions, previous: Index | None) -> Scan | Index:

@@ -38,6 +38,9 @@ class Database:
             self.close()
             raise InvalidInput(f"{file} is cut short; copy it again")
 
+    def count(self) -> int:
+        return int(self._environment.stat()["entries"])
+
     def all_keys(self) -> Iterator[bytes]:
         with self._reading() as transaction:
             yield from map(bytes, transaction.cursor().iternext(values=False))

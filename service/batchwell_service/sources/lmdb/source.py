@@ -1,7 +1,9 @@
 """The `lmdb` source."""
 
+import collections
 import functools
 import re
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,13 @@ import numpy as np
 
 from batchwell._errors import BadSample, InvalidInput
 from batchwell_service.hashing import fingerprint
-from batchwell_service.imaging.header import IMAGE_SUFFIXES, UNKNOWN, upright_size
+from batchwell_service.imaging.header import IMAGE_SUFFIXES, UNKNOWN
 from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.journal import Journal, current_journal, key_of
 from batchwell_service.options import DataPath
 from batchwell_service.reads import logged_read
 from batchwell_service.sources.files import MISSING, changed
+from batchwell_service.sources.heads import read_head
 from batchwell_service.sources.image_set import ImageSet, ImageSetOptions, suffix_of
 from batchwell_service.sources.lmdb.database import Database, open_database
 from batchwell_service.sources.scanning import in_parallel_if_slow, with_progress
@@ -22,6 +26,7 @@ from batchwell_service.text import Encoding, read_text
 
 _STAMP = f"{LOCAL}stamp"
 _META_INFO = "meta_info.txt"
+_FOUND = struct.Struct("<qiiI")  # a value's length, and the result of `read_head`
 _SHAPE_AND_LEVEL = re.compile(r"\s+\(\d+,\s*\d+(,\s*\d+)?\)(\s+-?\d+)?$")
 
 
@@ -32,7 +37,7 @@ class LmdbOptions(ImageSetOptions):
 
 class LmdbSource(ImageSet):
     options_type = LmdbOptions
-    index_version = 2
+    index_version = 3
 
     @classmethod
     def scan(cls, options: LmdbOptions, previous: Index | None) -> Scan | Index:
@@ -92,8 +97,12 @@ def _names_in(path: Path, encoding: str) -> list[str]:
     return names
 
 
-def _look_up(database: Database, name: str | bytes) -> tuple[bytes, int, tuple[int, int]]:
-    """The key, the value's length and the image's size. A listed name adds a suffix to its key."""
+def _recall(journal: Journal, database: Database, name: str | bytes) -> bytes:
+    return journal.recall(key_of(*database.entry, name), lambda: _look_up(database, name))
+
+
+def _look_up(database: Database, name: str | bytes) -> bytes:
+    """A packed _FOUND, and then the key. A listed name adds a suffix to its key."""
     if isinstance(name, bytes):
         keys = [name]
     else:
@@ -102,18 +111,35 @@ def _look_up(database: Database, name: str | bytes) -> tuple[bytes, int, tuple[i
     for key in keys:
         with database.value(key) as value:
             if value is not None:
-                return key, len(value), upright_size(lambda n: bytes(value[:n]), len(value))
-    return keys[0], MISSING, UNKNOWN
+                head = read_head(lambda length: bytes(value[:length]), len(value))
+                return _FOUND.pack(len(value), *head) + key
+    return _FOUND.pack(MISSING, *UNKNOWN, 0) + keys[0]
+
+
+def _note_listing(database: Database, keys: list[str]) -> list[str]:
+    """Where the keys that meta_info.txt names are not the LMDB's, once each."""
+    counts, notices = collections.Counter(keys), []
+    if repeated := sum(count > 1 for count in counts.values()):
+        ((key, times),) = counts.most_common(1)
+        notices.append(
+            f"{_META_INFO} lists {repeated} keys more than once, such as {key!r} ({times} times), "
+            "and each line is a row; remove the further lines unless that is meant"
+        )
+    if unlisted := database.count() - len(counts):
+        stored = (key.decode("utf-8", "surrogateescape") for key in database.all_keys())
+        key = next(key for key in stored if key not in counts)
+        notices.append(f"{unlisted} keys, such as {key!r}, are not in {_META_INFO}: left out")
+    return notices
 
 
 def _scan(database: Database, listed: list[str] | None, file: Path) -> Scan:
     names: list[Any] = listed or list(database.all_keys())
-    results = in_parallel_if_slow(functools.partial(_look_up, database), names)
+    results = in_parallel_if_slow(functools.partial(_recall, current_journal(), database), names)
     keys, lengths = [], np.zeros(len(names), np.int64)
-    sizes = np.zeros((len(names), 2), np.int32)
+    sizes, heads = np.zeros((len(names), 2), np.int32), np.zeros(len(names), np.uint32)
     for n, found in enumerate(with_progress(results, len(names), "Reading image headers")):
-        key, lengths[n], sizes[n] = found
-        keys.append(key.decode("utf-8", "surrogateescape"))
+        lengths[n], sizes[n, 0], sizes[n, 1], heads[n] = _FOUND.unpack_from(found)
+        keys.append(found[_FOUND.size :].decode("utf-8", "surrogateescape"))
     is_image, notices = sizes.all(axis=1), []
     if listed and (lengths == MISSING).all():
         raise InvalidInput(
@@ -131,10 +157,12 @@ def _scan(database: Database, listed: list[str] | None, file: Path) -> Scan:
             f"{len(unknown)} lines of {_META_INFO}, such as {names[unknown[0]]!r}, name no key of "
             "the LMDB, so they are bad samples; correct or remove them"
         )
+    if listed:
+        notices += _note_listing(database, [keys[n] for n in np.flatnonzero(lengths != MISSING)])
     if not listed and not is_image.all():  # tools keep counts and key lists among the images
         other = keys[int(is_image.argmin())]
         notices.append(f"{(~is_image).sum()} keys, such as {other!r}, hold no image: left out")
         keys = [keys[number] for number in np.flatnonzero(is_image)]
-        lengths, sizes = lengths[is_image], sizes[is_image]
-    arrays = {"sizes": sizes, **pack_texts("keys", keys)}
+        lengths, sizes, heads = lengths[is_image], sizes[is_image], heads[is_image]
+    arrays = {"sizes": sizes, "heads": heads, **pack_texts("keys", keys)}
     return Scan(fingerprint(keys, lengths), arrays, {"notices": notices})

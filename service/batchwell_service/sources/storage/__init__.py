@@ -8,16 +8,18 @@ from batchwell_service.sources.storage.base import Entry, Files, Store
 from batchwell_service.sources.storage.disk import DiskStore
 
 
-def open_store(root: Path | Url) -> Store:
+def open_store(root: Path | Url, is_patient: bool = False) -> Store:
+    """A patient store waits out a server's troubles, as a scan must. Close it afterwards."""
     if isinstance(root, Path):
         return DiskStore(root)
     try:
         from batchwell_service.sources.storage.remote import RemoteStore
+
+        return RemoteStore(root, is_patient)
     except ModuleNotFoundError as error:
         raise InvalidInput(
             f"reading {root} needs the package {error.name}; install 'batchwell[remote]'"
         ) from None
-    return RemoteStore(root)
 
 
 __all__ = ["Entry", "Files", "Store", "open_store"]

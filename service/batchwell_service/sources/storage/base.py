@@ -7,6 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 from batchwell_service.index import TextPacker, Texts
 
+MAX_FILE_BYTES = 1 << 30
 MISSING = -1  # the size of a file that is not there
 _JUNK = {
     *("__MACOSX", "__pycache__", "@eaDir", "lost+found"),
@@ -45,6 +46,9 @@ class Store(ABC):
 
     is_remote = False
     can_list = True  # whether `walk` and `glob` work
+
+    def close(self) -> None:  # noqa: B027
+        """Ends the reads that wait to try again."""
 
     @abstractmethod
     def where(self, name: str = "") -> str:

@@ -1,44 +1,45 @@
 """Files in S3, in Google Cloud Storage or on a web server."""
 
 import collections
-import contextlib
 import fnmatch
 import io
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-import xxhash
-from obstore.exceptions import (
-    BaseError,
-    NotFoundError,
-    NotSupportedError,
-    PermissionDeniedError,
-    UnauthenticatedError,
-)
+from urllib3 import BaseHTTPResponse as Response
 
 from batchwell._errors import InvalidInput
+from batchwell_service.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.options import Url
 from batchwell_service.sources.scanning import with_progress
-from batchwell_service.sources.storage.base import Entry, Files, Store, is_junk
-from batchwell_service.sources.storage.clients import connect
+from batchwell_service.sources.storage.base import MAX_FILE_BYTES, Entry, Files, Store, is_junk
+from batchwell_service.sources.storage.connection import Connection, Refused, Result
+from batchwell_service.sources.storage.endpoint import Endpoint
+from batchwell_service.sources.storage.objects import read_page, size_in, stamp_in
 
+log = logging.getLogger("batchwell")
 _BLOCK_BYTES = 4 << 20
-
-
-class _NoRanges(InvalidInput):
-    pass
+_NO_PATH = re.compile(r"^/|//|[\0-\x1f\x7f]")  # keys that stand for no file in a folder
 
 
 class RemoteStore(Store):
     is_remote = True
 
-    def __init__(self, root: Url) -> None:
+    def __init__(self, root: Url, is_patient: bool) -> None:
         self._shown = str(root).rstrip("/")
         self.can_list = not root.root.startswith("http")
-        self._has_ranges = True
-        with self._translated(""):
-            self._client, self._prefix = connect(root.root)
+        try:
+            endpoint, self._prefix = _locate(root.root)
+        except InvalidInput:
+            raise
+        except ValueError:
+            raise InvalidInput(f"{root} is no valid address; correct the option 'path'") from None
+        self._connection = Connection(endpoint, is_patient)
+
+    def close(self) -> None:
+        self._connection.close()
 
     def where(self, name: str = "") -> str:
         return f"{self._shown}/{name}" if name else self._shown
@@ -52,83 +53,155 @@ class RemoteStore(Store):
             yield folders.popitem()
 
     def glob(self, pattern: str) -> list[str]:
-        fixed = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
-        names = (name for name, _ in self._list(fixed))
+        folder, slash, _ = re.split(r"[*?\[]", pattern)[0].rpartition("/")
+        names = (name for name, _ in self._list(folder + slash))
         return sorted(name for name in names if _matches(name.split("/"), pattern.split("/")))
 
     def _list(self, folder: str) -> Iterator[tuple[str, Entry]]:
-        with self._translated(folder):
-            for page in self._client.list(self._prefix + folder or None, chunk_size=1000):
-                for found in page:
-                    name = found["path"][len(self._prefix) :]
-                    if name and not any(map(is_junk, name.split("/"))):
-                        yield name, _entry(found)
+        query = {"list-type": "2", "encoding-type": "url", "prefix": self._prefix + folder}
+        lost, example, where = 0, "", self.where(folder)
+        while True:
+            found, token = self._connection.request("GET", "", read_page, where, query=query)
+            for key, entry in found:
+                name = key[len(self._prefix) :].removesuffix("/")  # as consoles mark a folder
+                if not name or any(map(is_junk, name.split("/"))):
+                    continue
+                if not _NO_PATH.search(name):
+                    yield name, entry
+                elif name.rpartition(".")[2].lower() in (*IMAGE_SUFFIXES, "tar"):
+                    lost, example = lost + 1, example or key
+            if not token:
+                break
+            query["continuation-token"] = token
+        if lost:
+            log.warning(
+                "%d images or shards in %s, such as %r, are passed over; to use them, give them "
+                "keys without a doubled slash or a control character",
+                *(lost, where, example),
+            )
 
     def stat(self, name: str) -> Entry | None:
         try:
-            with self._translated(name):
-                return _entry(self._client.head(self._prefix + name))
+            return self._head(name) or self._measure(name)
         except FileNotFoundError:
             return None
 
+    def _head(self, name: str) -> Entry | None:
+        """None if it takes a GET to learn the size, or the reason for a refusal."""
+
+        def take(answer: Response) -> Entry | None:
+            size = self._size(answer)  # some servers say 0 because this answer has no body
+            return Entry(size, stamp_in(answer)) if size else None
+
+        try:
+            return self._request("HEAD", name, take)
+        except Refused:
+            return None
+
+    def _measure(self, name: str) -> Entry:
+        def take(answer: Response) -> Entry | None:
+            if (size := self._size(answer)) is None:
+                if answer.status == 206:
+                    return None
+                size = sum(map(len, answer.stream(_BLOCK_BYTES, not self.can_list)))
+            return Entry(size, stamp_in(answer))
+
+        try:
+            entry = self._request("GET", name, take, {"Range": "bytes=0-0"})
+        except Refused as refusal:
+            if refusal.status != 416:  # which says that the file is empty
+                raise
+            entry = None
+        return entry or self._request("GET", name, take) or Entry(0, 0)
+
     def read(self, name: str, start: int = 0, length: int | None = None) -> tuple[bytes, Entry]:
-        if length is not None and (self._has_ranges or start):
-            try:
-                return self._read_range(name, start, length)
-            except _NoRanges:
-                if start:
-                    raise
-                self._has_ranges = False  # a file's beginning can be had all the same
-        data, entry = self._get(name, {})
-        return data[:length], entry
+        return self._read(name, start, length, needs_ranges=start > 0)
+
+    def _read(
+        self, name: str, start: int, length: int | None, needs_ranges: bool
+    ) -> tuple[bytes, Entry]:
+        def take(answer: Response) -> tuple[bytes, Entry | None]:
+            size, is_part = self._size(answer), answer.status == 206
+            if is_part and not answer.headers.get("Content-Range", "").startswith(
+                f"bytes {start}-"
+            ):
+                raise self._lacks_ranges(name)
+            if needs_ranges and not is_part:
+                raise self._lacks_ranges(name)
+            data = self._body(answer)
+            if size is None and not is_part:
+                size = len(data)
+            if size is None:
+                return data, None
+            if is_part and length and len(data) < min(length, size - start):
+                raise ConnectionError("the answer was cut short")
+            return data, Entry(size, stamp_in(answer))
+
+        headers = {"Range": f"bytes={start}-{start + length - 1}"} if length else None
+        try:
+            data, entry = self._request("GET", name, take, headers)
+        except Refused as refusal:
+            if refusal.status != 416:  # no outage, but a file that has shrunk
+                raise
+            data, entry = b"", None
+        return data[:length], entry or self._head(name) or self._measure(name)
 
     def open(self, name: str, size: int) -> BinaryIO:
         return io.BufferedReader(_RemoteFile(self, name, size), _BLOCK_BYTES)
 
-    def _read_range(self, name: str, start: int, length: int) -> tuple[bytes, Entry]:
+    def _request(
+        self,
+        method: str,
+        name: str,
+        take: Callable[[Response], Result],
+        headers: dict[str, str] | None = None,
+    ) -> Result:
+        key, where = self._prefix + name, self.where(name)
         try:
-            return self._get(name, {"range": (start, start + length)})
-        except OSError as error:
-            # The range begins past the end: no outage, but a file that has shrunk.
-            if "416" in str(error) and (entry := self.stat(name)) and entry.size <= start:
-                return b"", entry
+            return self._connection.request(method, key, take, where, headers)
+        except Refused as refusal:
+            if refusal.status in (404, 410):
+                raise FileNotFoundError(f"{where} does not exist") from None
             raise
 
-    def _get(self, name: str, options: Any) -> tuple[bytes, Entry]:
-        with self._translated(name):
-            answer = self._client.get(self._prefix + name, options=options)
-            entry = _entry(answer.meta)
-            return bytes(answer.bytes()), entry
+    def _size(self, answer: Response) -> int | None:
+        """A web server that compresses its answers gives their size, not the file's."""
+        is_packed = answer.headers.get("Content-Encoding", "identity") != "identity"
+        return None if is_packed and not self.can_list else size_in(answer)
 
-    @contextlib.contextmanager
-    def _translated(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except InvalidInput:
-            raise
-        except (NotFoundError, FileNotFoundError):
-            raise FileNotFoundError(f"{self.where(name)} does not exist") from None
-        except (PermissionDeniedError, UnauthenticatedError):
-            raise PermissionError(
-                f"access to {self.where(name)} is denied; check the credentials"
-            ) from None
-        except NotSupportedError:
-            raise _NoRanges(
-                f"the server of {self.where(name)} does not serve byte ranges; use one that does"
-            ) from None
-        except (BaseError, OSError, ValueError) as error:
-            # The client's message goes on with a dump, and may quote a signed URL.
-            reason = " ".join(re.split(r"\n\nDebug|: <", str(error))[0].split())
-            if re.search(r"\b40[13] [A-Z]|token request|redirect", reason):
-                reason += "; check the credentials and the region"
-            reason = re.sub(r"(?<=://)[^/\s]*@|\?\S+", "", reason)
-            raise OSError(f"cannot read {self.where(name)}: {reason:.400}") from None
+    def _body(self, answer: Response) -> bytes:
+        size = answer.length_remaining if self._size(answer) is not None else None
+        if size is not None and size <= MAX_FILE_BYTES:
+            return answer.read(decode_content=False)
+        data = bytearray()
+        for block in answer.stream(_BLOCK_BYTES, not self.can_list):
+            data += block
+            if max(len(data), size or 0) > MAX_FILE_BYTES:
+                raise OSError("the answer is over the limit of 1 GiB")
+        return bytes(data)
+
+    def _lacks_ranges(self, name: str) -> InvalidInput:
+        return InvalidInput(
+            f"the server of {self.where(name)} does not serve byte ranges; use one that does"
+        )
 
 
-def _entry(found: Any) -> Entry:
-    version = (found["e_tag"] or "").removeprefix("W/").strip('"')
-    version = version or found["last_modified"].isoformat(timespec="seconds")
-    return Entry(found["size"], xxhash.xxh3_64_intdigest(version.encode()) >> 1)
+def _locate(url: str) -> tuple[Endpoint, str]:
+    """The endpoint, and what comes before each name that it is asked for. Sends nothing."""
+    scheme, _, rest = url.partition("://")
+    if scheme in ("http", "https"):
+        return Endpoint(url), ""
+    bucket, _, folder = rest.partition("/")
+    if not bucket:
+        raise InvalidInput(f"{url} names no bucket; correct the option 'path'")
+    prefix = "".join(f"{part}/" for part in folder.split("/") if part)
+    if scheme == "gs":  # each library takes a while to import
+        from batchwell_service.sources.storage.gcs import GoogleEndpoint
+
+        return GoogleEndpoint(bucket), prefix
+    from batchwell_service.sources.storage.aws import AwsEndpoint
+
+    return AwsEndpoint(bucket), prefix
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
@@ -157,7 +230,7 @@ class _RemoteFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if (length := min(len(buffer), self._size - self._at)) <= 0:
             return 0
-        data, _ = self._store._read_range(self._name, self._at, length)
+        data, _ = self._store._read(self._name, self._at, length, needs_ranges=True)
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)

@@ -1,6 +1,9 @@
 """Builds the `tar` source's index, reading only the shards that the last one doesn't cover."""
 
 import collections
+import contextlib
+import functools
+import io
 import json
 from typing import Any
 
@@ -10,6 +13,7 @@ from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.hashing import fingerprint
 from batchwell_service.index import Index, Scan, Texts
+from batchwell_service.journal import Journal, current_journal, key_of
 from batchwell_service.sources.annotations import describe_fields, has_text, note_annotations
 from batchwell_service.sources.files import FileTable, pack_files
 from batchwell_service.sources.image_set import list_suffixes
@@ -24,20 +28,16 @@ Arrays = dict[str, Array]
 
 def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
     root, pattern = split_pattern(options.path)
-    store = open_store(root)
-    shards = _stat(store, find_shards(store, pattern))
     known = list(FileTable(previous, "shards", root).entries()) if previous else []
-    if previous and known == shards:
-        return previous
-
     places = {shard: number for number, shard in enumerate(known)}
-    new = [shard for shard in shards if shard not in places]
-    results = in_parallel(
-        lambda shard: scan_shard(store, options, shard[0], shard[1].size),
-        new,
-        threads=16 if store.is_remote else 4,
-    )
-    scanned = dict(zip(new, with_progress(results, len(new), "Indexing shards"), strict=True))
+    with contextlib.closing(open_store(root, is_patient=True)) as store:
+        shards = _stat(store, find_shards(store, pattern))
+        if previous and known == shards:
+            return previous
+        new = [shard for shard in shards if shard not in places]
+        recall = functools.partial(_recall, current_journal(), store, options)
+        results = in_parallel(recall, new, threads=16 if store.is_remote else 4)
+        scanned = dict(zip(new, with_progress(results, len(new), "Indexing shards"), strict=True))
     arrays = _joined(
         [
             _part(previous, places[shard]) if previous and shard in places else scanned.pop(shard)
@@ -63,6 +63,20 @@ def _stat(store: Store, names: list[str]) -> list[tuple[str, Entry]]:
             raise InvalidInput(f"{store.where(name)} does not exist; correct the option 'path'")
         shards.append((name, entry))
     return shards
+
+
+def _recall(
+    journal: Journal, store: Store, options: TarOptions, shard: tuple[str, Entry]
+) -> Arrays:
+    name, entry = shard
+
+    def work() -> bytes:
+        packed = io.BytesIO()
+        arrays: dict[str, Any] = scan_shard(store, options, name, entry.size)
+        np.savez(packed, **arrays)
+        return packed.getvalue()
+
+    return dict(np.load(io.BytesIO(journal.recall(key_of(name, *entry), work))))
 
 
 def _part(index: Index, shard: int) -> Arrays:
@@ -102,13 +116,17 @@ def _facts(arrays: Arrays, names: list[str], options: TarOptions) -> dict[str, A
     notices = note_annotations(arrays, fields, "the .json members" if keys - {"label"} else None)
     if len(empty := np.flatnonzero(np.diff(arrays["starts"]) == 0)):
         notices.append(f"{len(empty)} shards, such as {names[empty[0]]!r}, hold no images")
-    if further := sum(summary["further"] for summary in summaries):
+    if further := _some(summaries, "further", "images"):
         notices.append(
-            f"{further} images share their key with another and were left out; choose with "
-            "'image_suffix'"
+            f"{further} share their key with another and were left out; choose with 'image_suffix'"
         )
-    if replaced := sum(summary["replaced"] for summary in summaries):
-        notices.append(f"{replaced} images were replaced by a later member of the same name")
+    if (unused := _some(summaries, "unused", "texts")) and not options.image_suffix:
+        notices.append(f"{unused} belong to no row and are not read; name each after its image")
+    if any(summary["has_rival_labels"] for summary in summaries):
+        notices.append(
+            "samples have several .cls members, which set no label and arrive as fields; name "
+            "the label's member a.cls for a.jpg"
+        )
     if sharing := sum(summary["sharing"] for summary in summaries):
         notices.append(
             f"{sharing} images share their key with another, yet each is a row; if they are parts "
@@ -126,3 +144,10 @@ def _facts(arrays: Arrays, names: list[str], options: TarOptions) -> dict[str, A
         )
     has_text_ids = any(summary["has_text_ids"] for summary in summaries)
     return {"fields": fields, "notices": notices, "has_text_ids": has_text_ids}
+
+
+def _some(summaries: list[dict[str, Any]], key: str, noun: str) -> str:
+    """How many members the summaries count under `key`, with an example; empty for none."""
+    found = [summary[key] for summary in summaries if summary[key][0]]
+    total = sum(count for count, _ in found)
+    return f"{total} {noun}, such as {found[0][1]!r}," if found else ""

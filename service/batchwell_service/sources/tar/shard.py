@@ -1,16 +1,18 @@
 """Scans one shard: pairs its members by key, wherever in the file they lie."""
 
 import collections
+import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
-from batchwell_service.imaging.header import IMAGE_SUFFIXES, UNKNOWN, upright_size
+from batchwell_service.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.index import TextPacker, pack_texts
 from batchwell_service.options import DataLocation
 from batchwell_service.sources.annotations import (
@@ -19,18 +21,21 @@ from batchwell_service.sources.annotations import (
     UNREAD_METADATA,
     CaptionOptions,
     RecordPacker,
-    check_caption_size,
     decode_caption,
+    parse_json,
     parse_record,
+    too_long,
 )
-from batchwell_service.sources.files import MAX_FILE_BYTES
+from batchwell_service.sources.heads import read_head
 from batchwell_service.sources.image_set import suffix_of
 from batchwell_service.sources.storage import Store
 from batchwell_service.sources.tar.members import Member, members_of
+from batchwell_service.sources.tar.pairing import Pairing, Text, sample_key
 from batchwell_service.text import decode_text
 
 TEXTS = ("members", "captions", "records")
-NUMBERS = ("spans", "sizes")
+NUMBERS = ("spans", "sizes", "heads")
+_WHOLE_NUMBER = re.compile(r"\s*([+-]?\d{1,18})(\.0*)?\s*")  # 3.0 is how pandas writes it
 
 
 class TarOptions(CaptionOptions):
@@ -47,104 +52,131 @@ def scan_shard(store: Store, options: TarOptions, name: str, size: int) -> dict[
     return shard.arrays()
 
 
-def _key(name: str) -> str:
-    """WebDataset's: the name up to the first dot after its folder."""
-    folder, slash, base = name.rpartition("/")
-    return folder + slash + base.partition(".")[0]
-
-
 class _Shard:
     def __init__(self, where: str, options: TarOptions) -> None:
         self.where, self._options = where, options
         chosen = options.image_suffix and options.image_suffix.lstrip(".").lower()
         self._image_endings = tuple(f".{each}" for each in ([chosen] if chosen else IMAGE_SUFFIXES))
-        self._text_endings = tuple(f".{s}" for s in (*options.caption_suffixes, "json", "cls"))
-        self._images: dict[str, tuple[int, ...]] = {}  # start, length, height, width
-        self._texts: dict[str, bytes | int] = {}  # the size alone of one that is too long
+        self._text_kinds = (*options.caption_suffixes, "json", "cls")
+        self._images: dict[str, tuple[int, ...]] = {}  # start, length, height, width, head's hash
+        self._other_pictures: list[str] = []  # which `image_suffix` leaves out
+        self._texts: dict[Text, bytes | int] = {}  # the size alone of one that is too long
         self._suffixes: collections.Counter[str] = collections.Counter()
-        self._replaced = 0
         self._unread: str | None = None  # a metadata file
+        self._has_rival_labels = False
 
     def add(self, member: Member, read: Callable[[int], bytes]) -> None:
-        name, suffix = member.name, suffix_of(member.name)
-        self._suffixes[name[len(_key(name)) + 1 :].lower()] += 1
-        if name.lower().endswith(self._image_endings):
-            size = upright_size(read, member.size) if member.size <= MAX_FILE_BYTES else UNKNOWN
-            self._replaced += name in self._images
-            self._images[name] = (member.start, member.size, *size)
-        elif name.lower().endswith(self._text_endings):
+        name, lower = member.name, member.name.lower()
+        self._suffixes[name[len(sample_key(name)) + 1 :].lower()] += 1
+        if lower.endswith(self._image_endings):
+            found = (member.start, member.size, *read_head(read, member.size))
+            if self._images.get(name, found)[1:] != found[1:]:
+                raise InvalidInput(
+                    f"{self.where} holds two different images named {name!r}; pack it again, "
+                    "with a key of its own for each sample"
+                )
+            self._images[name] = found
+        elif kind := next((k for k in self._text_kinds if lower.endswith(f".{k}")), None):
             text = read(member.size) if member.size <= MAX_CAPTION_BYTES else member.size
-            self._texts[name[: -len(suffix)] + suffix] = text
+            self._texts[Text(name[: -len(kind) - 1], kind)] = text
+        elif suffix_of(name) in IMAGE_SUFFIXES:
+            self._other_pictures.append(name)
         elif name.rpartition("/")[2] in (METADATA, *UNREAD_METADATA):
             self._unread = name
 
     def arrays(self) -> dict[str, Array]:
-        names = list(self._samples())
-        captions, records, packer = TextPacker(), TextPacker(), RecordPacker(self._options)
+        options = self._options
+        pairing = Pairing(self._images, self._other_pictures, self._texts, self._fields_in)
+        if not options.image_suffix and (parts := pairing.parts_of_one_sample()):
+            endings = [name[len(sample_key(name)) + 1 :] for name in parts]
+            raise InvalidInput(
+                f"in {self.where}, {parts[0]!r} and {parts[1]!r} look like parts of one sample; "
+                f"choose one with the option 'image_suffix', such as {endings[0]!r}, or set it to "
+                f"{suffix_of(parts[0])!r} to make a row of each such image"
+            )
+        names, unused = pairing.rows, set(self._texts)
+        captions, records, packer = TextPacker(), TextPacker(), RecordPacker(options)
         for name in names:
-            caption = self._beside(name, self._options.caption_suffixes)
-            captions.add(decode_caption(*caption, self._options.encoding) if caption else "")
-            record = self._record(name)
+            texts = pairing.texts_of(name)
+            unused.difference_update(text for _, text in texts)
+            caption = self._nearest(texts, options.caption_suffixes)
+            captions.add(decode_caption(*caption, options.encoding) if caption else "")
+            record = self._record(texts)
             records.add(packer.pack(record, f"{self.where}/{name}") if record else b"")
-        numbers = np.array([self._images[name] for name in names], np.int64).reshape(-1, 4)
-        keys = collections.Counter(_key(name) for name in names if not self._has_own_caption(name))
+        numbers = np.array([self._images[name] for name in names], np.int64).reshape(-1, 5)
+        further = self._images.keys() - set(names)
         summary = {
             "fields": sorted(packer.keys),
             "suffixes": dict(self._suffixes.most_common(8)),
-            "further": len(self._images) - len(names),
-            "replaced": self._replaced,
-            "sharing": sum(count for count in keys.values() if count > 1),
+            "further": [len(further), min(further, default=None)],
+            "unused": [len(unused), ".".join(min(unused)) if unused else None],
+            "sharing": sum(map(len, pairing.sharing())),
             "folders": sorted({name.rpartition("/")[0] for name in names})[:2],
             "unread": self._unread,
+            "has_rival_labels": self._has_rival_labels,
             "has_text_ids": packer.has_text_ids,
         }
         return {
             "spans": numbers[:, :2],
-            "sizes": numbers[:, 2:].astype(np.int32),
+            "sizes": numbers[:, 2:4].astype(np.int32),
+            "heads": numbers[:, 4].astype(np.uint32),
             **pack_texts("members", names),
             **captions.arrays("captions"),
             **records.arrays("records"),
             **pack_texts("summary", [json.dumps(summary)]),
         }
 
-    def _samples(self) -> Iterator[str]:
-        """Beside a.jpg, a.png and a.depth.png are parts of its sample, not further samples.
+    def _fields_in(self, role: str, text: Text) -> set[str]:
+        options, fields = self._options, [role]
+        if text.kind == "json":
+            with contextlib.suppress(InvalidInput):  # it matters only if the picture is a row
+                content, where = self._content(text)
+                fields = list(parse_record(decode_text(content, where, options.encoding), where))
+        elif not role or text.kind == "cls":
+            return {"label" if text.kind == "cls" else "caption"}
+        return {"caption" if field in options.caption_fields else field for field in fields}
 
-        But 1.5.jpg and 1.6.jpg are two, as is an image with a caption to itself.
-        """
-        main: dict[str, str] = {}
-        for name in self._images:
-            if (key := name.rpartition(".")[0]) == _key(name):
-                main[key] = min(name, main.get(key, name), key=suffix_of)  # so JPEG before PNG
-        for name in self._images:
-            if main.get(_key(name), name) == name or self._has_own_caption(name):
-                yield name
+    def _content(self, text: Text) -> tuple[bytes, str]:
+        """And its place, for messages."""
+        content, where = self._texts[text], f"{self.where}/{text.stem}.{text.kind}"
+        if isinstance(content, int):
+            raise too_long(where)
+        return content, where
 
-    def _has_own_caption(self, image: str) -> bool:
-        stem, suffixes = image.rpartition(".")[0], self._options.caption_suffixes
-        own = (image,) if stem == _key(image) else (image, stem)
-        return any(f"{each}.{suffix}" in self._texts for each in own for suffix in suffixes)
+    def _nearest(
+        self, texts: list[tuple[str, Text]], kinds: tuple[str, ...]
+    ) -> tuple[bytes, str] | None:
+        """Of the texts that have no role."""
+        found = [text for role, text in texts if not role and text.kind in kinds]
+        found.sort(key=lambda text: (-len(text.stem), kinds.index(text.kind)))
+        return self._content(found[0]) if found else None
 
-    def _beside(self, image: str, suffixes: tuple[str, ...]) -> tuple[bytes, str] | None:
-        """The text member that goes with an image, and its place."""
-        for stem in (image, image.rpartition(".")[0], _key(image)):
-            for suffix in suffixes:
-                text, where = self._texts.get(f"{stem}.{suffix}"), f"{self.where}/{stem}.{suffix}"
-                if isinstance(text, bytes):
-                    return text, where
-                check_caption_size(text or 0, where)
-        return None
-
-    def _record(self, image: str) -> dict[str, Any]:
+    def _record(self, texts: list[tuple[str, Text]]) -> dict[str, Any]:
         record, encoding = {}, self._options.encoding
-        if found := self._beside(image, ("json",)):
+        if found := self._nearest(texts, ("json",)):
             record = parse_record(decode_text(*found, encoding), found[1])
-        if found := self._beside(image, ("cls",)):
-            text = decode_text(*found, encoding)
-            try:
-                record["label"] = int(text)
-            except ValueError:
-                raise InvalidInput(
-                    f"{found[1]} holds {text!r:.40}; write the class as a whole number"
-                ) from None
+        if found := self._nearest(texts, ("cls",)):
+            record["label"] = self._label(*found)
+        labels = sum(text.kind == "cls" for _, text in texts)
+        for role, text in texts:
+            if not role:
+                continue
+            content, where = self._content(text)
+            if text.kind == "json":
+                value = parse_json(decode_text(content, where, encoding), where)
+                fields = value if isinstance(value, dict) else {role: value}
+            elif text.kind == "cls":
+                fields = {"label" if labels == 1 else role: self._label(content, where)}
+            else:
+                fields = {role: decode_caption(content, where, encoding)}
+            for key, value in fields.items():
+                while record.setdefault(key, value) != value and record[key] is not value:
+                    key = f"{role}_{key}"
+        self._has_rival_labels |= labels > 1 and "label" not in record
         return record
+
+    def _label(self, content: bytes, where: str) -> int:
+        text = decode_text(content, where, self._options.encoding)
+        if not (whole := _WHOLE_NUMBER.fullmatch(text)):
+            raise InvalidInput(f"{where} holds {text!r:.40}; write the class as a whole number")
+        return int(whole[1])

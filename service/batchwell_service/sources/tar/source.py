@@ -17,7 +17,7 @@ from batchwell_service.sources.tar.shard import TarOptions
 
 class TarSource(ImageSet):
     options_type = TarOptions
-    index_version = 3
+    index_version = 4
 
     @classmethod
     def scan(cls, options: TarOptions, previous: Index | None) -> Scan | Index:
