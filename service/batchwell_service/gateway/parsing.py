@@ -44,7 +44,8 @@ def request_from_json(body: bytes) -> Request:
     if not listed.startswith(b"["):
         raise InvalidInput("subset_rows must be a list of whole numbers")
     _check_row_count(listed.count(b",") + 1)
-    others = _from_json(body, dict[str, msgspec.Raw]) | {"subset_rows": []}
+    others = _from_json(body, dict[str, msgspec.Raw])
+    others.pop("subset_rows", None)
     request = _from_json(msgspec.json.encode(others), Request)
     return dataclasses.replace(request, subset_rows=_compact(_json_rows(listed)))
 
