@@ -65,6 +65,8 @@ def fit(target, arguments, saver=None, checkpoint=None):
 
 if __name__ == "__main__":
     results = {}
+    with DataLoader(sys.argv[1], "toy", 3) as early:  # the second process runs this line too
+        assert len(early) == len(list(early)) == 8
     for name, (arguments, when) in SCENARIOS.items():
         saver = ModelCheckpoint(
             name, "{step}", auto_insert_metric_name=False, save_top_k=-1, **when

@@ -135,7 +135,8 @@ def test_processes_of_one_model_copy_are_one_rank(way):
         config = {"tensor_parallel": {"autotp_size": 2}, "zero_optimization": {"stage": 1}}
         layout = {"deepspeed_plugin": DeepSpeedPlugin(config)}
     else:
-        layout = {"parallelism_config": ParallelismConfig(dp_shard_size=3, **{f"{way}_size": 2})}
+        layout = {"parallelism_config": ParallelismConfig(dp_shard_size=3)}
+        setattr(layout["parallelism_config"], f"{way}_size", 2)
     states = [SimpleNamespace(process_index=n, num_processes=6, **layout) for n in range(6)]
     assert list(map(accelerate_rank, states)) == [(0, 3), (0, 3), (1, 3), (1, 3), (2, 3), (2, 3)]
 

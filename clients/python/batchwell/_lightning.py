@@ -6,6 +6,7 @@ are touched only where they hold a Batchwell loader.
 
 import importlib
 import math
+from dataclasses import asdict
 from typing import Any
 
 from batchwell import _ranks as ranks
@@ -29,17 +30,31 @@ def _callback(package: str) -> Any:
 
 class _Hooks:
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        share = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
-        ranks.declared[id(self)] = share["rank"], share["num_replicas"]
+        ranks.declared[id(self)] = _share(trainer)
 
     def teardown(self, *_: Any, **__: Any) -> None:
         ranks.declared.pop(id(self), None)
 
     on_exception = teardown
 
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        loop = trainer.fit_loop
+        if not _loaders(loop):
+            return
+        counts = loop.epoch_loop.batch_progress.current
+        ranks.declared[id(checkpoint)] = _share(trainer)  # `fit` may have ended
+        try:
+            for loader, state in zip(_loaders(loop), _states(checkpoint), strict=False):
+                state.update(loader.state_dict())
+                # An exception or a signal struck inside a step, which Lightning will take again.
+                if counts.ready > counts.processed:
+                    state.update(asdict(loader._progress.before_last_batch))
+        finally:
+            del ranks.declared[id(checkpoint)]
+
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn == "fit":
-            _reopen_stopped_epoch(checkpoint.get("loops", {}).get("fit_loop", {}))
+            _reopen_stopped_epoch(checkpoint)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         loop = trainer.fit_loop
@@ -67,18 +82,33 @@ class _Hooks:
             _measure(loop, trainer.limit_val_batches)
 
 
+def _share(trainer: Any) -> tuple[int, int]:
+    share = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
+    return share["rank"], share["num_replicas"]
+
+
+def _states(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+    saved = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
+    return list(filter(is_state, saved.get("combined_loader", ())))
+
+
 def _loaders(loop: Any) -> list[Loader]:
     iterables = getattr(getattr(loop, "_combined_loader", None), "flattened", ())
     return [each for each in iterables if isinstance(each, Loader)]
 
 
-def _reopen_stopped_epoch(saved: dict[str, Any]) -> None:
+def _reopen_stopped_epoch(checkpoint: dict[str, Any]) -> None:
     """An epoch that `max_steps` or `max_time` cut short is saved as ended, losing its rest."""
-    states = list(filter(is_state, saved.get("state_dict", {}).get("combined_loader", ())))
-    if not states or saved["epoch_loop.batch_progress"]["is_last_batch"]:
+    if not (states := _states(checkpoint)):
         return
+    saved = checkpoint["loops"]["fit_loop"]
     epochs = saved["epoch_progress"]
     last = epochs["current"]["processed"] - 1
+    if (
+        saved["epoch_loop.batch_progress"]["is_last_batch"]
+        or epochs["current"]["started"] > last + 1
+    ):
+        return
     if any(state["epoch"] == last and not state["finished"] for state in states):
         for counts in (epochs["current"], epochs["total"]):
             counts["processed"] = counts["completed"] = counts["processed"] - 1

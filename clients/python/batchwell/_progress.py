@@ -30,6 +30,7 @@ class Order:
 
 class Progress:
     skips_next_choice = False  # for a trainer that is about to choose an epoch that is past
+    before_last_batch = Place()
 
     def __init__(self) -> None:
         self.restores = 0
@@ -87,6 +88,7 @@ class Progress:
 
     def advance(self, token: object, header: StepHeader) -> None:
         """The pass that last handed over a batch has the say, so a look aside is forgotten."""
+        self.before_last_batch = Place(header.epoch, header.start, header.step)
         self._place = Place(header.epoch, header.end, header.step + 1, header.last)
         self._live_pass, self._resumes = token, False
 

@@ -17,7 +17,7 @@ _PMI = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # such as Slurm's batch script, and salloc's shell
 _LIGHTNING = {"lightning", "lightning_fabric", "pytorch_lightning"}
 
-# The (rank, world size) that each running Lightning trainer has for its loaders, by its callback.
+# The (rank, world size) of each Lightning trainer that is running, the innermost last.
 declared: dict[int, tuple[int, int]] = {}
 
 
