@@ -144,6 +144,8 @@ def test_metadata_gives_captions_and_carries_its_other_fields(tmp_path):
     ("text", "message"),
     [
         ('{"file_name": "a.png"}\n{"file_name": ', "line 2 is not JSON"),
+        ("```json", "line 1 is not JSON .*near '```json'"),
+        ("\n", "is empty"),
         ('["a.png"]', "line 1 is not a JSON object"),
         ('{"image": "a.png"}', "line 1 has no 'file_name'"),
         ('{"file_name": "a.png"}\n' * 2, "line 2 names 'a.png' a second time"),

@@ -45,6 +45,16 @@ def test_meta_info_is_read_as_people_save_it(tmp_path):
         source.load(3, WHITE)
 
 
+def test_titles_odd_spacing_and_accents_in_meta_info_change_no_row(tmp_path):
+    values = {"a": png(), "caf\u00e9": png(), "c": png()}
+    clean = open_source("lmdb", write_lmdb(tmp_path, values))
+    text = "# Exported today\na.png ( 32 , 48 ,3 ) 1\ncafe\u0301.png (32;48;3) 1,\nc.png (2.0\t3) 1"
+    source = open_source("lmdb", write_files(tmp_path, {"meta_info.txt": text}))
+    assert source.index.identity == clean.index.identity
+    (notice,) = source.notices()
+    assert "such as '# Exported today', hold no image" in notice
+
+
 def test_without_meta_info_every_key_with_an_image_is_used(tmp_path):
     source = open_source("lmdb", write_lmdb(tmp_path, {"b": png(), "a": png(), "n": b"2"}, False))
     assert column(source, "path") == ["a", "b"]

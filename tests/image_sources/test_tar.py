@@ -168,6 +168,7 @@ def test_the_identity_that_checkpoints_hold_never_changes(tmp_path):
     [
         (["a.rgb.jpg", "a.depth.png"], {}, "'image_suffix'"),
         (["a.png"], {"a.coarse.cls": "1", "a.fine.cls": "7", "a.txt": "a"}, "several .cls"),
+        (["a.png", "b.HEIC"], {}, "left out (1 .heic)"),
         (["1.png"], {"1.5.txt": "another's"}, "such as '1.5.txt', belong to no row"),
         (["a.png"], {"a.url.txt": "u"}, "found: url"),
         (["a.png"], {"a.txt": "a", "a.json": '{"text": "b"}'}, "one caption in a file and another"),
@@ -212,6 +213,12 @@ def test_a_row_never_takes_the_texts_of_another(tmp_path):
     assert found == {"22.png": "mine", "v.a.png": "a"} | dict.fromkeys(
         ["22.05.png", "v.b.png", "7.png", "7.5.png"], ""
     )
+
+
+def test_a_version_with_its_own_caption_shares_the_label_but_a_number_does_not(tmp_path):
+    files = dict.fromkeys(["1.png", "1.v2.png", "1.5.png"]) | {"1.cls": "3"}
+    files |= {"1.v2.txt": "again", "1.5.txt": "other"}
+    assert rows_of(tmp_path, files, "label") == [("1.png", 3), ("1.v2.png", 3), ("1.5.png", -1)]
 
 
 def test_parts_of_a_sample_stay_out_of_the_rows(tmp_path):

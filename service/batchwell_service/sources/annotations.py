@@ -55,9 +55,12 @@ def _tidy(text: str) -> str:
 def parse_json(text: str, where: str) -> Any:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        reason = getattr(error, "msg", "too deep or too long")
-        raise InvalidInput(f"{where} is not JSON ({reason}); correct it") from None
+    except json.JSONDecodeError as error:
+        near = text[max(error.pos - 20, 0) : error.pos + 20]
+        reason = f"{error.msg}, near {near!r}" if text.strip() else "it is empty"
+    except (ValueError, RecursionError):
+        reason = "too deep or too long"
+    raise InvalidInput(f"{where} is not JSON ({reason}); correct it")
 
 
 def parse_record(text: str, where: str) -> dict[str, Any]:

@@ -20,10 +20,10 @@ from batchwell_service.sources.annotations import (
     too_long,
 )
 from batchwell_service.sources.folder.name_table import NameTable
+from batchwell_service.sources.formats import note_unread_formats
 from batchwell_service.sources.image_set import list_suffixes, suffix_of
 from batchwell_service.sources.storage import Entry, Files, Store
 
-_UNREAD_IMAGES = ("heic", "heif", "jxl", "psd", "exr", "tga", "svg", "dng", "cr2", "nef", "arw")
 _NO_CAPTIONS = ("readme", "license", "licence")  # how the names of other text files begin
 
 
@@ -89,11 +89,7 @@ def list_folder(
         kind = "tar" if "tar" in suffixes else "lmdb" if "mdb" in suffixes else None
         advice = f"use 'type: {kind}'" if kind else "correct the option 'path'"
         raise InvalidInput(f"{store.where()} holds no images ({found}); {advice}")
-    if unread := {suffix: suffixes[suffix] for suffix in _UNREAD_IMAGES if suffix in suffixes}:
-        listing.notices.append(
-            f"files of formats that are not read were left out ({list_suffixes(unread)}); "
-            "convert them to JPEG or PNG"
-        )
+    listing.notices += note_unread_formats(suffixes)
     if tables:
         listing.notices.append(
             f"{len(tables)} metadata files, such as {min(tables)!r}, are not read; convert them "

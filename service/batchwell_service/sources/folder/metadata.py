@@ -57,6 +57,8 @@ class Metadata:
                 if len(self._names) != self._names.add(name):
                     raise InvalidInput(f"{where} names {name!r} a second time; keep one line")
                 records.add(packer.pack(record, where))
+        if files and not len(self._names):
+            raise InvalidInput(f"{store.where(self._files[0])} is empty; fill it or remove it")
         self._records = Texts(records.arrays(""), "")
 
     def assign(self, names: Iterable[str], records: TextPacker) -> list[str]:

@@ -4,12 +4,14 @@ import collections
 import functools
 import re
 import struct
+import unicodedata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from batchwell._errors import BadSample, InvalidInput
+from batchwell._wire.batch import Array
 from batchwell_service.hashing import fingerprint
 from batchwell_service.imaging.header import IMAGE_SUFFIXES, UNKNOWN
 from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
@@ -27,7 +29,7 @@ from batchwell_service.text import Encoding, read_text
 _STAMP = f"{LOCAL}stamp"
 _META_INFO = "meta_info.txt"
 _FOUND = struct.Struct("<qiiI")  # a value's length, and the result of `read_head`
-_SHAPE_AND_LEVEL = re.compile(r"\s+\(\d+,\s*\d+(,\s*\d+)?\)(\s+-?\d+)?$")
+_SHAPE_AND_LEVEL = re.compile(r"\s+\(\s*[\d.]+([,;\s]+[\d.]+){1,2}\s*\)(\s*-?[\d.]+)?[,;]*$")
 
 
 class LmdbOptions(ImageSetOptions):
@@ -108,12 +110,22 @@ def _look_up(database: Database, name: str | bytes) -> bytes:
     else:
         stem = name.rpartition(".")[0] if suffix_of(name) in IMAGE_SUFFIXES else name
         keys = [stem.encode(), name.encode()]
+        if not name.isascii():  # macOS spells accents in another form
+            keys += [
+                unicodedata.normalize(f, n).encode() for f in ("NFC", "NFD") for n in (stem, name)
+            ]
     for key in keys:
         with database.value(key) as value:
             if value is not None:
                 head = read_head(lambda length: bytes(value[:length]), len(value))
                 return _FOUND.pack(len(value), *head) + key
     return _FOUND.pack(MISSING, *UNKNOWN, 0) + keys[0]
+
+
+def _are_entries(listed: list[str], lengths: Array) -> Array:
+    """Where every key is listed with an image's suffix, a line with neither is a title or note."""
+    has_suffix = np.array([suffix_of(name) in IMAGE_SUFFIXES for name in listed])
+    return has_suffix if has_suffix[lengths != MISSING].all() else np.ones(len(listed), bool)
 
 
 def _note_listing(database: Database, keys: list[str]) -> list[str]:
@@ -152,17 +164,19 @@ def _scan(database: Database, listed: list[str] | None, file: Path) -> Scan:
             f"{file} has no value that is an image file, {found_keys}; store each image as a "
             "PNG or JPEG file, not as a pickle or an array"
         )
-    if len(unknown := np.flatnonzero(lengths == MISSING)):
+    is_row = _are_entries(listed, lengths) if listed else is_image
+    if len(unknown := np.flatnonzero((lengths == MISSING) & is_row)):
         notices.append(
             f"{len(unknown)} lines of {_META_INFO}, such as {names[unknown[0]]!r}, name no key of "
             "the LMDB, so they are bad samples; correct or remove them"
         )
     if listed:
         notices += _note_listing(database, [keys[n] for n in np.flatnonzero(lengths != MISSING)])
-    if not listed and not is_image.all():  # tools keep counts and key lists among the images
-        other = keys[int(is_image.argmin())]
-        notices.append(f"{(~is_image).sum()} keys, such as {other!r}, hold no image: left out")
-        keys = [keys[number] for number in np.flatnonzero(is_image)]
-        lengths, sizes, heads = lengths[is_image], sizes[is_image], heads[is_image]
+    if not is_row.all():  # tools keep counts and key lists among the images
+        other = keys[int(is_row.argmin())]
+        what = f"lines of {_META_INFO}" if listed else "keys"
+        notices.append(f"{(~is_row).sum()} {what}, such as {other!r}, hold no image: left out")
+        keys = [keys[number] for number in np.flatnonzero(is_row)]
+        lengths, sizes, heads = lengths[is_row], sizes[is_row], heads[is_row]
     arrays = {"sizes": sizes, "heads": heads, **pack_texts("keys", keys)}
     return Scan(fingerprint(keys, lengths), arrays, {"notices": notices})

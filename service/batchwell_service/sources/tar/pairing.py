@@ -63,7 +63,7 @@ class Pairing:
         """With their roles, the nearest first."""
         key = sample_key(row)
         found = [*self._texts.get(row, ()), *self._texts.get(_stem(row), ())]
-        if key != _stem(row) and key not in self._main:  # else the key's texts are another row's
+        if key != _stem(row) and (key not in self._main or self._is_version(row)):
             # Where rows have texts of their own, a.x.txt is that of a picture that is missing.
             is_one_sample = key not in self._keys_with_own_texts
             found += [each for each in self._texts.get(key, ()) if is_one_sample or not each[0]]
@@ -104,6 +104,13 @@ class Pairing:
             {field for each in texts for field in self._fields_in(*each)} for texts in (own, mains)
         )
         return "caption" in fields or "label" in fields & main_fields or fields == main_fields
+
+    def _is_version(self, row: str) -> bool:
+        """a.v2.jpg with a.v2.txt shares the a.cls of a.jpg, but 22.05.png not that of 22.png."""
+        has_caption = any(
+            not role and text.kind not in ("json", "cls") for role, text in self._own_texts(row)
+        )
+        return has_caption and _is_word(_stem(row)[len(sample_key(row)) + 1 :])
 
     def _own_texts(self, image: str) -> list[tuple[str, Text]]:
         stems = (image,) if _stem(image) == sample_key(image) else (image, _stem(image))

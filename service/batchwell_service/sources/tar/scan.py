@@ -16,6 +16,7 @@ from batchwell_service.index import Index, Scan, Texts
 from batchwell_service.journal import Journal, current_journal, key_of
 from batchwell_service.sources.annotations import describe_fields, has_text, note_annotations
 from batchwell_service.sources.files import FileTable, pack_files
+from batchwell_service.sources.formats import note_unread_formats
 from batchwell_service.sources.image_set import list_suffixes
 from batchwell_service.sources.scanning import in_parallel, with_progress
 from batchwell_service.sources.storage import Entry, Store, open_store
@@ -120,8 +121,11 @@ def _facts(arrays: Arrays, names: list[str], options: TarOptions) -> dict[str, A
         notices.append(
             f"{further} share their key with another and were left out; choose with 'image_suffix'"
         )
-    if (unused := _some(summaries, "unused", "texts")) and not options.image_suffix:
-        notices.append(f"{unused} belong to no row and are not read; name each after its image")
+    if not options.image_suffix:
+        others = (collections.Counter(summary["other_pictures"]) for summary in summaries)
+        notices += note_unread_formats(sum(others, collections.Counter()))
+        if unused := _some(summaries, "unused", "texts"):
+            notices.append(f"{unused} belong to no row and are not read; name each after its image")
     if any(summary["has_rival_labels"] for summary in summaries):
         notices.append(
             "samples have several .cls members, which set no label and arrive as fields; name "

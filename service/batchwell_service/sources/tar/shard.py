@@ -26,6 +26,7 @@ from batchwell_service.sources.annotations import (
     parse_record,
     too_long,
 )
+from batchwell_service.sources.formats import UNREAD_FORMATS
 from batchwell_service.sources.heads import read_head
 from batchwell_service.sources.image_set import suffix_of
 from batchwell_service.sources.storage import Store
@@ -59,7 +60,7 @@ class _Shard:
         self._image_endings = tuple(f".{each}" for each in ([chosen] if chosen else IMAGE_SUFFIXES))
         self._text_kinds = (*options.caption_suffixes, "json", "cls")
         self._images: dict[str, tuple[int, ...]] = {}  # start, length, height, width, head's hash
-        self._other_pictures: list[str] = []  # which `image_suffix` leaves out
+        self._other_pictures: list[str] = []  # left out by `image_suffix`, or for their format
         self._texts: dict[Text, bytes | int] = {}  # the size alone of one that is too long
         self._suffixes: collections.Counter[str] = collections.Counter()
         self._unread: str | None = None  # a metadata file
@@ -79,7 +80,7 @@ class _Shard:
         elif kind := next((k for k in self._text_kinds if lower.endswith(f".{k}")), None):
             text = read(member.size) if member.size <= MAX_CAPTION_BYTES else member.size
             self._texts[Text(name[: -len(kind) - 1], kind)] = text
-        elif suffix_of(name) in IMAGE_SUFFIXES:
+        elif suffix_of(name) in IMAGE_SUFFIXES or suffix_of(name) in UNREAD_FORMATS:
             self._other_pictures.append(name)
         elif name.rpartition("/")[2] in (METADATA, *UNREAD_METADATA):
             self._unread = name
@@ -108,6 +109,7 @@ class _Shard:
         summary = {
             "fields": sorted(packer.keys),
             "suffixes": dict(self._suffixes.most_common(8)),
+            "other_pictures": collections.Counter(map(suffix_of, self._other_pictures)),
             "further": [len(further), min(further, default=None)],
             "unused": [len(unused), ".".join(min(unused)) if unused else None],
             "sharing": sum(map(len, pairing.sharing())),
