@@ -1,8 +1,9 @@
 """Gives the user's samples the structure of torch's default collation, without importing torch."""
 
+import collections
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from batchwell._wire.batch import DTYPES, Tensor, TupleOf
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _STACKED_HERE_BYTES = 4096  # larger arrays are stacked as they are sent, which spares a copy
+_MOST_OUTLINED = 16  # of the numbers in a list, such as token ids
+_TEXT, _NOTHING, _OTHER = "that are text", "that are None", "that are no data"
 
 
 def is_torch_tensor(value: Any) -> bool:
@@ -22,38 +25,45 @@ def is_picture(value: Any) -> bool:
     return (image := sys.modules.get("PIL.Image")) is not None and isinstance(value, image.Image)
 
 
-def collate(samples: Sequence[Any], ragged: Collection[str] = (), stack_all: bool = False) -> Any:
-    """A field that cannot be stacked, or whose dotted path is in `ragged`, becomes a list.
+def collate(
+    samples: Sequence[Any],
+    ragged: Collection[str] = (),
+    lists: Collection[str] | None = None,
+) -> Any:
+    """A field whose dotted path is in `ragged`, or in `lists` if it is there, becomes a list.
 
-    Without `stack_all`, large arrays become a Tensor, which is good only for sending.
+    With `lists`, any other field that cannot be stacked is refused, as its type would vary from
+    batch to batch, and large arrays become a Tensor, which is good only for sending.
     """
     found: set[str] = set()
 
     def merge(column: Sequence[Any], path: str) -> Any:
-        if path in ragged:
-            found.add(path)
+        if path in ragged or path in (lists or ()):
+            found.update(name for name in ragged if _is_within(name, path))
             return [sendable(value, path) for value in column]
         values = [_plain(value, path) for value in column]
-        first = values[0]
+        first, forms = values[0], {_form(value) for value in values}
         if all(isinstance(value, _NUMBERS) for value in values):
             return _numbers(values, path)
-        if all(isinstance(value, (np.ndarray, *_NUMBERS)) for value in values):
-            if all(np.shape(value) == np.shape(first) for value in values):
-                arrays = [np.asarray(value) for value in values]
-                return np.stack(arrays) if stack_all else _stacked(arrays)
-        elif all(isinstance(value, Mapping) and value.keys() == first.keys() for value in values):
+        if forms <= {_TEXT, _NOTHING} and _TEXT in forms:
+            return TupleOf(values) if isinstance(column, tuple) else values  # as torch has them
+        if len(forms) > 1 or forms & {_NOTHING, _OTHER}:
+            listed = [sendable(value, path) for value in values]
+            if lists is not None:
+                raise uneven_error(path, forms)
+            return listed
+        if isinstance(first, Mapping):
             return {
                 _key(key, path): merge([value[key] for value in values], _below(path, key))
                 for key in first
             }
-        elif all(_is_sequence(value) and len(value) == len(first) for value in values):
+        if _is_sequence(first):
             names = _tuple_names(first)
             columns = zip(names[1:] or range(len(first)), zip(*values, strict=True), strict=True)
             merged = [merge(each, _below(path, key)) for key, each in columns]
             return TupleOf(merged, names) if names else merged
-        elif all(isinstance(value, str | bytes) for value in values):
-            return TupleOf(values) if isinstance(column, tuple) else values  # as torch has them
-        return [sendable(value, path) for value in values]
+        arrays = [np.asarray(value) for value in values]
+        return np.stack(arrays) if lists is None else _stacked(arrays)
 
     batch = merge(list(samples), "")
     if missing := sorted(set(ragged) - found):
@@ -62,6 +72,63 @@ def collate(samples: Sequence[Any], ragged: Collection[str] = (), stack_all: boo
             "a position, and dots between levels, like '1.boxes'"
         )
     return batch
+
+
+def outline(sample: Any, path: str = "") -> dict[str, str]:
+    """The form of each of a sample's fields, by dotted path."""
+    sample = _plain(sample, path)
+    forms, parts = {path: _form(sample)}, []
+    if isinstance(sample, Mapping):
+        parts = list(sample.items())
+    elif _is_sequence(sample):
+        parts = list(zip(_tuple_names(sample)[1:] or range(len(sample)), sample, strict=True))
+    for key, part in parts:
+        if len(parts) <= _MOST_OUTLINED or not isinstance(part, _NUMBERS):
+            forms |= outline(part, _below(path, key))
+    return forms
+
+
+def uneven_fields(outlines: Iterable[Mapping[str, str]]) -> list[str]:
+    """The outermost fields that some batch of these samples could not stack."""
+    forms = collections.defaultdict(set)
+    for each in outlines:
+        for path, form in each.items():
+            forms[path].add(form)
+    uneven: list[str] = []
+    for path in sorted(forms, key=len):
+        is_uneven = len(forms[path]) > 1 or forms[path] & {_NOTHING, _OTHER}
+        if is_uneven and not any(_is_within(path, outer) for outer in uneven):
+            uneven.append(path)
+    return sorted(uneven)
+
+
+def _form(value: Any) -> str:
+    """Values of one form can be merged."""
+    if isinstance(value, (np.ndarray, *_NUMBERS)):
+        return f"of the shape {np.shape(value)}"
+    if isinstance(value, Mapping):
+        return f"with the keys {sorted(map(str, value))}"
+    if _is_sequence(value):
+        return f"of the length {len(value)}"
+    return _TEXT if isinstance(value, str | bytes) else _NOTHING if value is None else _OTHER
+
+
+def _is_within(path: str, outer: str) -> bool:
+    return not outer or f"{path}.".startswith(f"{outer}.")
+
+
+def uneven_error(path: str, forms: Collection[str]) -> InvalidInput:
+    seen = " and ".join(f"{form:.200}" for form in sorted(forms)[:2])
+    if not path:
+        return InvalidInput(
+            f"a batch has samples {seen}, which cannot be stacked; make them alike, or write "
+            "ragged: [''] to get every batch as a list of samples"
+        )
+    return InvalidInput(
+        f"the field {path!r} has values {seen}, so it cannot be stacked in every batch; make "
+        "them alike, or name it in the 'ragged' of the source or transform that gives it, to "
+        "get a list every time"
+    )
 
 
 def sendable(tree: Any, path: str = "") -> Any:

@@ -3,12 +3,12 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
 
 from batchwell._errors import InvalidInput, NotFound
-from batchwell_service.options import Options, suggest
+from batchwell_service.options import FieldNames, Options, suggest
 from batchwell_service.sizes import bytes_in
 from batchwell_service.yaml_file import read_yaml
 
@@ -24,6 +24,8 @@ class _File(Options):
 class Transform(Options):
     function: str
     args: dict[str, Any] = pydantic.Field(default_factory=dict)
+    when: Literal["augment", "always"] | None = None
+    ragged: FieldNames = ()
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -57,6 +59,13 @@ class Entry(Options):
     cache: Annotated[int, pydantic.BeforeValidator(_cache_bytes)] = 0
 
 
+class Findings(pydantic.BaseModel):
+    """What a trial of the user's code has shown. See `trial`."""
+
+    lists: list[str] = []  # fields that cannot be stacked in every batch
+    modules: dict[str, tuple[str, str]] = {}  # imported as the code ran: their files and digests
+
+
 class PipelineSpec(pydantic.BaseModel):
     """One entry as it was read, so that a restarted worker process never sees a later edit."""
 
@@ -65,6 +74,10 @@ class PipelineSpec(pydantic.BaseModel):
     entry: Entry
     # Where the user's modules were looked for. Their code may extend sys.path as it runs.
     import_path: list[str] | None = None
+    # What the user's modules saw and held in the process that read the file.
+    argv: list[str] = []
+    settings: dict[str, str] = {}
+    findings: Findings | None = None
 
     @property
     def where(self) -> str:

@@ -35,4 +35,4 @@ __all__ = [
 
 def collate(samples: Sequence[Any], ragged: Collection[str] = ()) -> Any:
     """Stacks each field into a numpy array. One that cannot be, or is in `ragged`, is a list."""
-    return collation.collate(samples, ragged, stack_all=True)
+    return collation.collate(samples, ragged)

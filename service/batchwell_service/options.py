@@ -69,6 +69,11 @@ def _each_channel(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value,) * 3
 
 
+def _field_names(value: Any) -> Any:
+    return [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
+
+
+FieldNames = Annotated[tuple[str, ...], BeforeValidator(_field_names)]
 DataPath = Annotated[Path, BeforeValidator(_from_the_files_folder)]
 DataLocation = Annotated[Path | Url, BeforeValidator(_path_or_url)]
 _Side = Annotated[int, pydantic.Field(ge=1, le=8192)]
@@ -134,4 +139,5 @@ def _explain(problem: Any) -> str:
         return f"{name} has too few values" if is_item else f"{name!r} is missing; add it"
     if not name:
         return message
+    name = f"a value of {name}" if isinstance(problem["loc"][-1], int) else name
     return f"{name} is {problem['input']!r:.60}, but {message[0].lower()}{message[1:]}"

@@ -2,11 +2,12 @@
 
 import functools
 import json
+import os
 import sys
 from collections.abc import Mapping
 from os.path import abspath
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,10 +19,12 @@ from batchwell_service.index import Index
 from batchwell_service.index_cache import current_index
 from batchwell_service.recipes import RECIPES, SAMPLES, Recipe, RecipeOptions
 from batchwell_service.recipes.indexed import IndexedRecipe
-from batchwell_service.registry import find_callable, find_class
+from batchwell_service.registry import find_callable, find_class, load
 from batchwell_service.sources import SOURCES, Source
-from batchwell_service.user.fingerprints import code_fingerprint, files_fingerprint
+from batchwell_service.trial import run_trial
+from batchwell_service.user.fingerprints import Digests, code_fingerprint, files_fingerprint
 from batchwell_service.user.recipe import UserCodeRecipe
+from batchwell_service.user.settings import packages_of, refuse_other_settings, settings_of
 from batchwell_service.user.transforms import bind_transform
 
 OUTPUT_VERSION = 2  # raise it when shared code, such as the decoder, changes a batch's bytes
@@ -46,18 +49,21 @@ class Blueprint:
             self.source_type = self.source_type.with_image_sizes()
 
         folder, source_names = spec.file.parent, self.source_type.code_names(self.source_options)
-        for name in source_names:
-            find_callable(name, folder, f"{spec.where}.source")
+        named = {name: find_callable(name, folder, f"{spec.where}.source") for name in source_names}
         self.transforms = [
-            bind_transform(each.function, each.args, folder, f"{spec.where}.transforms")
-            for each in entry.transforms
+            bind_transform(each, folder, f"{spec.where}.transforms") for each in entry.transforms
         ]
-        if spec.import_path is None:
-            self.spec = spec.model_copy(update={"import_path": list(map(abspath, sys.path))})
-        self._listed_files = files_fingerprint(entry.depends_on, folder, spec.where)
+        named |= {each.entry.function: each.function for each in self.transforms}
+        named |= {name: load(name) for name in (self.source_name, self.recipe_name) if ":" in name}
+        self._packages = packages_of(named)
+        self._settle(settings_of(named, self._packages))
+        self._code_files: Digests = {}
+        self._listed_files = files_fingerprint(
+            entry.depends_on, folder, spec.where, self._code_files
+        )
         self.source_code = self._code(self.source_name, *source_names)
         self.recipe_code = self._code(self.recipe_name)
-        # Nothing else may tell apart two datasets of one length that differ in their paths.
+        # Only some of a dataset's samples are compared, so its names count as well.
         self.user_parts: list[Any] = [
             spec.name if source_names else "",
             self._code(*(each.function for each in entry.transforms)),
@@ -66,6 +72,35 @@ class Blueprint:
         ]
         if source_names and isinstance(paths := entry.source.get("paths"), dict) and paths:
             self.user_parts.append({key: _last_component(path) for key, path in paths.items()})
+
+    @classmethod
+    def afresh(cls, spec_json: str) -> Self:
+        """In a child process, whose modules must see the command line that its parent's saw."""
+        spec = PipelineSpec.model_validate_json(spec_json)
+        sys.argv[:] = [os.fsdecode(word.encode("latin-1")) for word in spec.argv]
+        return cls(spec)
+
+    def _settle(self, settings: dict[str, str]) -> None:
+        """The first process notes what its user code sees. Its children must see the same."""
+        if self.spec.import_path is not None:
+            refuse_other_settings(self.spec.settings, settings)
+            return
+        seen = {
+            "import_path": list(map(abspath, sys.path)),
+            "argv": [os.fsencode(word).decode("latin-1") for word in sys.argv],
+            "settings": settings,
+        }
+        self.spec = self.spec.model_copy(update=seen)
+
+    @property
+    def loaded_code(self) -> str:
+        """A fingerprint of the user's modules that the trial loaded, such as through importlib."""
+        modules = self.spec.findings.modules if self.spec.findings else {}
+        return fingerprint({name: digest for name, (_, digest) in modules.items()})
+
+    def code_files(self) -> Digests:
+        found = self.spec.findings.modules.values() if self.spec.findings else ()
+        return dict(found) | self._code_files
 
     def _part(self, kind: str, name: object) -> tuple[Any, Any]:
         values = {k: v for k, v in getattr(self.spec.entry, kind).items() if k != "type"}
@@ -78,19 +113,29 @@ class Blueprint:
         """A fingerprint of the code behind those names that are the user's; empty if none is."""
         if not (own := [name for name in names if ":" in name]):
             return ""
-        return fingerprint(code_fingerprint(own, self.spec.import_path or []), self._listed_files)
+        code = code_fingerprint(own, self.spec.import_path or [], self._code_files)
+        return fingerprint(code, self._listed_files)
 
     def open(self, cache_dir: Path) -> "Pipeline":
         try:
-            return Pipeline(self, self._current_indexes(cache_dir), cache_dir)
+            scans_in_trial = self.source_type.scans_in_trial
+            indexes = [] if scans_in_trial else self.current_indexes(cache_dir)
+            if scans_in_trial or self.transforms or self.recipe_name == SAMPLES:
+                indexes = self._after_trial(indexes, cache_dir)
+            return Pipeline(self, indexes, cache_dir)
         except (InvalidInput, OSError) as error:
             raise InvalidInput(f"pipeline {self.spec.name!r}: {error}") from error
 
-    def _current_indexes(self, cache_dir: Path) -> list[Index]:
+    def _after_trial(self, indexes: list[Index], cache_dir: Path) -> list[Index]:
+        indexes, findings = run_trial(self.spec, indexes, cache_dir)
+        self.spec = self.spec.model_copy(update={"findings": findings})
+        return indexes
+
+    def current_indexes(self, cache_dir: Path, **for_scan: Any) -> list[Index]:
         source, options = self.source_type, self.source_options
         key = [source.__name__, source.index_version, self.source_code]
         key.append(options.model_dump(mode="json"))
-        index = current_index(key, functools.partial(source.scan, options), cache_dir)
+        index = current_index(key, functools.partial(source.scan, options, **for_scan), cache_dir)
         if not issubclass(recipe := self.recipe_type, IndexedRecipe):
             return [index]
         key += [recipe.__name__, recipe.index_version, self.recipe_code]
@@ -100,10 +145,14 @@ class Blueprint:
 
     def make_recipe(self, options: RecipeOptions, source: Source, indexes: list[Index]) -> Recipe:
         recipe: Recipe = self.recipe_type(options, source, *indexes[1:])
+        uneven = frozenset(self.spec.findings.lists) if self.spec.findings else None
+        declared = [name for each in self.spec.entry.transforms for name in each.ragged]
+        declared += self.source_options.ragged if self.source_type.scans_in_trial else ()
+        recipe.lists = recipe.choose_lists(uneven, self.recipe_options).union(declared)
         if not (self.source_code or self.recipe_code or self.transforms):
             return recipe
         return UserCodeRecipe(
-            recipe, source, self.transforms, options.augment, is_users=bool(self.recipe_code)
+            recipe, source, self.transforms, options.augment, bool(self.recipe_code), self._packages
         )
 
 
@@ -135,6 +184,7 @@ class Variant:
             [blueprint.source_name, blueprint.recipe_name],
             [blueprint.source_options.portable(), self.options],
             [blueprint.source_code, blueprint.recipe_code, blueprint.user_parts],
+            [blueprint.loaded_code, blueprint.spec.findings and blueprint.spec.findings.lists],
             [OUTPUT_VERSION, blueprint.recipe_type.output_version],
         )
 
@@ -153,10 +203,12 @@ class Pipeline:
         self.indexes, self.cache_dir = indexes, cache_dir
         self.blueprint, self.spec, self.name = blueprint, blueprint.spec, blueprint.spec.name
         self.source: Source = blueprint.source_type(blueprint.source_options, indexes[0])
-        self.checksums = indexes[0].checksums
+        self.checksums = self.source.checksums(
+            fingerprint(blueprint.source_code, blueprint.loaded_code)
+        )
         self.default = Variant(self, blueprint.recipe_options)
         # Workers of another release, or with other data or options, read another queue. The name
-        # keeps two folders apart whose files differ in nothing but their pixels.
+        # counts too, since not every byte of a large set does.
         self.queue = fingerprint(self.default.output_fingerprint, __version__, self.name)
         self._variant = functools.lru_cache(16)(self._make_variant)
 

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Mapping
 from importlib.machinery import PathFinder
@@ -16,6 +17,7 @@ from batchwell_service.options import suggest
 from batchwell_service.user.fingerprints import code_fingerprint
 
 _NAME = re.compile(r"[\w-]+(\.[\w-]+)*(?<!\.py):\w+(\.\w+)*")
+_being_imported: set[tuple[int, str]] = set()  # by thread
 
 
 def find_class(
@@ -55,10 +57,7 @@ def find_callable(name: str, folder: Path, where: str) -> Any:
         sys.path.append(str(folder))
     importlib.invalidate_caches()  # a notebook may have written the module a moment ago
     _refuse_if_shadowed(module_name.partition(".")[0], folder, where)
-    try:
-        found = importlib.import_module(module_name)
-    except (Exception, SystemExit) as error:
-        raise InvalidInput(f"{where}: cannot import {name!r}: {_why(error, name)}") from error
+    found = _imported(module_name, name, where)
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):
             known = [each for each in dir(found) if not each.startswith("_")]
@@ -73,6 +72,21 @@ def load(name: str) -> Any:
     """A built-in `module:name`, or one that `find_callable` has found."""
     module, _, attributes = name.partition(":")
     return functools.reduce(getattr, attributes.split("."), importlib.import_module(module))
+
+
+def _imported(module: str, name: str, where: str) -> Any:
+    if (key := (threading.get_ident(), module)) in _being_imported:
+        raise InvalidInput(
+            f"{module} uses its loader as it is imported, and so would every worker; put that "
+            """code under 'if __name__ == "__main__":'"""
+        )
+    _being_imported.add(key)
+    try:
+        return importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        raise InvalidInput(f"{where}: cannot import {name!r}: {_why(error, name)}") from error
+    finally:
+        _being_imported.remove(key)
 
 
 def _refuse_if_shadowed(top: str, folder: Path, where: str) -> None:

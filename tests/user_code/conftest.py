@@ -1,3 +1,4 @@
+import os
 import sys
 import textwrap
 
@@ -10,12 +11,14 @@ class Project:
     """A user's folder, with a module `mine` and a pipeline "it"."""
 
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self._edits = folder, 0
 
     def write(self, name, code):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(code))
+        self._edits += 1  # Python tells a .pyc from its source by whole seconds
+        os.utime(path, (self._edits, self._edits))
         self.forget()
 
     def dataset(self, body, length=8, more=""):
@@ -41,7 +44,7 @@ class Project:
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # edits come within one second
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     made = Project(tmp_path / "project")
     yield made
     made.forget()

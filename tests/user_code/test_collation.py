@@ -14,7 +14,7 @@ from batchwell._errors import InvalidInput, WireError
 from batchwell._wire.batch import Envelope, Normalization, Tensor, TupleOf
 from batchwell._wire.decode import map_leaves
 from batchwell_service import extend
-from batchwell_service.collation import collate, sendable
+from batchwell_service.collation import collate, outline, sendable, uneven_fields
 from tests.harness.batches import through_the_wire
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -22,6 +22,10 @@ Pair = collections.namedtuple("Pair", "left right")
 
 def received(tree):
     return through_the_wire(Envelope([], [], [], tree))
+
+
+def as_tried(samples):
+    return collate(samples, (), uneven_fields(map(outline, samples)))
 
 
 def described(tree):
@@ -53,7 +57,7 @@ def described(tree):
 )
 def test_the_structure_is_torchs(sample, count):
     samples = [sample(number) for number in range(count)]
-    assert described(received(collate(samples))) == described(default_collate(samples))
+    assert described(received(as_tried(samples))) == described(default_collate(samples))
 
 
 def test_what_cannot_be_stacked_is_a_list_with_an_entry_for_each_sample():
@@ -61,9 +65,19 @@ def test_what_cannot_be_stacked_is_a_list_with_an_entry_for_each_sample():
         {"boxes": torch.ones(n, 4), "tags": ["a"] * n, "note": None if n == 1 else "x", "d": {n: 0}}
         for n in (1, 2)
     ]
-    batch = received(collate(samples))
+    batch = received(as_tried(samples))
     assert [boxes.shape for boxes in batch.pop("boxes")] == [(1, 4), (2, 4)]
     assert batch == {"tags": [["a"], ["a", "a"]], "note": [None, "x"], "d": [{1: 0}, {2: 0}]}
+
+
+@pytest.mark.parametrize(
+    "odd", [np.ones((3, 4)), None, [1, 2], {"a": 1}, "text"], ids=lambda odd: type(odd).__name__
+)
+def test_a_field_that_was_expected_to_stack_is_refused_where_it_does_not(odd):
+    samples = [{"a": {"boxes": np.ones((2, 4))}}, {"a": {"boxes": odd}}]
+    with pytest.raises(InvalidInput, match=r"'a\.boxes' has values .*\(2, 4\).*'ragged'"):
+        collate(samples, (), [])
+    assert len(collate(samples, (), ["a.boxes"])["a"]["boxes"]) == 2
 
 
 def test_a_field_named_ragged_is_a_list_even_when_it_could_be_stacked():

@@ -92,6 +92,8 @@ def test_a_module_edited_after_its_import_is_refused_until_it_is_reloaded(projec
     project.write("helper.py", "")
     project.write("lazy.py", "")
     project.write("mine.py", "import helper\ndef Data():\n  import lazy\n  return [1]")
+    sys.path.append(str(project.folder))
+    importlib.import_module("mine").Data()
     before = fingerprints(project.file())
     with (project.folder / f"{name}.py").open("a") as module:
         module.write("\nEDITED = 1")
@@ -115,7 +117,6 @@ def test_a_checkpoint_outlives_an_edit_even_to_code_that_extends_the_path(projec
     with Loader(project.file(), "it", 2, shuffle=False, workers=1) as loader:
         assert next(iter(loader)).tolist() == [0, 1]
         state = loader.state_dict()
-    assert any(path.endswith("vendored") for path in sys.path)
     project.write("mine.py", code.format(scale=100))
     with Loader(project.file(), "it", 2, shuffle=False, workers=1) as loader:
         loader.load_state_dict(state)

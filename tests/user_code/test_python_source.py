@@ -121,7 +121,7 @@ def test_an_exception_reaches_the_trainer_and_a_bad_sample_is_replaced(project, 
 def test_only_an_outage_is_retried(project, body, kind):
     project.dataset(body)
     with pytest.raises(Error, match=r"(?s)sample 0 of mine:Data failed.*mine\.py") as caught:
-        next(undisturbed(project.file(), "it", 1, shuffle=False))
+        next(undisturbed(project.file(sample_timeout=0.3), "it", 1, shuffle=False))
     assert type(caught.value) is kind
 
 
@@ -162,7 +162,9 @@ def test_a_mistake_is_refused_at_the_start(project, source, message):
 
 
 def test_a_dataset_whose_length_has_changed_ends_the_stream(project):
-    project.write("mine.py", "import os\nData = lambda root: os.listdir(root)")
+    project.write(
+        "mine.py", "import os\nData = lambda root: [n for n in os.listdir(root) if '.' in n]"
+    )
     pipeline = open_pipeline(project.file({"paths": {"root": "."}}), "it")
     project.write("new.txt", "")
     with pytest.raises(Changed, match="now has 3 samples, and had 2"):

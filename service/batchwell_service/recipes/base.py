@@ -38,6 +38,7 @@ class Recipe(ABC):
     output_version: ClassVar[int] = 1  # raise it when the same task would give other bytes
     needs_image_sizes: ClassVar[bool] = False  # a source may have to scan further for them
     can_cache = False  # whether it uses the pipeline's `cache`
+    lists: frozenset[str] = frozenset()  # the fields that are a list in every batch
     selection: Selection
 
     @abstractmethod
@@ -65,6 +66,18 @@ class Recipe(ABC):
     @abstractmethod
     def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
         """Nested dicts and lists of arrays, Tensors, strings and numbers."""
+
+    def free_fields(self, sample: Any) -> dict[str, Any]:
+        """A sample's fields whose shapes are up to the data or to the user's code."""
+        return {}
+
+    def telling_rows(self) -> list[int]:
+        """Rows that a trial should make, since it could miss that their shapes differ."""
+        return []
+
+    def choose_lists(self, uneven: frozenset[str] | None, tried: Any) -> frozenset[str]:
+        """From the fields that a trial, if one ran, found `uneven` under the options `tried`."""
+        return uneven or frozenset()
 
     def meta(self) -> dict[str, Any]:
         """JSON values that size a model."""

@@ -11,7 +11,8 @@ import pydantic
 
 from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array, Tensor
-from batchwell_service.imaging.resize import Pair, Photo, Window, centred, cut
+from batchwell_service.collation import uneven_error
+from batchwell_service.imaging.resize import Pair, Photo, Window, centred, covering, cut
 from batchwell_service.imaging.warp import planes
 from batchwell_service.options import Size, overridable
 from batchwell_service.recipes import draws
@@ -34,11 +35,6 @@ class ImageOptions(PhotoOptions):
     crop_area: tuple[_Share, _Share] = overridable((0.08, 1.0))
     crop_ratio: tuple[_Ratio, _Ratio] = overridable((3 / 4, 4 / 3))
     layout: Literal["chw", "hwc"] = overridable("chw")
-
-    @pydantic.field_validator("crop", mode="before")
-    @classmethod
-    def _allow_hyphen(cls, value: Any) -> Any:
-        return "random_resized" if value == "random-resized" else value
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -70,18 +66,44 @@ class ImageRecipe(PhotoRecipe):
         image = self._finished(self._planes(item, rng), is_flipped)
         if self._options.layout == "hwc":
             image = cv2.merge(list(image))
-        return {"image": image, "fields": {"label": 0, **self._images.fields(item)}}
+        options = self._options
+        is_moved = bool(options.size or options.resize or (options.hflip and options.augment))
+        return {"image": image, "fields": {"label": 0, **self._fields(item, is_moved)}}
 
     def collate(self, samples: Sequence[dict[str, Any]], rows: Array, valid: Array) -> Any:
         images = [sample["image"] for sample in samples]
         wrap = self._normalized if self._options.layout == "chw" else Tensor
-        is_even = len({image.shape for image in images}) == 1
+        is_even = "image" not in self.lists
+        if is_even and len(shapes := {image.shape for image in images}) > 1:
+            raise uneven_error("image", [f"of the shape {shape}" for shape in shapes])
         return {
             **self._field_columns(samples),
             "image": wrap(images) if is_even else [wrap(image) for image in images],
             "index": rows,
             "valid": valid,
         }
+
+    def telling_rows(self) -> list[int]:
+        """Two whose pictures come out in different sizes, if there are any."""
+        if self._options.size:
+            return []
+        sizes, side = self._sizes[self.selection.items], self._options.resize
+        known = np.flatnonzero(sizes.all(axis=1))
+        others = known[(sizes[known] != sizes[known[:1]]).any(axis=1)]
+
+        def resized(row: int) -> Pair:
+            height, width = sizes[row].tolist()
+            return covering((height, width), (side, side)) if side else (height, width)
+
+        odd = (row for row in map(int, others) if resized(row) != resized(known[0]))
+        return [] if (row := next(odd, None)) is None else [int(known[0]), row]
+
+    def choose_lists(self, uneven: frozenset[str] | None, tried: ImageOptions) -> frozenset[str]:
+        options = self._options
+        if uneven is not None and (options.size, options.resize) == (tried.size, tried.resize):
+            return uneven
+        is_uneven = not options.size and (self.telling_rows() or not self._sizes.any())
+        return (uneven or frozenset()) - {"image"} | ({"image"} if is_uneven else set())
 
     def meta(self) -> dict[str, Any]:
         size = self._options.size or (None, None)

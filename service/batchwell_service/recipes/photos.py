@@ -69,6 +69,8 @@ def random_corner(rng: np.random.Generator, resized: Pair, size: Pair) -> Pair:
 class PhotoRecipe(Recipe):
     """A sample is a dict of `image`, the source's `fields`, and whatever a subclass adds."""
 
+    own_keys = frozenset({"image", "index", "valid"})
+
     def __init__(self, options: PhotoOptions, source: Source) -> None:
         self._common, self._source, self._images = options, source, images_of(source)
         # The user's code may give other pixels each time.
@@ -155,26 +157,44 @@ class PhotoRecipe(Recipe):
     def _normalized(self, images: Array | list[Array]) -> Tensor:
         return Tensor(images, normalization=Normalization(self._common.mean, self._common.std))
 
+    def free_fields(self, sample: dict[str, Any]) -> dict[str, Any]:
+        return self._carried(sample) | {"image": sample["image"]}
+
+    def _fields(self, item: int, is_moved: bool) -> dict[str, Any]:
+        if is_moved:
+            self._images.refuse_what_cannot_follow(item)
+        return self._images.fields(item)
+
+    def _carried(self, sample: dict[str, Any]) -> dict[str, Any]:
+        """The source's fields. One that is named like a key of the batch's own gets a prefix."""
+        fields = dict(sample["fields"])
+        for key in self.own_keys & fields.keys():
+            name = key
+            while name in fields:
+                name = f"source_{name}"
+            fields[name] = fields.pop(key)
+        return fields
+
     def _field_columns(self, samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
         # A column of a metadata file may have gaps, and must not change its type between batches.
         has_gaps = isinstance(self._source, ImageSet)
+        carried = [self._carried(sample) for sample in samples]
         return {
-            key: _column(key, [sample["fields"].get(key) for sample in samples], has_gaps)
-            for key in dict.fromkeys(key for sample in samples for key in sample["fields"])
+            key: _column(key, [fields.get(key) for fields in carried], has_gaps, self.lists)
+            for key in dict.fromkeys(key for fields in carried for key in fields)
         }
 
 
-def _column(key: str, values: list[Any], has_gaps: bool) -> Any:
+def _column(key: str, values: list[Any], has_gaps: bool, lists: frozenset[str]) -> Any:
     """Arrays, labels and a dataset's numbers are stacked. Any other field is a list."""
     if all(type(value) is str for value in values):
         return values
-    if key in _NUMBER_FIELDS and all(type(value) is int and abs(value) < 2**63 for value in values):
-        return np.array(values, np.int64)
-    kinds = (
-        np.ndarray,
-        np.generic,
-        *((int, float) if key in _NUMBER_FIELDS or not has_gaps else ()),
-    )
-    if all(isinstance(v, kinds) or is_torch_tensor(v) or is_picture(v) for v in values):
-        return collate([{key: value} for value in values])[key]
-    return sendable(values, key)
+    numbers = (int, float) if key in _NUMBER_FIELDS or not has_gaps else ()
+    if key in lists or not any(
+        isinstance(each, (np.ndarray, np.generic, *numbers))
+        or is_torch_tensor(each)
+        or is_picture(each)
+        for each in values
+    ):
+        return sendable(values, key)
+    return collate([{key: value} for value in values], (), lists)[key]

@@ -23,4 +23,4 @@ class SamplesRecipe(Recipe):
 
     def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
         own = getattr(self._source, "collate", None)
-        return own(samples, rows) if own else collate(samples)
+        return own(samples, rows, self.lists) if own else collate(samples, (), self.lists)

@@ -17,6 +17,7 @@ class Source(ABC):
 
     options_type: ClassVar[type[Options]] = Options
     index_version: ClassVar[int] = 1  # raise it when scan() stores something else
+    scans_in_trial: ClassVar[bool] = False  # its scan runs the user's samples, and takes `attempt`
 
     @classmethod
     @abstractmethod
@@ -47,6 +48,17 @@ class Source(ABC):
     def as_images(self) -> Images | None:
         """The items as pictures, if that is what they are."""
         return None
+
+    def checksums(self, code: str) -> dict[str, str]:
+        """What checkpoints hold of the content. `code` is a fingerprint of the user's code."""
+        return self.index.checksums
+
+    def verify(self) -> None:  # noqa: B027
+        """Runs after each batch's samples. Raises Changed if no read would have noticed."""
+
+    def users_objects(self) -> dict[str, Any]:
+        """Where to look for random generators that the user's code keeps."""
+        return {"source": self}
 
     def warm_up(self) -> None:  # noqa: B027
         """Does slow one-time work before a worker takes its first task."""

@@ -37,6 +37,9 @@ class Images(ABC):
         Every item of a source has the same keys.
         """
 
+    def refuse_what_cannot_follow(self, item: int) -> None:  # noqa: B027
+        """Asked where the picture is resized, cropped or flipped, and its fields are not."""
+
     def repeats(self) -> Array | None:
         """For each item, how often an epoch holds it. None means once each."""
         return None

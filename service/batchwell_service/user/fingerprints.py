@@ -13,19 +13,22 @@ from pathlib import Path
 
 from batchwell._errors import InvalidInput
 from batchwell_service.hashing import fingerprint
+from batchwell_service.user.modules import NOT_THE_USERS, file_of, is_installed, is_users
 
-_NOT_THE_USERS = {"batchwell", "batchwell_service", "__main__", *sys.stdlib_module_names}
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+Digests = dict[str, str]  # a file's real path -> its digest
 # file -> the import that was in force when it was last read, if any, and its digest then
 _last_read: dict[str, tuple[ModuleSpec | None, str]] = {}
 
 
-def code_fingerprint(names: Iterable[str], search: Sequence[str]) -> str:
+def code_fingerprint(
+    names: Iterable[str], search: Sequence[str], covered: Digests | None = None
+) -> str:
     """Covers each `module:name`'s module, and all that it imports apart from libraries.
 
     Import statements are followed wherever they stand, so the result does not depend on what
-    a process happens to have run.
+    a process happens to have run. The files are added to `covered`.
     """
+    covered = {} if covered is None else covered
     waiting = [name.partition(":")[0] for name in names]
     own_packages = {module.partition(".")[0] for module in waiting}
     digests: dict[str, str] = {}
@@ -35,20 +38,38 @@ def code_fingerprint(names: Iterable[str], search: Sequence[str]) -> str:
             continue
         seen.add(module)
         top = module.partition(".")[0]
-        if top in _NOT_THE_USERS or not (spec := _find(module, search)):
+        if top in NOT_THE_USERS or top == "__main__" or not (spec := _find(module, search)):
             continue
         waiting.append(module.rpartition(".")[0] or top)
         if not spec.origin or not (file := Path(spec.origin)).is_file():
             continue
-        if _LIBRARY_FOLDERS.isdisjoint(file.parts):
-            digests[module] = _digest(file)
+        if not is_installed(spec.origin):
+            digests[module] = _digest(file, covered)
             package = module if spec.submodule_search_locations else module.rpartition(".")[0]
             waiting.extend(_imports(file.read_bytes(), package) if file.suffix == ".py" else ())
         elif top in own_packages:  # installed, and perhaps huge: reading all beats parsing some
-            digests[module] = _digest(file.parent if spec.submodule_search_locations else file)
+            whole = file.parent if spec.submodule_search_locations else file
+            digests[module] = _digest(whole, covered)
         if module in digests:
             _refuse_if_stale(module, spec.origin, digests[module])
     return fingerprint(digests)
+
+
+def digests_of(
+    modules: Iterable[str], folders: Sequence[str], before: float
+) -> dict[str, tuple[str, str]]:
+    """The file and digest of each of these loaded modules that is the user's.
+
+    What was written since `before`, or lies in a hidden folder, is code that a library generated.
+    """
+    found = {}
+    for name in filter(is_users, modules):
+        if not (file := Path(file_of(sys.modules[name]) or "").absolute()).is_file():
+            continue
+        below = [file.relative_to(folder) for folder in folders if file.is_relative_to(folder)]
+        if any("/." not in f"/{each}" for each in below) and file.stat().st_mtime < before:
+            found[name] = os.path.realpath(file), file_digest(file)
+    return found
 
 
 def _refuse_if_stale(module: str, file: str, digest: str) -> None:
@@ -63,21 +84,26 @@ def _refuse_if_stale(module: str, file: str, digest: str) -> None:
     _last_read[file] = imported, digest
 
 
-def files_fingerprint(names: Sequence[str], folder: Path, where: str) -> str:
+def files_fingerprint(names: Sequence[str], folder: Path, where: str, covered: Digests) -> str:
     """Covers what `depends_on` lists: files, and the Python files under folders."""
     try:
-        return fingerprint([_digest(folder / os.path.expanduser(name)) for name in names])
+        return fingerprint([_digest(folder / os.path.expanduser(name), covered) for name in names])
     except OSError as error:
         raise InvalidInput(
             f"{where}: cannot read {error.filename}: {error.strerror}; correct 'depends_on'"
         ) from None
 
 
-def _digest(path: Path) -> str:
+def _digest(path: Path, covered: Digests) -> str:
     if path.is_dir():
         files = {file.relative_to(path).as_posix(): file for file in path.rglob("*.py")}
         shown = (name for name in files if "/." not in f"/{name}")  # not .venv, nor editors' files
-        return fingerprint({name: _digest(files[name]) for name in shown})
+        return fingerprint({name: _digest(files[name], covered) for name in shown})
+    covered[os.path.realpath(path)] = digest = file_digest(path)
+    return digest
+
+
+def file_digest(path: Path) -> str:
     if path.suffix == ".py":  # a checkout on Windows holds the same code
         return fingerprint(path.read_bytes().replace(b"\r\n", b"\n"))
     with path.open("rb") as file:

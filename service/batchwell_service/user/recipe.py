@@ -8,17 +8,21 @@ import numpy as np
 
 from batchwell._errors import InvalidInput
 from batchwell._wire.batch import Array
-from batchwell_service.collation import collate, sendable
+from batchwell_service.collation import collate, outline, sendable, uneven_fields
 from batchwell_service.recipes import Recipe
 from batchwell_service.recipes.draws import sample_rng
 from batchwell_service.recipes.samples import SamplesRecipe
 from batchwell_service.sources import Source
+from batchwell_service.user.attempts import Attempt, spread
+from batchwell_service.user.generators import HeldGenerators
 from batchwell_service.user.seeding import seed_of, seeded
 from batchwell_service.user.transforms import BoundTransform, private_copy
 
+_TRIED_ROWS = 32
+
 
 class UserCodeRecipe(Recipe):
-    """Seeds the global generators for each sample and each batch, and runs the transforms."""
+    """Seeds the generators for each sample and each batch, and runs the transforms."""
 
     def __init__(
         self,
@@ -27,15 +31,24 @@ class UserCodeRecipe(Recipe):
         transforms: Sequence[BoundTransform],
         augment: bool,
         is_users: bool,
+        packages: frozenset[str],
     ) -> None:
         self.recipe, self.selection = recipe, recipe.selection
         self.can_cache = recipe.can_cache and not is_users
         self._source, self._transforms = source, transforms
         self._augment, self._is_users = augment, is_users
-        self._warm_up_source = functools.cache(source.warm_up)  # never inside a seeded sample
+        self._packages = packages
         # Both come from a batch's last sample, so they too depend on the task alone.
         self._seed = ""
         self._recipes_keys: set[Any] = set()
+
+    @functools.cached_property
+    def _held(self) -> HeldGenerators:
+        """First asked for outside a seeded sample, since it may make the dataset."""
+        self._source.warm_up()
+        functions = {f"transform {n}": each.function for n, each in enumerate(self._transforms)}
+        roots = {**self._source.users_objects(), "recipe": self.recipe, **functions}
+        return HeldGenerators(roots, self._packages)
 
     def make(self, row: int, rng: np.random.Generator) -> Any:
         return self._run(row, rng, lambda: self.recipe.make(row, rng))
@@ -44,7 +57,6 @@ class UserCodeRecipe(Recipe):
         return self._run(row, rng, lambda: self.recipe.make_in_group(row, rng, group))
 
     def _run(self, row: int, rng: np.random.Generator, make: Callable[[], Any]) -> Any:
-        self._warm_up_source()
         # The user's code cannot be told to stop drawing, but it can always draw the same.
         start = (rng if self._augment else sample_rng(0, 0, row)).bit_generator.state
 
@@ -54,20 +66,21 @@ class UserCodeRecipe(Recipe):
 
         rng.bit_generator.state = start
         self._seed = seed_of(rng)
-        return seeded(self._seed, work)
+        return seeded(self._seed, work, self._held, rng)
 
     def _transformed(self, sample: Any, row: int, rng: np.random.Generator) -> Any:
+        self._recipes_keys = set(sample) if isinstance(sample, dict) else set()
         if not self._transforms:
             return sample
-        self._recipes_keys = set(sample) if isinstance(sample, dict) else set()
         sample = private_copy(sample)
         place = f"row {row} ({self._source.name(int(self.selection.items[row]))})"
         for transform in self._transforms:
-            sample = transform.apply(sample, rng, place)
+            sample = transform.apply(sample, rng, place, self._augment)
         return sample
 
     def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
-        batch = seeded(f"batch {self._seed}", lambda: self.recipe.collate(samples, rows, valid))
+        work = functools.partial(self.recipe.collate, samples, rows, valid)
+        batch = seeded(f"batch {self._seed}", work, self._held)
         if self._is_users:
             batch = sendable(batch)
         return self._with_added_fields(batch, samples)
@@ -75,7 +88,8 @@ class UserCodeRecipe(Recipe):
     def _with_added_fields(self, batch: Any, samples: Sequence[Any]) -> Any:
         """A recipe collates the keys that it knows. Those that transforms added come along."""
         takes_any_key = isinstance(self.recipe, SamplesRecipe)
-        if takes_any_key or not self._recipes_keys or not isinstance(batch, dict):
+        is_added_to = self._transforms or self.recipe.lists
+        if takes_any_key or not (is_added_to and self._recipes_keys and isinstance(batch, dict)):
             return batch
         ordered = [samples[place] for place in self.order(samples)]
         keys = dict.fromkeys(key for each in ordered if isinstance(each, dict) for key in each)
@@ -85,7 +99,29 @@ class UserCodeRecipe(Recipe):
                 raise InvalidInput(
                     f"a transform adds the key {key!r}, which is reserved; rename it"
                 )
-        return batch | collate([{key: _field(each, key) for key in added} for each in ordered])
+        lists = self.recipe.lists
+        added += sorted(key for key in lists - {*batch, *added} if "." not in key)  # none has it
+        columns = [{key: _field(each, key) for key in added} for each in ordered]
+        return batch | collate(columns, (), lists)
+
+    def uneven_fields(self, attempt: Attempt) -> list[str]:
+        """Makes some samples, to learn which fields not every batch could stack."""
+        items = self.selection.items
+        rows = dict.fromkeys([*spread(len(items), _TRIED_ROWS), *self.recipe.telling_rows()])
+        tried = (attempt(int(items[row]), self._outlines, row) for row in rows)
+        made = [each for each in tried if each is not None]
+        keys = {key for each in made for key in each}
+        return uneven_fields(each.get(key) or outline(None, key) for each in made for key in keys)
+
+    def _outlines(self, row: int) -> dict[str, dict[str, str]]:
+        sample = self.make(row, sample_rng(0, 0, row))
+        if isinstance(self.recipe, SamplesRecipe):
+            return {"": outline(sample)}
+        if not self._recipes_keys:
+            return {}
+        added = {key: sample[key] for key in sample.keys() - self._recipes_keys}
+        fields = self.recipe.free_fields(sample) | added
+        return {str(key): outline(value, str(key)) for key, value in fields.items()}
 
     def order(self, samples: Sequence[Any]) -> Sequence[int]:
         return self.recipe.order(samples)
@@ -103,7 +139,7 @@ class UserCodeRecipe(Recipe):
         return self.recipe.report(batch_size, world_size)
 
     def warm_up(self) -> None:
-        self._warm_up_source()
+        _ = self._held
         self.recipe.warm_up()
 
 

@@ -1,8 +1,9 @@
 """The functions that `transforms:` lists."""
 
 import copy
+import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,34 +11,45 @@ import numpy as np
 
 from batchwell._errors import InvalidInput
 from batchwell_service.collation import is_picture, is_torch_tensor
+from batchwell_service.config import Transform
 from batchwell_service.registry import find_callable
 from batchwell_service.user.errors import call
+from batchwell_service.user.seeding import draws_in
 
 
 class BoundTransform(NamedTuple):
-    name: str
+    entry: Transform
     function: Callable[..., Any]
-    args: Mapping[str, Any]
 
-    def apply(self, sample: Any, rng: np.random.Generator, place: str) -> Any:
-        what = f"the transform {self.name} on {place}"
-        result = call(what, self.function, sample, rng, **self.args)
+    def apply(self, sample: Any, rng: np.random.Generator, place: str, augment: bool) -> Any:
+        name, when = self.entry.function, self.entry.when
+        what = f"the transform {name} on {place}"
+        run = functools.partial(call, what, self.function, sample, rng, **self.entry.args)
+        if not augment and when == "augment":
+            return sample
+        result, is_unclear = (run(), False) if augment or when else draws_in(run, rng)
+        if is_unclear:
+            raise InvalidInput(
+                f"the transform {name} draws random numbers under augment: false; write "
+                f"{{function: {name}, when: augment}} to leave it out there, or 'when: always' "
+                "to run it"
+            )
         if result is None:
             raise InvalidInput(f"{what} returned None; make it return the sample")
         return result
 
 
-def bind_transform(name: str, args: Mapping[str, Any], folder: Path, where: str) -> BoundTransform:
-    function = find_callable(name, folder, where)
+def bind_transform(entry: Transform, folder: Path, where: str) -> BoundTransform:
+    function = find_callable(entry.function, folder, where)
     try:
-        inspect.signature(function).bind(None, None, **args)
+        inspect.signature(function).bind(None, None, **entry.args)
     except TypeError as error:
         raise InvalidInput(
-            f"{where}: {name!r} must take (sample, rng) and its 'args': {error}"
+            f"{where}: {entry.function!r} must take (sample, rng) and its 'args': {error}"
         ) from None
     except ValueError:  # compiled functions may have no signature
         pass
-    return BoundTransform(name, function, args)
+    return BoundTransform(entry, function)
 
 
 def private_copy(sample: Any) -> Any:

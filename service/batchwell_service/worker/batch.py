@@ -53,6 +53,7 @@ class BatchMaker:
             if size > MAX_BATCH_BYTES or (place == 0 and size * len(rows) > 4 * MAX_BATCH_BYTES):
                 raise InvalidInput("a batch is over the limit of 2 GiB; lower batch_size")
         self.activity.leave_sample()
+        self.variant.source.verify()
         order = self.variant.recipe.order(samples)
         samples = [samples[place] for place in order]
         rows, valid = [rows[place] for place in order], [valid[place] for place in order]

@@ -1,7 +1,6 @@
 """A worker process: takes jobs from its supervisor's socket, one at a time."""
 
 import contextlib
-import ctypes
 import json
 import os
 import select
@@ -9,25 +8,25 @@ import signal
 import socket
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from batchwell._errors import BadSample, Error
+from batchwell._errors import BadSample, Changed, Error
 from batchwell._wire.encode import encode_batch
 from batchwell._wire.frames import Buffer, Parts, count_and_size, data_frames
 from batchwell_service.broker.base import BrokerFull
 from batchwell_service.cache import PictureCache, using_cache
-from batchwell_service.config import PipelineSpec
 from batchwell_service.gathering import write_all
 from batchwell_service.index import Index
+from batchwell_service.orphans import die_with
 from batchwell_service.pipeline import Blueprint, Pipeline
 from batchwell_service.sources.storage.ahead import READ_AHEAD
 from batchwell_service.stages import BatchClock, timed
 from batchwell_service.task import Failure, Manifest, Result, printable
+from batchwell_service.user.edits import EditWatch
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.batch import BatchMaker
 from batchwell_service.worker.hints import rows_after
@@ -35,8 +34,6 @@ from batchwell_service.worker.messages import LENGTH, Job, Served, Setup, pack
 
 if TYPE_CHECKING:
     from batchwell_service.broker.redis.upload import Uploader
-
-_PR_SET_PDEATHSIG = 1
 
 
 class Worker:
@@ -47,6 +44,12 @@ class Worker:
         self._activity = Activity(setup.activity_descriptor)
         self._hints = socket.socket(fileno=setup.hint_descriptor)
         self._pipelines = {served.queue: _open(served) for served in setup.pipelines}
+        self._edits = {
+            queue: EditWatch(each.blueprint.code_files()) for queue, each in self._pipelines.items()
+        }
+        for pipeline in self._pipelines.values():
+            with contextlib.suppress(Changed):  # its tasks will fail of it, and no others
+                pipeline.warm_up()
         self._caches = {
             each.queue: PictureCache(each.cache_descriptor, len(self._pipelines[each.queue].source))
             for each in setup.pipelines
@@ -94,7 +97,10 @@ class Worker:
                 maker.sample(*job.probe)
             return Manifest(job.attempt, 0, 0)
         clock = BatchClock()
-        envelope = maker.batch()
+        try:
+            envelope = maker.batch()
+        finally:
+            self._edits[task.queue].refuse_if_edited()
         with timed("encode"):
             pieces = encode_batch(envelope)
 
@@ -125,12 +131,11 @@ class Worker:
 
 
 def _open(served: Served) -> Pipeline:
-    blueprint = Blueprint(PipelineSpec.model_validate_json(served.spec))
+    blueprint = Blueprint.afresh(served.spec)
     indexes = [Index(os.fdopen(number, "rb")) for number in served.index_descriptors]
     pipeline = Pipeline(blueprint, indexes)
     if pipeline.queue != served.queue:
         raise Error(f"the code of {pipeline.name!r} has changed since the start; restart Batchwell")
-    pipeline.warm_up()
     return pipeline
 
 
@@ -163,17 +168,6 @@ def _receive(channel: socket.socket) -> tuple[bytes, int | None]:
     return bytes(body), descriptors[0] if descriptors else None
 
 
-def _die_with(supervisor: int) -> None:
-    def watch() -> None:
-        while os.getppid() == supervisor:
-            time.sleep(0.5)
-        os._exit(1)
-
-    if sys.platform == "linux":  # works even while a sample holds the interpreter's lock
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def _serve(channel: socket.socket, draining: threading.Event) -> None:
     try:
         worker = Worker(msgspec.msgpack.decode(_receive(channel)[0], type=Setup))
@@ -195,7 +189,7 @@ def _serve(channel: socket.socket, draining: threading.Event) -> None:
 
 def main() -> None:
     descriptor, supervisor = map(int, sys.argv[1:])
-    _die_with(supervisor)
+    die_with(supervisor)
     draining = threading.Event()
     # Ctrl-C reaches the whole process group, and it is for the supervisor to answer.
     signal.signal(signal.SIGINT, lambda *_: None)

@@ -25,6 +25,7 @@ _CONDITIONING = ("original_size", "crop_top_left", "target_size")
 class BucketsRecipe(PhotoRecipe):
     options_type = BucketsOptions
     needs_image_sizes = True
+    own_keys = PhotoRecipe.own_keys.union(_CONDITIONING)
 
     def __init__(self, options: BucketsOptions, source: Source) -> None:
         super().__init__(options, source)
@@ -50,7 +51,7 @@ class BucketsRecipe(PhotoRecipe):
         else:
             made = self._cut(item, size, needed, size, self._chooser(rng))
         planes, original_size, (resized, (top, left), _) = made
-        fields = self._images.fields(item)
+        fields = self._fields(item, is_moved=True)
         return {
             "image": self._finished(planes, is_flipped),
             "fields": {**fields, "caption": self._caption(fields.get("caption") or "", rng)},

@@ -1,13 +1,17 @@
 """Makes the user's dataset, and reads from it."""
 
+import functools
 from typing import Any
 
 from batchwell._errors import Error, InvalidInput
 from batchwell_service.collation import is_picture
 from batchwell_service.registry import load
 from batchwell_service.sources.python.options import PythonOptions
+from batchwell_service.sources.python.summary import field_digests
 from batchwell_service.user.errors import call
-from batchwell_service.user.seeding import seeded_aside
+from batchwell_service.user.generators import HeldGenerators
+from batchwell_service.user.seeding import seeded
+from batchwell_service.user.settings import packages_of
 
 MAX_SAMPLES = 2**31 - 1
 
@@ -15,10 +19,11 @@ MAX_SAMPLES = 2**31 - 1
 class Dataset:
     def __init__(self, options: PythonOptions) -> None:
         self.name = name = options.factory
-        keywords = options.args | {key: str(path) for key, path in options.paths.items()}
+        self._paths = {key: str(path) for key, path in options.paths.items()}
+        keywords = options.args | self._paths
         try:
             # One seed everywhere, so that all workers agree on a random split or shuffle.
-            self.users = seeded_aside("factory", lambda: call(name, load(name), **keywords))
+            self.users = seeded("factory", lambda: call(name, load(name), **keywords))
             if not (hasattr(self.users, "__len__") and hasattr(self.users, "__getitem__")):
                 raise InvalidInput(
                     f"{name} returned a {type(self.users).__name__}; return an object with "
@@ -41,6 +46,18 @@ class Dataset:
         sample = self[item]
         call(f"decoding an image in sample {item} of {self.name}", _load_pictures, sample)
         return sample
+
+    def digests(self, item: int) -> dict[str, str]:
+        """What a sample's fields hold under one fixed seed."""
+        sample = seeded(f"content {item}", lambda: self.decoded(item), self.held)
+        try:
+            return field_digests(sample, self._paths.values())
+        except Exception:  # an object that only the user's `collate` can read
+            return {}
+
+    @functools.cached_property
+    def held(self) -> HeldGenerators:
+        return HeldGenerators({"dataset": self.users}, packages_of([self.name]))
 
 
 def _load_pictures(value: Any) -> None:

@@ -13,6 +13,8 @@ from batchwell_service.collation import is_torch_tensor
 from batchwell_service.imaging.decode import to_rgb
 from batchwell_service.index import Index
 from batchwell_service.sources.images import Images
+from batchwell_service.sources.python.followers import bound_to_picture
+from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.user.seeding import current_run
 
 _USUAL_KEYS = ("image", "images", "img", "pixel_values", "jpg", "png")
@@ -20,8 +22,9 @@ _CHANNELS = (1, 3, 4)
 
 
 class SampleImages(Images):
-    def __init__(self, read: Callable[[int], Any], field: int | str | None, index: Index) -> None:
-        self._read, self._field, self._index = read, field, index
+    def __init__(self, read: Callable[[int], Any], options: PythonOptions, index: Index) -> None:
+        self._read, self._field, self._index = read, options.image_field, index
+        self._unrelated = options.unrelated
         self._last: tuple[Any, tuple[Any, dict[str, Any]]] | None = None
 
     def sizes(self) -> Array:
@@ -47,6 +50,17 @@ class SampleImages(Images):
                     f"sample {item} has the field {key!r}, which this recipe reserves; rename it"
                 )
         return {"path": f"sample {item}", **fields}
+
+    def refuse_what_cannot_follow(self, item: int) -> None:
+        image, fields = self._parts(item)
+        for key, value in fields.items():
+            if path := bound_to_picture(key, value, size_of(image), self._unrelated):
+                raise InvalidInput(
+                    f"the field {path!r} of sample {item} looks like a mask, a second picture or "
+                    "coordinates, and would not follow the image's resize, crop and flip; do "
+                    "those in your dataset and remove the recipe, or, if it need not follow, add "
+                    f"'unrelated: [{path}]' to the source"
+                )
 
     def _refuse_another_size(self, item: int, size: tuple[int, int]) -> None:
         """The picture would be cropped to another picture's bucket."""

@@ -1,14 +1,10 @@
 """The python source's options."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import pydantic
 
-from batchwell_service.options import DataPath, Options
-
-
-def _field_paths(value: Any) -> Any:
-    return [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
+from batchwell_service.options import DataPath, FieldNames, Options
 
 
 class PythonOptions(Options):
@@ -16,7 +12,8 @@ class PythonOptions(Options):
     args: dict[str, Any] = pydantic.Field(default_factory=dict)
     paths: dict[str, DataPath] = pydantic.Field(default_factory=dict)
     collate: str | None = None
-    ragged: Annotated[tuple[str, ...], pydantic.BeforeValidator(_field_paths)] = ()
+    ragged: FieldNames = ()
+    unrelated: FieldNames = ()
     image_field: int | str | None = None
 
     @pydantic.model_validator(mode="after")

@@ -9,7 +9,7 @@ from batchwell._wire.batch import Array
 from batchwell_service.sources.python.dataset import Dataset
 from batchwell_service.sources.python.images import size_of, split_sample
 from batchwell_service.user.errors import call
-from batchwell_service.user.seeding import seeded, seeded_aside
+from batchwell_service.user.seeding import seeded
 
 log = logging.getLogger("batchwell")
 _SPOT_CHECKS = 16
@@ -19,10 +19,7 @@ def image_sizes(dataset: Dataset, field: int | str | None, earlier: Array | None
     """(N, 2) heights and widths."""
 
     def measure(items: Array) -> Array:
-        def each() -> list[tuple[int, int]]:
-            return [_measure(dataset, field, item) for item in items.tolist()]
-
-        return np.array(seeded_aside("sizes", each), np.int32)
+        return np.array([_measure(dataset, field, item) for item in items.tolist()], np.int32)
 
     spots = np.unique(np.linspace(0, dataset.length - 1, _SPOT_CHECKS).astype(int))
     if callable(getattr(dataset.users, "sizes", None)):
@@ -38,7 +35,8 @@ def image_sizes(dataset: Dataset, field: int | str | None, earlier: Array | None
 
 def _measure(dataset: Dataset, field: int | str | None, item: int) -> tuple[int, int]:
     try:
-        return size_of(split_sample(seeded(f"size {item}", lambda: dataset[item]), field)[0])
+        sample = seeded(f"size {item}", lambda: dataset[item], dataset.held)
+        return size_of(split_sample(sample, field)[0])
     except BadSample:
         return 0, 0
 

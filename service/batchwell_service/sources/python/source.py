@@ -1,30 +1,56 @@
 """The python source."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from batchwell._errors import Changed, InvalidInput
 from batchwell._wire.batch import Array
 from batchwell_service.collation import collate, sendable
 from batchwell_service.hashing import fingerprint
-from batchwell_service.index import Index, Scan
+from batchwell_service.index import LOCAL, Index, Scan, Texts
 from batchwell_service.registry import load
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.images import Images
+from batchwell_service.sources.python.content import Content
 from batchwell_service.sources.python.dataset import Dataset
 from batchwell_service.sources.python.options import PythonOptions
+from batchwell_service.sources.python.watch import ContentWatch
+from batchwell_service.user.attempts import Attempt
 from batchwell_service.user.errors import call
+
+_scanned: list[Dataset] = []  # kept for the trial's source, so that the factory runs once
 
 
 class PythonSource(Source):
     options_type = PythonOptions
     options: PythonOptions
+    scans_in_trial = True
+    index_version = 2
 
     @classmethod
-    def scan(cls, options: PythonOptions, previous: Index | None) -> Scan | Index:
-        length = Dataset(options).length
-        return previous if previous and previous.facts["length"] == length else _scan(length)
+    def scan(  # type: ignore[override]
+        cls, options: PythonOptions, previous: Index | None, attempt: Attempt
+    ) -> Scan:
+        content = Content(options, attempt)
+        _scanned.append(content.dataset)
+        length = content.dataset.length
+        # Names and arguments are left out, so that a checkpoint outlives edits to them.
+        return Scan(
+            fingerprint("python", length),
+            content.arrays | cls._more_arrays(content, options, previous),
+            content.facts | {"length": length},
+            {
+                f"file.{fingerprint(name)[:8]}": sum_
+                for name, sum_ in content.facts["files"].items()
+            },
+        )
+
+    @classmethod
+    def _more_arrays(
+        cls, content: Content, options: PythonOptions, previous: Index | None
+    ) -> dict[str, Array]:
+        return {}
 
     @classmethod
     def with_image_sizes(cls) -> type[Source]:
@@ -37,13 +63,17 @@ class PythonSource(Source):
     @functools.cached_property
     def _dataset(self) -> Dataset:
         """Made at first use, so that a gateway does not hold one."""
-        dataset = Dataset(self.options)
+        dataset = _scanned.pop() if _scanned else Dataset(self.options)
         if dataset.length != len(self):
             raise Changed(
                 f"{dataset.name} now has {dataset.length} samples, and had {len(self)} at the "
                 "start; restart the gateway and the workers"
             )
         return dataset
+
+    @functools.cached_property
+    def _watch(self) -> ContentWatch:
+        return ContentWatch(self._dataset, self.index)
 
     def __len__(self) -> int:
         return int(self.index.facts["length"])
@@ -57,31 +87,56 @@ class PythonSource(Source):
     def warm_up(self) -> None:
         _ = self._dataset
 
-    def collate(self, samples: Sequence[Any], rows: Array) -> Any:
+    def checksums(self, code: str) -> dict[str, str]:
+        """Samples can be compared only under the same code, arguments and libraries."""
+        samples, libraries = (
+            self.index.facts["samples"],
+            Texts(self.index.arrays, f"{LOCAL}libraries"),
+        )
+        maker = [code, self.options.factory, self.options.portable()["args"], libraries[0]]
+        name = fingerprint(maker, sorted(samples), self.index.facts["unsteady"])
+        return self.index.checksums | {f"samples.{name[:8]}": fingerprint(samples)[:16]}
+
+    def verify(self) -> None:
+        self._watch.verify()
+
+    def users_objects(self) -> dict[str, Any]:
+        name = self.options.collate
+        return {"dataset": self._dataset.users, "collate": name and load(name)}
+
+    def notices(self) -> list[str]:
+        if not (fields := self.index.facts["unsteady"]):
+            return []
+        what = f"the fields {fields[:5]} of its samples" if any(fields) else "its samples"
+        return [
+            f"{self.options.factory} does not repeat itself: {what} differ between two reads "
+            "under one seed, so they will differ between runs too"
+        ]
+
+    def collate(self, samples: Sequence[Any], rows: Array, lists: Collection[str]) -> Any:
         if not (name := self.options.collate):
-            return collate(samples, self.options.ragged)
+            return collate(samples, self.options.ragged, lists)
         return sendable(call(f"{name} on the samples {rows.tolist()}", load(name), list(samples)))
 
     def as_images(self) -> Images:
         from batchwell_service.sources.python.images import SampleImages
 
-        if self.options.collate or self.options.ragged:
-            raise InvalidInput("this recipe collates by itself; remove 'collate' and 'ragged'")
-        return SampleImages(self.__getitem__, self.options.image_field, self.index)
+        if self.options.collate:
+            raise InvalidInput("this recipe collates by itself; remove 'collate'")
+        return SampleImages(self.__getitem__, self.options, self.index)
 
 
 class MeasuredPythonSource(PythonSource):
     """Its index also holds the size of each sample's image."""
 
     @classmethod
-    def scan(cls, options: PythonOptions, previous: Index | None) -> Scan:
+    def _more_arrays(
+        cls, content: Content, options: PythonOptions, previous: Index | None
+    ) -> dict[str, Array]:
         from batchwell_service.sources.python.sizes import image_sizes
 
-        dataset = Dataset(options)
-        sizes = image_sizes(dataset, options.image_field, previous["sizes"] if previous else None)
-        return _scan(dataset.length, sizes=sizes)
-
-
-def _scan(length: int, **arrays: Array) -> Scan:
-    # Names and arguments are left out, so that a checkpoint outlives edits to them.
-    return Scan(fingerprint("python", length), arrays, {"length": length})
+        is_same = previous and all(
+            previous.facts[key] == content.facts[key] for key in content.facts
+        )
+        earlier = previous["sizes"] if previous and is_same else None
+        return {"sizes": image_sizes(content.dataset, options.image_field, earlier)}

@@ -1,0 +1,45 @@
+"""Recognises the fields that describe places in a sample's image."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from batchwell_service.collation import is_picture, is_torch_tensor
+
+_COORDINATES = re.compile(
+    r"(^|_)(b?box(es)?|bndbox|keypoints?|kpts|joints|landmarks|points|polygons?|segmentations?)$"
+)
+_MAPS = re.compile(r"mask|seg|depth|heatmap|flow")
+_LEAST_SIDE = 8  # of a map at another scale; smaller arrays are rather matrices
+
+
+def bound_to_picture(
+    path: str, value: Any, size: tuple[int, int], unrelated: Collection[str]
+) -> str | None:
+    """The dotted path of the first part of `value` that belongs to an image of this size."""
+    if path in unrelated or value is None or isinstance(value, str | bytes | int | float):
+        return None
+    name = path.rpartition(".")[2].lower()
+    is_torchvisions = "tv_tensors" in type(value).__module__
+    if is_picture(value) or is_torchvisions or _COORDINATES.search(name):
+        return path
+    if isinstance(value, np.ndarray) or is_torch_tensor(value):
+        shape = tuple(value.shape)
+        planes = [shape[:2], shape[-2:]] if len(shape) > 1 else []
+        is_named_map = bool(_MAPS.search(name)) and "attention" not in name
+        return path if any(_covers(plane, size, is_named_map) for plane in planes) else None
+    parts: list[tuple[str, Any]] = []
+    if isinstance(value, Mapping):
+        parts = [(f"{path}.{key}", part) for key, part in value.items()]
+    elif isinstance(value, list | tuple):
+        parts = [(path, part) for part in value[:4]]
+    return next(filter(None, (bound_to_picture(*part, size, unrelated) for part in parts)), None)
+
+
+def _covers(plane: tuple[int, ...], size: tuple[int, int], is_named_map: bool) -> bool:
+    if plane == size or min(plane) < _LEAST_SIDE:
+        return plane == size
+    (short_height, short_width), (height, width) = sorted([plane, size])
+    return is_named_map or abs(short_height * width / height - short_width) <= 1

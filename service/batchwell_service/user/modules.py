@@ -1,0 +1,33 @@
+"""Tells the user's modules from libraries."""
+
+import functools
+import sys
+import sysconfig
+from pathlib import PurePath
+
+NOT_THE_USERS = {"batchwell", "batchwell_service", *sys.stdlib_module_names}
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+@functools.lru_cache(4096)
+def is_installed(file: str) -> bool:
+    path = PurePath(file)
+    is_pythons = path.is_relative_to(sysconfig.get_path("stdlib"))
+    return is_pythons or not _LIBRARY_FOLDERS.isdisjoint(path.parts)
+
+
+def file_of(module: object) -> str | None:
+    """Asks the module nothing, since one that loads lazily would then load."""
+    try:
+        file = object.__getattribute__(module, "__dict__").get("__file__")
+    except AttributeError:
+        return None
+    return file if isinstance(file, str) else None
+
+
+def is_users(name: object, packages: frozenset[str] = frozenset()) -> bool:
+    """Whether a module of this name is imported and no library. `packages` are no libraries."""
+    if not isinstance(name, str) or (top := name.partition(".")[0]) in NOT_THE_USERS:
+        return False
+    file = file_of(sys.modules.get(name))
+    return file is not None and (top in packages or not is_installed(file))
