@@ -12,7 +12,7 @@ from batchwell._errors import InvalidInput
 from tests.harness.processes import ROOT, environment
 from tests.harness.toy import write_pipelines
 from tests.harness.vision import import_torchvision
-from tests.images.odd_files import raw_tiff
+from tests.images.odd_files import raw_png, raw_tiff
 from tests.images.pictures import folder_entry, texture, write_photos
 
 
@@ -151,3 +151,15 @@ def test_samples_that_would_be_misread_are_refused(tmp_path, values, in_planes, 
     (tmp_path / "odd.tif").write_bytes(raw_tiff(values, in_planes))
     with pytest.raises(InvalidInput, match=reason):
         style.load_image(tmp_path / "odd.tif")
+
+
+@pytest.mark.parametrize(
+    ("is_interlaced", "widths"), [(False, [4, 4, 4, 4]), (True, [1, 1, 2, 2, 2, 4, 4])]
+)
+def test_a_png_that_lacks_rows_is_refused(tmp_path, is_interlaced, widths):
+    rows, file = [[200] * 3 * width for width in widths], tmp_path / "a.png"
+    file.write_bytes(raw_png(4, 4, rows, is_interlaced=is_interlaced))
+    assert (style.to_uint8(style.load_image(file)) == 200).all()
+    file.write_bytes(raw_png(4, 4, rows[:-1], is_interlaced=is_interlaced))
+    with pytest.raises(InvalidInput, match=r"a\.png.*cut short"):
+        style.load_image(file)

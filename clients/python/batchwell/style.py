@@ -5,6 +5,8 @@ Images are RGB, channels first, and normalised with ImageNet's statistics.
 
 import importlib
 import os
+import struct
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,11 @@ __all__ = [
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+# Of a PNG: the first column and row, and the steps between them.
+_INTERLACED_PASSES = [
+    *((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4)),
+    *((0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)),
+]
 
 
 def load_image(
@@ -109,7 +116,9 @@ def _read(path: Path) -> Any:
         with pillow.open(path) as stored:
             is_misread = stored.format == "TIFF" and _is_misread(stored.tag_v2)
             picture = operations.exif_transpose(stored)
-    except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
+            if stored.format == "PNG" and _lacks_rows(path.read_bytes()):
+                raise ValueError("its pixels are cut short")
+    except (OSError, ValueError, SyntaxError, zlib.error, pillow.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InvalidInput(f"cannot read {path} as an image: {reason}; check the file") from None
     if is_misread:
@@ -126,6 +135,22 @@ def _read(path: Path) -> Any:
         picture = pillow.fromarray(np.dstack([grey, alpha]).astype(np.uint8))
     paper = pillow.new("RGBA", picture.size, "white")
     return pillow.alpha_composite(paper, picture.convert("RGBA")).convert("RGB")
+
+
+def _lacks_rows(png: bytes) -> bool:
+    """Pillow leaves the rows black that a PNG declares and does not hold."""
+    width, height, bits, colours, is_interlaced = struct.unpack_from(">IIBBxxB", png, 16)
+    depth = bits * {2: 3, 4: 2, 6: 4}.get(colours, 1)
+    passes = _INTERLACED_PASSES if is_interlaced else [(0, 0, 1, 1)]
+    sizes = [(len(range(x, width, dx)), len(range(y, height, dy))) for x, y, dx, dy in passes]
+    missing = sum(rows * (1 + (columns * depth + 7) // 8) for columns, rows in sizes if columns)
+    at, inflater = 8, zlib.decompressobj()
+    while missing and at + 8 <= len(png):
+        length, kind = struct.unpack_from(">I4s", png, at)
+        if kind == b"IDAT":
+            missing -= len(inflater.decompress(png[at + 8 : at + 8 + length], missing))
+        at += length + 12
+    return bool(missing)
 
 
 def _is_misread(tags: Any) -> bool:
