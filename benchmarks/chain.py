@@ -69,7 +69,7 @@ def _encoded(file: str) -> Iterator[list[memoryview]]:
     pipeline, memory, words = open_pipeline(Path(file), "photos"), memory_file(), memory_file()
     memory.truncate(4 << 30)
     variant, activity = pipeline.default, Activity(words.fileno())
-    with using_cache(PictureCache(memory.fileno(), len(pipeline.source))):
+    with using_cache(PictureCache(memory.fileno(), len(pipeline.source), pipeline.source.version)):
         while True:
             rows = random.choices(range(len(variant)), k=BATCH_SIZE)
             task = Task("", "", 0, 0, rows, rows, [True] * BATCH_SIZE)

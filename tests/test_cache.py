@@ -43,7 +43,7 @@ def photos(tmp_path_factory):
 def cache_of(file):
     pipeline = open_pipeline(file, "it")
     memory = cache_memory(pipeline)
-    cache = PictureCache(memory.fileno(), len(pipeline.source))
+    cache = PictureCache(memory.fileno(), len(pipeline.source), pipeline.source.version)
     cache.memory = memory
     return cache
 
@@ -216,9 +216,9 @@ def test_separate_commands_share_one_cache_and_never_read_a_file_twice(tmp_path,
     with Loader(first.grpc, "it", 4, seed=1) as loader:
         list(loader)
     first.kill()
-    shutil.rmtree(tmp_path / "images")
     with Loader(second.grpc, "it", 4, seed=2, timeout=20) as loader:
         assert digests(loader) == expected
+    assert second.metric("cache_hits") >= 30 and second.metric("cache_misses") == 0
 
 
 def test_a_rewritten_file_is_not_served_from_an_older_commands_cache(tmp_path):

@@ -41,11 +41,11 @@ def _code_digest(folder: Path) -> str:
     return xxhash.xxh32_hexdigest(b"".join(file.read_bytes() for file in files))
 
 
-def kernel(function: F, **settings: bool) -> F:
+def kernel(function: F, boundscheck: bool | None = None) -> F:
     # numba's cache sees a change in the kernel's own file, but not in those of what it calls.
     function.__qualname__ += f"_{_code_digest(Path(function.__code__.co_filename).parent)}"
     # Python's check for division by zero would keep loops from being vectorised.
-    compiled: Any = numba.njit(error_model="numpy", **settings)(function)
+    compiled: Any = numba.njit(error_model="numpy", boundscheck=boundscheck)(function)
     with contextlib.suppress(RuntimeError):  # neither the package's folder nor home can be written
         compiled._cache = _KeptCode(function)  # type: ignore[no-untyped-call]
     return cast(F, compiled)

@@ -34,6 +34,9 @@ class Scan:
     # fingerprint that comes to be made in another way takes another name.
     checksums: dict[str, str] = field(default_factory=dict)
 
+    def __getitem__(self, name: str) -> Array:
+        return self.arrays[name]
+
     def write(self, file: IO[bytes]) -> None:
         shared = sorted(name for name in self.arrays if not name.startswith(LOCAL))
         fields = {"identity": self.identity, "facts": self.facts, "checksums": self.checksums}

@@ -21,6 +21,7 @@ from batchwell_service.recipes import RECIPES, SAMPLES, Recipe, RecipeOptions
 from batchwell_service.recipes.indexed import IndexedRecipe
 from batchwell_service.registry import find_callable, find_class, load
 from batchwell_service.sources import SOURCES, Source
+from batchwell_service.sources.base import scan_with_checksum
 from batchwell_service.trial import run_trial
 from batchwell_service.user.fingerprints import Digests, code_fingerprint, files_fingerprint
 from batchwell_service.user.recipe import UserCodeRecipe
@@ -54,7 +55,8 @@ class Blueprint:
             bind_transform(each, folder, f"{spec.where}.transforms") for each in entry.transforms
         ]
         named |= {each.entry.function: each.function for each in self.transforms}
-        named |= {name: load(name) for name in (self.source_name, self.recipe_name) if ":" in name}
+        types = (str(self.source_name), str(self.recipe_name))
+        named |= {name: load(name) for name in types if ":" in name}
         self._packages = packages_of(named)
         self._settle(settings_of(named, self._packages))
         self._code_files: Digests = {}
@@ -135,7 +137,8 @@ class Blueprint:
         source, options = self.source_type, self.source_options
         key = [source.__name__, source.index_version, self.source_code]
         key.append(options.model_dump(mode="json"))
-        index = current_index(key, functools.partial(source.scan, options, **for_scan), cache_dir)
+        scanner = functools.partial(scan_with_checksum, source, options, **for_scan)
+        index = current_index(key, scanner, cache_dir)
         if not issubclass(recipe := self.recipe_type, IndexedRecipe):
             return [index]
         key += [recipe.__name__, recipe.index_version, self.recipe_code]

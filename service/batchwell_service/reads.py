@@ -29,15 +29,20 @@ def logging_reads(log: ReadLog) -> Iterator[ReadLog]:
         _logs.pop()
 
 
-def logged_read(table: str, number: int, read: Callable[[], bytes]) -> bytes:
+def watched(read: Callable[[], bytes]) -> bytes:
     if not _logs:
         return read()
     log = _logs[-1]
     log.signal_reading(True)
     try:
         with timed("read"):
-            data = read()
+            return read()
     finally:
         log.signal_reading(False)
-    log.digests.append((table, number, xxhash.xxh3_64_intdigest(data) & 0xFFFFFFFF or 1))
+
+
+def logged_read(table: str, number: int, read: Callable[[], bytes]) -> bytes:
+    data = watched(read)
+    if _logs:
+        _logs[-1].digests.append((table, number, xxhash.xxh3_64_intdigest(data) & 0xFFFFFFFF or 1))
     return data

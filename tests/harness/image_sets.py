@@ -11,6 +11,7 @@ from PIL import Image
 from batchwell_service.index_cache import current_index, default_cache_dir
 from batchwell_service.registry import find_type
 from batchwell_service.sources import SOURCES, Source
+from batchwell_service.sources.base import scan_with_checksum
 
 WHITE = (255, 255, 255)
 
@@ -83,7 +84,8 @@ def write_lmdb(folder, values, listed=True):
 def open_source(kind, path, **options):
     found, _ = find_type(kind, SOURCES, Source, Path(), kind)
     parsed = found.options_type.parse({"path": path, **options}, kind)
-    key, scanner = [kind, parsed.model_dump(mode="json")], functools.partial(found.scan, parsed)
+    key = [kind, parsed.model_dump(mode="json")]
+    scanner = functools.partial(scan_with_checksum, found, parsed)
     return found(parsed, current_index(key, scanner, default_cache_dir()))
 
 

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import weakref
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -93,7 +93,7 @@ class TensorFinisher(Finisher):
         travels = self.device is not None and not tensor.host
         normalization = tensor.normalization if self.normalize else None
         needs_pinning = self.sends_to_gpu if travels else self.pin
-        return _Parcel(tensor.data, normalization, travels, needs_pinning)
+        return _Parcel(cast(Array, tensor.data), normalization, travels, needs_pinning)
 
 
 class Shipment:

@@ -15,7 +15,7 @@ def current_cache() -> PictureCache:
 
 @contextlib.contextmanager
 def using_cache(cache: PictureCache) -> Iterator[None]:
-    cache.hits = cache.misses = 0
+    cache.begin_batch()
     _current.append(cache)
     try:
         yield

@@ -38,10 +38,17 @@ class Entry(NamedTuple):
 
 
 class PictureCache:
-    """A picture is named by its item and `what`, a tuple of all else that decides its bytes."""
+    """A picture is named by its item, its files' version and `what`: all else that decides it."""
 
-    def __init__(self, descriptor: int | None = None, items: int = 0) -> None:
-        """Without a descriptor it holds and admits nothing."""
+    def __init__(
+        self,
+        descriptor: int | None = None,
+        items: int = 0,
+        version_of: Callable[[int, bool], object] = lambda item, is_cached: None,
+    ) -> None:
+        """Without a descriptor it holds and admits nothing. `version_of` is `Source.version`."""
+        self._version_of = version_of
+        self._versions: dict[int, object] = {}
         self.hits = self.misses = self._capacity = self._slots = 0
         if descriptor is not None:
             self._descriptor, self._capacity = descriptor, os.fstat(descriptor).st_size // 8 * 8
@@ -49,6 +56,10 @@ class PictureCache:
             self._first_entry = _aligned(8 * (_FIRST_SLOT + self._slots))
             memory = memoryview(mmap.mmap(descriptor, self._capacity))
             self._words, self._bytes = memory.cast("q"), memory.toreadonly()
+
+    def begin_batch(self) -> None:
+        self.hits = self.misses = 0
+        self._versions.clear()
 
     def picture(self, item: int, what: object, open_it: Callable[[], Picture]) -> Picture:
         """A decoded picture, which is kept if there is room."""
@@ -69,7 +80,7 @@ class PictureCache:
 
     def peek(self, item: int, what: object) -> Entry | None:
         """Like `find`, for what does not count towards the hit rate."""
-        offset = self._look_up(item, _key(what))[1] if self._slots else 0
+        offset = self._look_up(item, self._key(item, what))[1] if self._slots else 0
         if not offset or not self._words[offset // 8]:
             return None
         *shape, height, width = _HEADER.unpack_from(self._bytes, offset)[3:]
@@ -92,12 +103,18 @@ class PictureCache:
     def keep(self, item: int, what: object, array: Array, size: tuple[int, int]) -> None:
         """Takes uint8 of three dimensions. If that fails, the picture is just made again."""
         with contextlib.suppress(OSError):
-            if offset := self._reserve(item, _key(what), array.shape, size):
+            if offset := self._reserve(item, self._key(item, what), array.shape, size):
                 rest, at = np.ascontiguousarray(array).reshape(-1).data, offset + _HEADER.size
                 while rest:  # a write is quicker than a fault for each page
                     written = os.pwrite(self._descriptor, rest, at)
                     rest, at = rest[written:], at + written
                 self._words[offset // 8] = 1
+
+    def _key(self, item: int, what: object) -> int:
+        # Asked before the file is read, so that older pixels never get a newer version.
+        if item not in self._versions:
+            self._versions[item] = self._version_of(item, self.holds(item))
+        return xxhash.xxh3_64_intdigest(repr((what, self._versions[item])).encode()) >> 1
 
     def _reserve(self, item: int, key: int, shape: tuple[int, ...], size: tuple[int, int]) -> int:
         with self._locked():
@@ -139,10 +156,6 @@ class PictureCache:
             yield
         finally:
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
-
-
-def _key(what: object) -> int:
-    return xxhash.xxh3_64_intdigest(repr(what).encode()) >> 1
 
 
 def _aligned(size: int) -> int:

@@ -77,8 +77,7 @@ class PhotoRecipe(Recipe):
         self.can_cache = isinstance(source, ImageSet | PoseSource)
 
     def prefetch(self, rows: Sequence[int]) -> None:
-        items, cache = self.selection.items[list(rows)].tolist(), self._cache()
-        self._images.prefetch([item for item in items if not cache.holds(item)])
+        self._images.prefetch(self.selection.items[list(rows)].tolist())
 
     def warm_up(self) -> None:
         dot = Photo(Picture.of(np.zeros((1, 1, 3), np.uint8)), (1, 1))

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from batchwell_service.index import Index, Scan
 from batchwell_service.options import Options
+from batchwell_service.sources.checksums import BYTES, Parts
 from batchwell_service.sources.images import Images
 
 
@@ -23,6 +24,11 @@ class Source(ABC):
     @abstractmethod
     def scan(cls, options: Any, previous: Index | None) -> Scan | Index:
         """Looks at the data. Returns `previous`, the last scan's result, if that still holds."""
+
+    @classmethod
+    def parts(cls, options: Any, found: Scan | Index) -> Parts | None:
+        """The bytes behind a scan, which tell its data from others of the same names and sizes."""
+        return None
 
     @classmethod
     def with_image_sizes(cls) -> type["Source"]:
@@ -53,6 +59,10 @@ class Source(ABC):
         """What checkpoints hold of the content. `code` is a fingerprint of the user's code."""
         return self.index.checksums
 
+    def version(self, item: int, is_cached: bool) -> object:
+        """Changes whenever the item's files do, so that the cache serves nothing outdated."""
+        return None
+
     def verify(self) -> None:  # noqa: B027
         """Runs after each batch's samples. Raises Changed if no read would have noticed."""
 
@@ -66,3 +76,17 @@ class Source(ABC):
     def notices(self) -> list[str]:
         """What the user should know about these data."""
         return []
+
+
+def scan_with_checksum(
+    source: type[Source], options: Any, previous: Index | None, **for_scan: Any
+) -> Scan | Index:
+    found = source.scan(options, previous, **for_scan)
+    if not (parts := source.parts(options, found)):
+        return found
+    if isinstance(found, Scan):
+        found.checksums[BYTES] = parts.checksum()
+    # On a disk, other data can have the old sizes and times, as in an image's layer.
+    elif not parts.is_remote and found.checksums[BYTES] != parts.checksum():
+        return scan_with_checksum(source, options, None, **for_scan)
+    return found

@@ -3,12 +3,18 @@
 Checkpoints hold it under the name `BYTES`, so a change to what it reads needs another name.
 """
 
-from collections.abc import Callable, Iterable
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
+from batchwell._errors import BadSample
 from batchwell._wire.batch import Array
+from batchwell_service.sources.scanning import in_parallel, in_parallel_if_slow
+from batchwell_service.sources.storage.ahead import CONCURRENT_READS
 
 BYTES = "bytes"
 _WHOLE_BYTES, _WHOLE_PARTS = 32 << 20, 2048
@@ -34,13 +40,36 @@ def windows_of(sizes: Array) -> list[Window]:
     return list(dict.fromkeys(windows))
 
 
-def bytes_checksum(
-    sizes: Array,
-    read: Callable[[Window], bytes],
-    each: Callable[[Callable[[Window], bytes], list[Window]], Iterable[bytes]] = map,
-) -> str:
-    """`each` is `map`, or its like on threads."""
-    digest = xxhash.xxh3_64()
-    for part in each(lambda window: xxhash.xxh3_64_digest(read(window)), windows_of(sizes)):
-        digest.update(part)
-    return digest.hexdigest()
+class Parts(NamedTuple):
+    """A set's bytes, as files or their like."""
+
+    sizes: Array
+    read: Callable[[int, int, int], bytes]  # takes a Window
+    is_remote: bool = False
+
+    @classmethod
+    def joined(cls, each: Sequence["Parts"]) -> "Parts":
+        starts = [0, *itertools.accumulate(len(parts.sizes) for parts in each)]
+
+        def read(part: int, start: int, length: int) -> bytes:
+            at = bisect.bisect_right(starts, part) - 1
+            return each[at].read(part - starts[at], start, length)
+
+        sizes = np.concatenate([parts.sizes for parts in each])
+        return cls(sizes, read, any(parts.is_remote for parts in each))
+
+    def checksum(self) -> str:
+        windows, digest = windows_of(self.sizes), xxhash.xxh3_64()
+        if self.is_remote:
+            each: Iterable[bytes] = in_parallel(self._digest, windows, CONCURRENT_READS)
+        else:
+            each = in_parallel_if_slow(self._digest, windows)
+        for part in each:
+            digest.update(part)
+        return digest.hexdigest()
+
+    def _digest(self, window: Window) -> bytes:
+        try:
+            return xxhash.xxh3_64_digest(self.read(*window))
+        except (BadSample, PermissionError):  # reading the sample will tell of it
+            return b""

@@ -9,9 +9,10 @@ import numpy as np
 
 from batchwell._errors import BadSample, Changed, InvalidInput
 from batchwell._wire.batch import Array
-from batchwell_service.index import LOCAL, Index, Texts, pack_texts
+from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.options import Url
-from batchwell_service.reads import logged_read
+from batchwell_service.reads import logged_read, watched
+from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.storage import Entry, open_store
 from batchwell_service.sources.storage.ahead import READ_AHEAD, Wish
 from batchwell_service.sources.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
@@ -46,11 +47,13 @@ def changed(where: str) -> Changed:
 
 
 class FileTable:
-    def __init__(self, index: Index, table: str, root: Path | Url) -> None:
+    def __init__(
+        self, index: Index | Scan, table: str, root: Path | Url, is_patient: bool = False
+    ) -> None:
         self.names = Texts(index.arrays, f"{table}.names")
         self.sizes = index[f"{table}.sizes"]
         self._mtimes = index[f"{LOCAL}{table}.mtimes"]
-        self._table, self._root, self._store = table, root, open_store(root)
+        self._table, self._root, self._store = table, root, open_store(root, is_patient)
 
     def is_current(self) -> bool:
         sizes, mtimes = stat_files(self._root, self.names.all())
@@ -69,10 +72,38 @@ class FileTable:
             return self._read(number, span)
         return READ_AHEAD.take((self, number, span), lambda: self._read(number, span))
 
-    def wish(self, number: int, span: Span | None = None) -> Wish | None:
-        """What to tell READ_AHEAD of a coming read, if it is worth a thread."""
+    def parts(self) -> Parts:
+        def read(number: int, start: int, length: int) -> bytes:
+            if self._store.can_list:
+                return self._read(number, (start, length))
+            return self._read(number, (0, start + length))[start:]  # a web server may lack ranges
+
+        return Parts(self.sizes, read, self._store.is_remote)
+
+    def parts_within(self, numbers: Array, spans: Array) -> Parts:
+        """For files that hold many samples, each of which has a file's number and a span."""
+
+        def read(part: int, start: int, length: int) -> bytes:
+            return self._read(int(numbers[part]), (int(spans[part, 0]) + start, length))
+
+        return Parts(spans[:, 1], read, self._store.is_remote)
+
+    def version(self, number: int, is_cached: bool, span: Span | None = None) -> bytes:
+        ask = functools.partial(self._store.version, self.names[number])
+        if not self._store.is_remote:
+            return watched(ask)
+        if is_cached:
+            return watched(lambda: READ_AHEAD.take((self, number, span, "version"), ask))
+        # No request is needed, since the read that follows refuses any other version.
+        return repr(Entry(int(self.sizes[number]), int(self._mtimes[number]))).encode()
+
+    def wish(self, number: int, is_cached: bool, span: Span | None = None) -> Wish | None:
+        """What to tell READ_AHEAD of a coming sample, if it is worth a thread."""
         if not self._store.is_remote:
             return None
+        if is_cached:
+            ask = functools.partial(self._store.version, self.names[number])
+            return Wish((self, number, span, "version"), 0, ask)
         size = span[1] if span else int(self.sizes[number])
         return Wish((self, number, span), size, functools.partial(self._read, number, span))
 

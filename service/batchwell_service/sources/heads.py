@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import xxhash
 
+from batchwell._wire.batch import Array
+from batchwell_service.hashing import fingerprint
 from batchwell_service.imaging.header import UNKNOWN, upright_size
 from batchwell_service.sources.storage.base import MAX_FILE_BYTES
 
@@ -19,3 +21,7 @@ def read_head(read: Callable[[int], bytes], file_size: int) -> tuple[int, int, i
     first = read(length := min(file_size, HASHED_BYTES))
     size = upright_size(lambda n: first[:n] if n <= length else read(n), file_size)
     return *size, xxhash.xxh3_64_intdigest(first) & 0xFFFFFFFF
+
+
+def heads_checksum(heads: Array) -> dict[str, str]:
+    return {"heads": fingerprint(heads)}

@@ -6,6 +6,7 @@ import numpy as np
 
 from batchwell._errors import BadSample
 from batchwell._wire.batch import Array
+from batchwell_service.cache import current_cache
 from batchwell_service.imaging.decode import (
     decode_image,
     open_plain_jpeg,
@@ -16,6 +17,7 @@ from batchwell_service.imaging.picture import Picture
 from batchwell_service.options import Options
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.images import Images
+from batchwell_service.sources.storage.ahead import READ_AHEAD, Wish
 
 
 class ImageSetOptions(Options):
@@ -53,6 +55,13 @@ class ImageSet(Source, Images):
         if 0 in self.sizes()[item].tolist():
             raise BadSample("its header could not be read")
         return picture
+
+    def wish(self, item: int, is_cached: bool) -> Wish | None:
+        """The slow request that the item will need, if any."""
+        return None
+
+    def prefetch(self, items: list[int]) -> None:
+        READ_AHEAD.expect(self.wish(item, current_cache().holds(item)) for item in items)
 
     def warm_up(self) -> None:
         warm_up_decoding()

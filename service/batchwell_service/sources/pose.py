@@ -95,6 +95,9 @@ class PoseSource(Source):
             return picture
         return Picture.of(self._turned(decode_image(data, background), declared))
 
+    def version(self, item: int, is_cached: bool) -> bytes:
+        return self._photos.version(item, is_cached)
+
     def warm_up(self) -> None:
         warm_up_decoding()
 

@@ -16,13 +16,13 @@ from batchwell_service.hashing import fingerprint
 from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.options import DataPath, Options, suggest
 from batchwell_service.sources.base import Source
+from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import changed, require_folder, stat_files
 from batchwell_service.text import Encoding, read_text
 
 MAX_CAPTIONS_BYTES = 2 << 30
 _DEV_CAPTIONS = 5000
 _STATS = f"{LOCAL}stats"
-_PROBES, _PROBE_VALUES = 256, 64
 
 
 class PrecompOptions(Options):
@@ -45,6 +45,7 @@ class PrecompSource(Source):
 
     options_type = PrecompOptions
     options: PrecompOptions
+    index_version = 2
 
     @classmethod
     def scan(cls, options: PrecompOptions, previous: Index | None) -> Scan | Index:
@@ -73,10 +74,14 @@ class PrecompSource(Source):
             "blank": kept.count(""),
             "shape": features.shape[1:],
             "dtype": features.dtype.name,
-            "probe": _probe(features),
         }
         identity = fingerprint("precomp", per_image, *texts.values())
         return Scan(identity, texts | {_STATS: stats}, facts)
+
+    @classmethod
+    def parts(cls, options: PrecompOptions, found: Scan | Index) -> Parts:
+        data = np.asarray(_map_features(options.features_file)).ravel(order="K").view(np.uint8)
+        return Parts(np.array([len(data)]), lambda _, at, length: data[at : at + length].tobytes())
 
     def __init__(self, options: PrecompOptions, index: Index) -> None:
         super().__init__(options, index)
@@ -89,6 +94,10 @@ class PrecompSource(Source):
 
     def name(self, item: int) -> str:
         return f"{self.options.captions_file.name}, line {item + 1}"
+
+    def checksums(self, code: str) -> dict[str, str]:
+        """The rows are the captions, so a checkpoint also fits other features of them."""
+        return {}
 
     def features(self, image: int) -> Array:
         """A read-only view of the mapped file."""
@@ -157,10 +166,3 @@ def _map_features(path: Path) -> Array:
             "to 64 bits, one row an image"
         )
     return array
-
-
-def _probe(features: Array) -> str:
-    """Tells two sets of features for the same captions apart, without reading tens of GB."""
-    flat = features.ravel(order="K")
-    starts = sorted({number * flat.size // _PROBES for number in range(_PROBES)})
-    return fingerprint(*(flat[start : start + _PROBE_VALUES] for start in starts))

@@ -72,7 +72,7 @@ def _seed(generator: Any, number: int) -> None:
     elif isinstance(bits := generator._bit_generator, np.random.MT19937):
         generator.seed(np.frombuffer(number.to_bytes(16, "little"), "<u4"))
     else:
-        generator.set_state(type(bits)(number).state | {"has_gauss": 0, "gauss": 0.0})
+        generator.set_state({**type(bits)(number).state, "has_gauss": 0, "gauss": 0.0})
 
 
 def state_of(generator: Any) -> Any:
@@ -81,8 +81,10 @@ def state_of(generator: Any) -> Any:
         return generator.getstate()
     if isinstance(generator, np.random.RandomState):
         return _comparable(generator.get_state(legacy=False))
-    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        return _comparable(getattr(generator, "bit_generator", generator).state)
+    if isinstance(generator, np.random.Generator):
+        return _comparable(generator.bit_generator.state)
+    if isinstance(generator, np.random.BitGenerator):
+        return _comparable(generator.state)
     return generator.get_state().numpy().tobytes()
 
 

@@ -138,7 +138,7 @@ def _items(value: Any) -> Parts:
         keyed = enumerate(dict.items(value))
         items = ((key if type(key) in (str, int) else place, part) for place, (key, part) in keyed)
     elif base := next((each for each in _SEQUENCES if issubclass(type(value), each)), None):
-        items = enumerate(base.__iter__(value))  # type: ignore[attr-defined]
+        items = enumerate(base.__iter__(value))
     else:
         return ()
     first = list(itertools.islice(items, _MOST_RECORDS))

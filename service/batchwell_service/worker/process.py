@@ -50,10 +50,11 @@ class Worker:
         for pipeline in self._pipelines.values():
             with contextlib.suppress(Changed):  # its tasks will fail of it, and no others
                 pipeline.warm_up()
-        self._caches = {
-            each.queue: PictureCache(each.cache_descriptor, len(self._pipelines[each.queue].source))
-            for each in setup.pipelines
-        }
+        self._caches: dict[str, PictureCache] = {}
+        for each in setup.pipelines:
+            source = self._pipelines[each.queue].source
+            cache = PictureCache(each.cache_descriptor, len(source), source.version)
+            self._caches[each.queue] = cache
         self._uploader: Uploader | None = None
         if setup.redis_url:
             from batchwell_service.broker.redis import upload

@@ -14,6 +14,7 @@ from batchwell_service.hashing import fingerprint
 from batchwell_service.imaging.decode import decode_image
 from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.options import DataPath
+from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.coco.annotation_file import CocoFile, Image, plain_id, read_json
 from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
 from batchwell_service.sources.coco.detections import read_detections
@@ -51,7 +52,7 @@ class CocoOptions(SkeletonOptions):
 
 class CocoSource(PoseSource):
     options_type = CocoOptions
-    index_version = 4
+    index_version = 5
 
     @classmethod
     def scan(cls, options: CocoOptions, previous: Index | None) -> Scan | Index:
@@ -64,6 +65,11 @@ class CocoSource(PoseSource):
         if previous and _is_current(options, previous):
             return previous
         return _scan(options)
+
+    @classmethod
+    def parts(cls, options: CocoOptions, found: Scan | Index) -> Parts:
+        """The photos alone, so that a checkpoint outlasts a change of masks."""
+        return FileTable(found, "photos", options.images).parts()
 
     def __init__(self, options: CocoOptions, index: Index) -> None:
         super().__init__(options, index, options.images)
@@ -80,6 +86,10 @@ class CocoSource(PoseSource):
         if len(self._keys):
             columns["image_key"] = [json.loads(self._keys[item]) for item in items.tolist()]
         return columns
+
+    def version(self, item: int, is_cached: bool) -> bytes:
+        mask = self._masks.version(item, is_cached) if self._masks else b""
+        return super().version(item, is_cached) + b", " + mask
 
     def has_ignore_mask(self, item: int) -> bool:
         return self._masks is not None and bool(self._masks.sizes[item] != MISSING)
@@ -179,7 +189,10 @@ def _scan(options: CocoOptions) -> Scan:
     identity = fingerprint(names, sizes, image_ids, people.starts, people.keypoints)
     objections = find_objections(coco, category_ids, options.category, path)
     facts = {"skeleton": skeleton, "exif": exif, "objections": objections, "notices": notices}
-    return Scan(identity, arrays, facts)
+    scan = Scan(identity, arrays, facts)
+    if options.masks:
+        scan.facts["masks"] = FileTable(scan, "masks", options.masks).parts().checksum()
+    return scan
 
 
 def _name_notices(requested: list[str], photos: Located) -> list[str]:

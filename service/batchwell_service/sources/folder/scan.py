@@ -29,7 +29,7 @@ from batchwell_service.sources.files import pack_files, require_folder
 from batchwell_service.sources.folder.listing import Listing, list_folder
 from batchwell_service.sources.folder.metadata import Metadata, records_in
 from batchwell_service.sources.folder.options import FolderOptions
-from batchwell_service.sources.heads import HEAD, read_head
+from batchwell_service.sources.heads import HEAD, heads_checksum, read_head
 from batchwell_service.sources.scanning import in_parallel, in_parallel_if_slow, with_progress
 from batchwell_service.sources.storage import Entry, Files, Store, open_store
 from batchwell_service.sources.storage.ahead import CONCURRENT_READS
@@ -87,8 +87,9 @@ def _scan(stores: list[Store], options: FolderOptions, previous: Index | None) -
         labels,
         *(arrays[f"{t}.{part}"] for t in ("captions", "records") for part in ("bytes", "starts")),
     )
+    checksums = heads_checksum(arrays["heads"])
     facts = {"classes": classes, "fields": fields, "notices": notices}
-    return Scan(identity, arrays, {**facts, "has_text_ids": packer.has_text_ids})
+    return Scan(identity, arrays, {**facts, "has_text_ids": packer.has_text_ids}, checksums)
 
 
 def _list(root: Path | Url, store: Store, options: FolderOptions) -> Listing:

@@ -10,27 +10,29 @@ import numpy as np
 from batchwell._wire.batch import Array
 from batchwell_service.index import Index, Scan
 from batchwell_service.sources.annotations import Annotations
+from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.folder.scan import scan_folders
 from batchwell_service.sources.image_set import ImageSet
-from batchwell_service.sources.storage.ahead import READ_AHEAD
+from batchwell_service.sources.storage.ahead import Wish
 
 
 class FolderSource(ImageSet):
     options_type = FolderOptions
-    index_version = 4
+    index_version = 5
 
     @classmethod
     def scan(cls, options: FolderOptions, previous: Index | None) -> Scan | Index:
         return scan_folders(options, previous)
 
+    @classmethod
+    def parts(cls, options: FolderOptions, found: Scan | Index) -> Parts:
+        return Parts.joined([table.parts() for table in _tables(options, found, is_patient=True)])
+
     def __init__(self, options: FolderOptions, index: Index) -> None:
         super().__init__(options, index)
-        self._tables = [
-            FileTable(index, f"folder{number}", folder.path)
-            for number, folder in enumerate(options.path)
-        ]
+        self._tables = _tables(options, index)
         self._starts = [0, *itertools.accumulate(len(table.sizes) for table in self._tables)]
         self._annotations = Annotations(index, options)
 
@@ -48,9 +50,13 @@ class FolderSource(ImageSet):
         folder, number = self._locate(item)
         return self._tables[folder].read(number)
 
-    def prefetch(self, items: list[int]) -> None:
-        places = map(self._locate, items)
-        READ_AHEAD.expect(self._tables[folder].wish(number) for folder, number in places)
+    def version(self, item: int, is_cached: bool) -> bytes:
+        folder, number = self._locate(item)
+        return self._tables[folder].version(number, is_cached)
+
+    def wish(self, item: int, is_cached: bool) -> Wish | None:
+        folder, number = self._locate(item)
+        return self._tables[folder].wish(number, is_cached)
 
     def fields(self, item: int) -> dict[str, Any]:
         folder, number = self._locate(item)
@@ -68,3 +74,12 @@ class FolderSource(ImageSet):
     def classes(self) -> list[str]:
         facts = self.index.facts
         return [] if "label" in facts["fields"] else list(facts["classes"])
+
+
+def _tables(
+    options: FolderOptions, index: Scan | Index, is_patient: bool = False
+) -> list[FileTable]:
+    return [
+        FileTable(index, f"folder{number}", folder.path, is_patient)
+        for number, folder in enumerate(options.path)
+    ]

@@ -17,9 +17,10 @@ from batchwell_service.imaging.header import IMAGE_SUFFIXES, UNKNOWN
 from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.journal import Journal, current_journal, key_of
 from batchwell_service.options import DataPath
-from batchwell_service.reads import logged_read
+from batchwell_service.reads import logged_read, watched
+from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import MISSING, changed
-from batchwell_service.sources.heads import read_head
+from batchwell_service.sources.heads import heads_checksum, read_head
 from batchwell_service.sources.image_set import ImageSet, ImageSetOptions, suffix_of
 from batchwell_service.sources.lmdb.database import Database, open_database
 from batchwell_service.sources.scanning import in_parallel_if_slow, with_progress
@@ -39,7 +40,7 @@ class LmdbOptions(ImageSetOptions):
 
 class LmdbSource(ImageSet):
     options_type = LmdbOptions
-    index_version = 3
+    index_version = 4
 
     @classmethod
     def scan(cls, options: LmdbOptions, previous: Index | None) -> Scan | Index:
@@ -60,6 +61,17 @@ class LmdbSource(ImageSet):
         scan.arrays[_STAMP] = stamp
         return scan
 
+    @classmethod
+    def parts(cls, options: LmdbOptions, found: Scan | Index) -> Parts:
+        keys, entry = Texts(found.arrays, "keys"), Entry(*found[_STAMP][0].tolist())
+        database = open_database(_data_file(options.path), entry)
+
+        def read(item: int, start: int, length: int) -> bytes:
+            with database.value(keys[item].encode("utf-8", "surrogateescape")) as value:
+                return bytes((value or b"")[start : start + length])
+
+        return Parts(found["lengths"], read)
+
     def __init__(self, options: LmdbOptions, index: Index) -> None:
         super().__init__(options, index)
         self._keys, self._file = Texts(index.arrays, "keys"), _data_file(options.path)
@@ -74,6 +86,9 @@ class LmdbSource(ImageSet):
 
     def read(self, item: int) -> bytes:
         return logged_read("values", int(item), lambda: self._read(item))
+
+    def version(self, item: int, is_cached: bool) -> bytes:
+        return watched(lambda: self._store.version(self._file.name))
 
     def _read(self, item: int) -> bytes:
         if not (entry := self._store.stat(self._file.name)):
@@ -178,5 +193,5 @@ def _scan(database: Database, listed: list[str] | None, file: Path) -> Scan:
         notices.append(f"{(~is_row).sum()} {what}, such as {other!r}, hold no image: left out")
         keys = [keys[number] for number in np.flatnonzero(is_row)]
         lengths, sizes, heads = lengths[is_row], sizes[is_row], heads[is_row]
-    arrays = {"sizes": sizes, "heads": heads, **pack_texts("keys", keys)}
-    return Scan(fingerprint(keys, lengths), arrays, {"notices": notices})
+    arrays: dict[str, Array] = {"sizes": sizes, "lengths": lengths, **pack_texts("keys", keys)}
+    return Scan(fingerprint(keys, lengths), arrays, {"notices": notices}, heads_checksum(heads))

@@ -12,7 +12,7 @@ import numpy as np
 from batchwell._wire.batch import Array
 from batchwell_service.hashing import fingerprint
 from batchwell_service.index import LOCAL, pack_texts
-from batchwell_service.sources.checksums import bytes_checksum
+from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.python.dataset import Dataset
 from batchwell_service.sources.python.opened import Opened, noting_opens, stamp_of
 from batchwell_service.sources.python.options import PythonOptions
@@ -85,7 +85,8 @@ class Content:
 def file_checksum(path: str) -> str:
     with open(path, "rb", buffering=0) as file:
         size = np.array([os.fstat(file.fileno()).st_size])
-        return bytes_checksum(size, lambda window: os.pread(file.fileno(), window[2], window[1]))
+        parts = Parts(size, lambda _, start, length: os.pread(file.fileno(), length, start))
+        return parts.checksum()
 
 
 def _data_among(paths: Iterable[str], opened: Opened) -> Iterator[str]:
@@ -107,7 +108,7 @@ def _as_another_process() -> Iterator[None]:
 
 def _libraries() -> str:
     """The releases of those that are loaded, any of which may change a sample."""
-    versions = {}
+    versions: dict[str, str] = {}
     for name, module in list(sys.modules.items()):
         if "." not in name and name != "batchwell" and is_installed(file_of(module) or ""):
             version = object.__getattribute__(module, "__dict__").get("__version__")

@@ -65,6 +65,10 @@ class Store(ABC):
     @abstractmethod
     def stat(self, name: str) -> Entry | None: ...
 
+    def version(self, name: str) -> bytes:
+        """Changes whenever the file does."""
+        return repr(self.stat(name)).encode()
+
     def stat_all(self, names: Iterable[str]) -> Iterator[int]:
         """Each file's size and then its stamp; MISSING and 0 for one that is not there."""
         for name in names:

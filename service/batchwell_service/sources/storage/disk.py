@@ -53,6 +53,14 @@ class DiskStore(Store):
             return None
         return Entry(status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
+    def version(self, name: str) -> bytes:
+        """A copy may be given the old size and modification time, but not the old ctime."""
+        try:
+            status = os.stat(self._prefix + name)
+        except OSError:  # the read that follows will tell why
+            return b""
+        return b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
     def stat_all(self, names: Iterable[str]) -> Iterator[int]:
         """Most of a second start. So the root's path is resolved once, and no Entry is made."""
         try:

@@ -17,6 +17,7 @@ from batchwell_service.journal import Journal, current_journal, key_of
 from batchwell_service.sources.annotations import describe_fields, has_text, note_annotations
 from batchwell_service.sources.files import FileTable, pack_files
 from batchwell_service.sources.formats import note_unread_formats
+from batchwell_service.sources.heads import heads_checksum
 from batchwell_service.sources.image_set import list_suffixes
 from batchwell_service.sources.scanning import in_parallel, with_progress
 from batchwell_service.sources.storage import Entry, Store, open_store
@@ -54,7 +55,7 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
         arrays["spans"][:, 1],
         *(arrays[f"{text}.{part}"] for text in TEXTS for part in ("bytes", "starts")),
     )
-    return Scan(identity, arrays, _facts(arrays, names, options))
+    return Scan(identity, arrays, _facts(arrays, names, options), heads_checksum(arrays["heads"]))
 
 
 def _stat(store: Store, names: list[str]) -> list[tuple[str, Entry]]:

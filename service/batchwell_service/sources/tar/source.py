@@ -7,9 +7,10 @@ import numpy as np
 from batchwell_service.index import Index, Scan, Texts
 from batchwell_service.reads import logged_read
 from batchwell_service.sources.annotations import Annotations
+from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable, Span
 from batchwell_service.sources.image_set import ImageSet
-from batchwell_service.sources.storage.ahead import READ_AHEAD
+from batchwell_service.sources.storage.ahead import Wish
 from batchwell_service.sources.tar.patterns import split_pattern
 from batchwell_service.sources.tar.scan import scan_shards
 from batchwell_service.sources.tar.shard import TarOptions
@@ -17,11 +18,18 @@ from batchwell_service.sources.tar.shard import TarOptions
 
 class TarSource(ImageSet):
     options_type = TarOptions
-    index_version = 4
+    index_version = 5
 
     @classmethod
     def scan(cls, options: TarOptions, previous: Index | None) -> Scan | Index:
         return scan_shards(options, previous)
+
+    @classmethod
+    def parts(cls, options: TarOptions, found: Scan | Index) -> Parts:
+        """The members, since packing them again gives the shards other bytes."""
+        shards = FileTable(found, "shards", split_pattern(options.path)[0], is_patient=True)
+        numbers = np.repeat(np.arange(len(shards.sizes), dtype=np.int32), np.diff(found["starts"]))
+        return shards.parts_within(numbers, found["spans"])
 
     def __init__(self, options: TarOptions, index: Index) -> None:
         super().__init__(options, index)
@@ -40,8 +48,13 @@ class TarSource(ImageSet):
         place = self._locate(item)
         return logged_read("members", int(item), lambda: self._shards.read_unlogged(*place))
 
-    def prefetch(self, items: list[int]) -> None:
-        READ_AHEAD.expect(self._shards.wish(*self._locate(item)) for item in items)
+    def version(self, item: int, is_cached: bool) -> bytes:
+        shard, span = self._locate(item)
+        return self._shards.version(shard, is_cached, span)
+
+    def wish(self, item: int, is_cached: bool) -> Wish | None:
+        shard, span = self._locate(item)
+        return self._shards.wish(shard, is_cached, span)
 
     def fields(self, item: int) -> dict[str, Any]:
         shard = self._shards.names[self._locate(item)[0]]

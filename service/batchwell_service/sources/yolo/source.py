@@ -12,8 +12,15 @@ from batchwell._wire.batch import Array
 from batchwell_service.hashing import fingerprint
 from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.options import DataPath
+from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.coco.regions import rasterize
-from batchwell_service.sources.files import MISSING, pack_files, require_folder, stat_files
+from batchwell_service.sources.files import (
+    MISSING,
+    FileTable,
+    pack_files,
+    require_folder,
+    stat_files,
+)
 from batchwell_service.sources.findings import finding, findings
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
@@ -38,7 +45,7 @@ class YoloOptions(SkeletonOptions):
 
 class YoloSource(PoseSource):
     options_type = YoloOptions
-    index_version = 3
+    index_version = 4
 
     @classmethod
     def scan(cls, options: YoloOptions, previous: Index | None) -> Scan | Index:
@@ -55,6 +62,10 @@ class YoloSource(PoseSource):
         scan = _scan(options, data, layout, photos, labels[0] != MISSING)
         scan.arrays |= pack_texts(_STAMP, [stamp]) | pack_texts(_FOLDER, [str(layout.folder)])
         return scan
+
+    @classmethod
+    def parts(cls, options: YoloOptions, found: Scan | Index) -> Parts:
+        return FileTable(found, "photos", Path(Texts(found.arrays, _FOLDER)[0])).parts()
 
     def __init__(self, options: YoloOptions, index: Index) -> None:
         super().__init__(options, index, Path(Texts(index.arrays, _FOLDER)[0]))
