@@ -218,7 +218,7 @@ def test_separate_commands_share_one_cache_and_never_read_a_file_twice(tmp_path,
     first.kill()
     with Loader(second.grpc, "it", 4, seed=2, timeout=20) as loader:
         assert digests(loader) == expected
-    assert second.metric("cache_hits") >= 30 and second.metric("cache_misses") == 0
+    assert second.metric("cache_hits_total") >= 30 and second.metric("cache_misses_total") == 0
 
 
 def test_a_rewritten_file_is_not_served_from_an_older_commands_cache(tmp_path):

@@ -130,4 +130,7 @@ def test_the_fingerprint_in_checkpoints_is_pinned(tmp_path):
     }
     (tmp_path / ANNOTATIONS).write_text(json.dumps(content))
     with batchwell.Loader(write_pipelines(tmp_path, pose=coco_entry(".")), "pose", 1) as loader:
-        assert loader.state_dict()["fingerprint"] == "301ccfe34281db25ee07d13b184b57b8"
+        assert (
+            loader.state_dict()["fingerprint"]
+            == "301ccfe34281db25ee07d13b184b57b8 bytes=ece7c74c893529c7"
+        )

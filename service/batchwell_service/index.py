@@ -5,6 +5,7 @@ import json
 import math
 import mmap
 import struct
+import weakref
 from array import array as typed_array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -58,6 +59,7 @@ class Index:
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
+        weakref.finalize(self, file.close)
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         magic, header_size = _PREFIX.unpack_from(memory.read(_PREFIX.size).ljust(_PREFIX.size))
         if magic != _MAGIC or header_size > len(memory):
@@ -75,9 +77,6 @@ class Index:
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
-
-    def __del__(self) -> None:
-        self.file.close()
 
 
 def _aligned(size: int) -> int:

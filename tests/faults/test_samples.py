@@ -142,9 +142,9 @@ def test_changed_data_end_the_stream_and_an_unmounted_folder_is_an_outage(photos
     overwrite_a_pixel(photos / "000000000009.jpg")
     with pytest.raises(batchwell.Error, match=r"000000000009\.jpg has changed since"):
         digests(connect(gateway.grpc, "pose", options=small, seed=2))
-    worker.restart()  # it scans again, and finds the same names and sizes
-    with pytest.raises(batchwell.Error, match=r"data differ: 000000000009\.jpg"):
-        digests(connect(gateway.grpc, "pose", options=small, seed=3))
+    worker.restart()  # it scans again, and finds the same names and sizes, but other bytes
+    with pytest.raises(batchwell.Error, match="turned away because its data differ"):
+        digests(connect(gateway.grpc, "pose", options=small, seed=3, timeout=4))
 
 
 @pytest.mark.filterwarnings("ignore::batchwell.BadSampleWarning")

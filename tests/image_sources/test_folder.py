@@ -224,7 +224,8 @@ def test_a_second_start_reads_only_what_changed(tmp_path, monkeypatch):
     assert read == []
     (root / "51.png").unlink()
     source = folder(root, {"0.png": png(0, 9, 7), "52.png": png(0, 5, 6), "50.txt": "edited"})
-    assert sorted(read) == ["0.png", "50.png", "50.txt", "52.png"]
+    for_heads, for_checksum = ["0.png", "50.png", "50.txt", "52.png"], ["0.png", "52.png"]
+    assert sorted(read) == sorted(for_heads + for_checksum)
     assert source.sizes().tolist() == [[7, 9], [32, 48], [32, 48], [6, 5]]
     assert column(source, "caption") == ["", "a", "edited", ""]
     assert folder(root.rename(tmp_path / "moved")).index.content == source.index.content

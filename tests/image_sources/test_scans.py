@@ -63,7 +63,9 @@ def test_after_an_outage_only_the_rest_and_what_changed_are_read(monkeypatch):
             12,
             13,
         ]
-    assert sorted(path for _, path in server.requests[1:]) == ["/outage/1.png", "/outage/5.png"]
+    paths = [path.removeprefix("/outage/") for _, path in server.requests[1:]]
+    assert sorted(paths[:2]) == ["1.png", "5.png"]
+    assert sorted(paths[2:]) == list(IMAGES)  # for the checksum
 
 
 def test_a_journal_keeps_its_whole_results_wherever_it_is_torn(tmp_path):
@@ -87,11 +89,11 @@ def test_heads_tell_pictures_of_one_size_apart(tmp_path, kind):
     assert found.dtype == "uint32" and found[:3].tolist() == [1252094198, 3379956617, 1252094198]
 
 
-def test_heads_cost_no_read_and_outlast_a_second_scan(tmp_path, monkeypatch):
+def test_heads_cost_no_read_of_their_own_and_outlast_a_second_scan(tmp_path, monkeypatch):
     images = IMAGES | {"9.png": png(9, 640, 480)}
     read, real = [], DiskStore.read
     monkeypatch.setattr(DiskStore, "read", lambda *given: read.append(given[1]) or real(*given))
     before = open_source("folder", write_files(tmp_path, images)).index["heads"]
     after = open_source("folder", write_files(tmp_path, {"00.png": png(0, 8)})).index["heads"]
-    assert sorted(read) == sorted([*images, "00.png"])
+    assert sorted(read) == sorted(2 * [*images, "00.png"])  # once for the checksum
     assert after.tolist() == [before[0], *before]

@@ -152,7 +152,8 @@ def test_a_scan_waits_as_long_as_it_is_asked_to(server, victim):
 
     server.before = before
     assert open_source("folder", URL).sizes().all()
-    assert len(times) == 2 and times[1] - times[0] >= 1
+    assert len(times) == 2 + victim.endswith("png")  # a picture is read again for the checksum
+    assert times[1] - times[0] >= 1
 
 
 def test_a_scan_outlasts_a_long_run_of_faults(server, monkeypatch):

@@ -198,7 +198,7 @@ def with_weights():
 
 
 def test_a_datasets_arrays_are_stacked_and_its_other_fields_listed(tmp_path):
-    source = {"type": "python", "factory": f"{__name__}:with_weights"}
+    source = {"type": "python", "factory": f"{__name__}:with_weights", "unrelated": ["box"]}
     made = Stream(tmp_path, {"source": source, "recipe": {"type": "buckets", "density": 1024}})
     (batch,) = made.batches(3)
     assert batch["weights"].tolist() == [[0, 0], [1, 1], [2, 2]]

@@ -90,7 +90,7 @@ def test_random_resized_boxes_keep_to_their_area_and_ratio(tmp_path):
     (tmp_path / "images").mkdir()
     y, x = np.mgrid[:200, :250].astype(np.uint8)
     Image.fromarray(np.dstack([y, x, x])).save(tmp_path / "images/a.png")
-    options = {"size": 64, "crop": "random-resized", "crop_area": [0.2, 0.5]}
+    options = {"size": 64, "crop": "random_resized", "crop_area": [0.2, 0.5]}
     made = Stream(tmp_path, folder_entry("image", **options)).pixels(epochs=100)
     heights, widths = np.array([np.ptp(image, (0, 1))[:2] / 63 * 64 for image in made]).T
     areas, ratios = heights * widths / (200 * 250), widths / heights

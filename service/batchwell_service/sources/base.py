@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from batchwell_service.index import Index, Scan
+from batchwell_service.index import LOCAL, Index, Scan
 from batchwell_service.options import Options
-from batchwell_service.sources.checksums import BYTES, Parts
+from batchwell_service.sources.checksums import BYTES, Parts, checksum_of
 from batchwell_service.sources.images import Images
+
+_DIGESTS = f"{LOCAL}digests"
 
 
 class Source(ABC):
@@ -84,9 +86,10 @@ def scan_with_checksum(
     found = source.scan(options, previous, **for_scan)
     if not (parts := source.parts(options, found)):
         return found
+    digests = parts.digests(previous[_DIGESTS] if previous else None)
     if isinstance(found, Scan):
-        found.checksums[BYTES] = parts.checksum()
-    # On a disk, other data can have the old sizes and times, as in an image's layer.
-    elif not parts.is_remote and found.checksums[BYTES] != parts.checksum():
+        found.arrays[_DIGESTS], found.checksums[BYTES] = digests, checksum_of(digests)
+    elif found.checksums[BYTES] != checksum_of(digests):
+        # Other data can have the old sizes and times, as in a container image's layer.
         return scan_with_checksum(source, options, None, **for_scan)
     return found

@@ -5,7 +5,7 @@ Checkpoints hold it under the name `BYTES`, so a change to what it reads needs a
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,7 @@ class Parts(NamedTuple):
 
     sizes: Array
     read: Callable[[int, int, int], bytes]  # takes a Window
+    version: Callable[[int], object] = int  # names a part, and changes whenever its bytes do
     is_remote: bool = False
 
     @classmethod
@@ -55,21 +56,32 @@ class Parts(NamedTuple):
             at = bisect.bisect_right(starts, part) - 1
             return each[at].read(part - starts[at], start, length)
 
+        def version(part: int) -> object:
+            at = bisect.bisect_right(starts, part) - 1
+            return at, each[at].version(part - starts[at])
+
         sizes = np.concatenate([parts.sizes for parts in each])
-        return cls(sizes, read, any(parts.is_remote for parts in each))
+        return cls(sizes, read, version, any(parts.is_remote for parts in each))
+
+    def digests(self, earlier: Array | None = None) -> Array:
+        """A key and a digest for each window. Those among the `earlier` result are not read."""
+        known = {} if earlier is None else dict(earlier.tolist())
+
+        def digest(window: Window) -> tuple[int, int]:
+            key = xxhash.xxh3_64_intdigest(ascii((self.version(window[0]), window[1:])).encode())
+            try:
+                return key, known.get(key) or xxhash.xxh3_64_intdigest(self.read(*window))
+            except (BadSample, PermissionError):  # reading the sample will tell of it
+                return key, 0
+
+        windows = windows_of(self.sizes)
+        if self.is_remote:
+            return np.array(list(in_parallel(digest, windows, CONCURRENT_READS)), np.uint64)
+        return np.array(list(in_parallel_if_slow(digest, windows)), np.uint64)
 
     def checksum(self) -> str:
-        windows, digest = windows_of(self.sizes), xxhash.xxh3_64()
-        if self.is_remote:
-            each: Iterable[bytes] = in_parallel(self._digest, windows, CONCURRENT_READS)
-        else:
-            each = in_parallel_if_slow(self._digest, windows)
-        for part in each:
-            digest.update(part)
-        return digest.hexdigest()
+        return checksum_of(self.digests())
 
-    def _digest(self, window: Window) -> bytes:
-        try:
-            return xxhash.xxh3_64_digest(self.read(*window))
-        except (BadSample, PermissionError):  # reading the sample will tell of it
-            return b""
+
+def checksum_of(digests: Array) -> str:
+    return xxhash.xxh3_64_hexdigest(digests.reshape(-1, 2)[:, 1].astype(">u8").tobytes())

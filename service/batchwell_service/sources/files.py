@@ -78,7 +78,7 @@ class FileTable:
                 return self._read(number, (start, length))
             return self._read(number, (0, start + length))[start:]  # a web server may lack ranges
 
-        return Parts(self.sizes, read, self._store.is_remote)
+        return Parts(self.sizes, read, self._named_version, self._store.is_remote)
 
     def parts_within(self, numbers: Array, spans: Array) -> Parts:
         """For files that hold many samples, each of which has a file's number and a span."""
@@ -86,7 +86,13 @@ class FileTable:
         def read(part: int, start: int, length: int) -> bytes:
             return self._read(int(numbers[part]), (int(spans[part, 0]) + start, length))
 
-        return Parts(spans[:, 1], read, self._store.is_remote)
+        def version(part: int) -> object:
+            return self._named_version(int(numbers[part])), int(spans[part, 0])
+
+        return Parts(spans[:, 1], read, version, self._store.is_remote)
+
+    def _named_version(self, number: int) -> object:
+        return self.names[number], self.version(number, is_cached=False)
 
     def version(self, number: int, is_cached: bool, span: Span | None = None) -> bytes:
         ask = functools.partial(self._store.version, self.names[number])

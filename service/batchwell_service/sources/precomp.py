@@ -18,6 +18,7 @@ from batchwell_service.options import DataPath, Options, suggest
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import changed, require_folder, stat_files
+from batchwell_service.sources.storage import open_store
 from batchwell_service.text import Encoding, read_text
 
 MAX_CAPTIONS_BYTES = 2 << 30
@@ -81,7 +82,12 @@ class PrecompSource(Source):
     @classmethod
     def parts(cls, options: PrecompOptions, found: Scan | Index) -> Parts:
         data = np.asarray(_map_features(options.features_file)).ravel(order="K").view(np.uint8)
-        return Parts(np.array([len(data)]), lambda _, at, length: data[at : at + length].tobytes())
+        version = open_store(options.path).version(options.features_file.name)
+        return Parts(
+            np.array([len(data)]),
+            lambda _, start, length: data[start : start + length].tobytes(),
+            lambda _: version,
+        )
 
     def __init__(self, options: PrecompOptions, index: Index) -> None:
         super().__init__(options, index)

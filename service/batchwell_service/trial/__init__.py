@@ -22,8 +22,6 @@ from batchwell_service.index import Index
 from batchwell_service.trial.messages import At, Done, Failed, Note, Order, Report
 from batchwell_service.tuning import worker_environment
 
-log = logging.getLogger("batchwell")
-
 _MOST_FATAL_ITEMS = 3
 _TICK_SECONDS = 0.2
 
@@ -92,7 +90,7 @@ def _follow(
                 case At():
                     item, silent = report.item, 0.0
                 case Note():
-                    log.log(report.level, "%s", report.text)
+                    logging.getLogger(report.logger).log(report.level, "%s", report.text)
                 case Failed():
                     raise error_from_code(report.code, report.message)
                 case Done():

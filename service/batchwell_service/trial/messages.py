@@ -16,6 +16,7 @@ class At(msgspec.Struct, tag=True):
 
 
 class Note(msgspec.Struct, tag=True):
+    logger: str
     level: int
     text: str
 

@@ -39,7 +39,7 @@ class Trial(logging.Handler):
         self._channel.sendall(msgspec.json.encode(report) + b"\n")
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.send(Note(record.levelno, printable(record.getMessage())))
+        self.send(Note(record.name, record.levelno, printable(self.format(record))))
 
     def run(self) -> Done:
         order, start, own_modules = self._order, time.time(), set(sys.modules)
@@ -84,10 +84,9 @@ def main() -> None:
     die_with(parent)
     signal.signal(signal.SIGINT, lambda *_: None)  # it is for the parent to answer
     os.set_inheritable(descriptor, False)
-    trial, log = Trial(socket.socket(fileno=descriptor)), logging.getLogger("batchwell")
-    log.addHandler(trial)
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    logging.root.addHandler(trial := Trial(socket.socket(fileno=descriptor)))
+    logging.getLogger("batchwell").setLevel(logging.INFO)
+    logging.captureWarnings(True)
     try:
         trial.send(trial.run())
     except (Error, OSError) as error:

@@ -25,7 +25,7 @@ def entries(folder):
         "python": {
             "source": source,
             "recipe": {"type": "samples"},
-            "transforms": ["contract_noise:jitter"],
+            "transforms": [{"function": "contract_noise:jitter", "when": "always"}],
         },
         "python_buckets": {
             "source": source,

@@ -64,13 +64,14 @@ class LmdbSource(ImageSet):
     @classmethod
     def parts(cls, options: LmdbOptions, found: Scan | Index) -> Parts:
         keys, entry = Texts(found.arrays, "keys"), Entry(*found[_STAMP][0].tolist())
-        database = open_database(_data_file(options.path), entry)
+        file = _data_file(options.path)
+        database, version = open_database(file, entry), open_store(file.parent).version(file.name)
 
         def read(item: int, start: int, length: int) -> bytes:
             with database.value(keys[item].encode("utf-8", "surrogateescape")) as value:
                 return bytes((value or b"")[start : start + length])
 
-        return Parts(found["lengths"], read)
+        return Parts(found["lengths"], read, lambda item: (version, keys[item]))
 
     def __init__(self, options: LmdbOptions, index: Index) -> None:
         super().__init__(options, index)
@@ -193,5 +194,6 @@ def _scan(database: Database, listed: list[str] | None, file: Path) -> Scan:
         notices.append(f"{(~is_row).sum()} {what}, such as {other!r}, hold no image: left out")
         keys = [keys[number] for number in np.flatnonzero(is_row)]
         lengths, sizes, heads = lengths[is_row], sizes[is_row], heads[is_row]
-    arrays: dict[str, Array] = {"sizes": sizes, "lengths": lengths, **pack_texts("keys", keys)}
+    arrays: dict[str, Array] = {"sizes": sizes, "heads": heads, "lengths": lengths}
+    arrays |= pack_texts("keys", keys)
     return Scan(fingerprint(keys, lengths), arrays, {"notices": notices}, heads_checksum(heads))
