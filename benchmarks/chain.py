@@ -17,16 +17,16 @@ import uvloop
 
 from batchwell._buffers import BufferPool
 from batchwell._transport.grpc_direct import DirectCall
-from batchwell._wire import proto
-from batchwell._wire.decode import decode_batch
-from batchwell._wire.encode import encode_batch
-from batchwell._wire.frames import count_and_size, data_frames, parse_frame
-from batchwell._wire.messages import Request
-from batchwell_service.cache import PictureCache, using_cache
-from batchwell_service.gathering import write_all
-from batchwell_service.memory_file import memory_file
-from batchwell_service.task import Task
-from batchwell_service.tuning import tune_service_process
+from batchwell.wire import proto
+from batchwell.wire.decode import decode_batch
+from batchwell.wire.encode import encode_batch
+from batchwell.wire.frames import count_and_size, data_frames, parse_frame
+from batchwell.wire.messages import Request
+from batchwell_service.app.tuning import tune_service_process
+from batchwell_service.base.gathering import write_all
+from batchwell_service.base.memory_file import memory_file
+from batchwell_service.broker.task import Task
+from batchwell_service.data.current_cache import PictureCache, using_cache
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.batch import BatchMaker
 from benchmarks.measure import BATCH_SIZE, Rate, measure

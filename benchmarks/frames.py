@@ -10,14 +10,14 @@ from pathlib import Path
 from batchwell import Loader
 from batchwell._transport.grpc import GrpcTransport
 from batchwell._transport.grpc_direct import DirectCall
-from batchwell._wire import proto
-from batchwell._wire.frames import MAX_FRAME, Buffer
-from batchwell._wire.messages import Request
+from batchwell.wire import proto
+from batchwell.wire.frames import MAX_FRAME, Buffer
+from batchwell.wire.messages import Request
 from batchwell_service.broker.redis.broker import RedisBroker
+from batchwell_service.broker.task import Manifest
+from batchwell_service.data.plan import Plan
 from batchwell_service.gateway.requests import resolve
 from batchwell_service.gateway.schedule import Schedule
-from batchwell_service.plan import Plan
-from batchwell_service.task import Manifest
 from benchmarks.measure import BATCH_SIZE
 from tests.harness.batches import open_pipeline
 from tests.harness.processes import Fleet, free_port
@@ -30,8 +30,8 @@ _STEPS, _SAMPLE_BYTES = 100, 420_000
 # With the gateway's event loop and allocator settings, and no protobuf.
 _BARE_SERVER = f"""
 import os, sys, grpc, uvloop
-from batchwell._wire import proto
-from batchwell_service.tuning import tune_service_process
+from batchwell.wire import proto
+from batchwell_service.app.tuning import tune_service_process
 
 async def stream(request, context):
     message = proto.pack_frame(os.urandom({MAX_FRAME}))

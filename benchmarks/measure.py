@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from batchwell_service.figures import write_figure_set
+from batchwell_service.cli.figures import write_figure_set
 from tests.harness.batches import real_data
 
 BATCH_SIZE = 32

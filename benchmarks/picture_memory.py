@@ -16,7 +16,7 @@ SIDE = 12_000
 _DECODE = """
 import re, sys
 from batchwell import BadSample
-from batchwell_service.imaging.decode import decode_image
+from batchwell_service.data.imaging.decode import decode_image
 try:
     decode_image(sys.stdin.buffer.read())
     result = "read"

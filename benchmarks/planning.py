@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from batchwell_service.plan import Plan
+from batchwell_service.data.plan import Plan
 from batchwell_service.recipes.buckets.layout import Layout
 from batchwell_service.recipes.buckets.options import BucketsOptions
 

@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 from batchwell import Loader
-from batchwell_service.sources.joint_names import COCO_JOINTS
+from batchwell_service.data.poses.joint_names import COCO_JOINTS
 from tests.harness.batches import coco_entry
 from tests.harness.processes import Fleet, environment
 from tests.harness.toy import write_pipelines

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from batchwell_service.imaging.resize import covering
-from batchwell_service.recipes.draws import sample_rng
+from batchwell_service.data.draws import sample_rng
+from batchwell_service.data.imaging.resize import covering
 from benchmarks.measure import coco_folder
 from tests.harness.batches import coco_entry, open_pipeline
 from tests.harness.toy import write_pipelines

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import simplejpeg
 
-from batchwell_service.imaging.decode import open_plain_jpeg, warm_up_decoding
-from batchwell_service.tuning import usable_cores
+from batchwell_service.app.tuning import usable_cores
+from batchwell_service.data.imaging.decode import open_plain_jpeg, warm_up_decoding
 from benchmarks import frames, peers
 from benchmarks.chain import chain_rate
 from benchmarks.measure import Rate, coco_folder

@@ -19,12 +19,12 @@ import psutil
 import simplejpeg
 
 from batchwell import Loader
-from batchwell._wire.encode import encode_batch
-from batchwell_service.imaging.decode import open_plain_jpeg
-from batchwell_service.memory_file import memory_file
+from batchwell.wire.encode import encode_batch
+from batchwell_service.app.tuning import tune_service_process
+from batchwell_service.base.memory_file import memory_file
+from batchwell_service.broker.task import Task
+from batchwell_service.data.imaging.decode import open_plain_jpeg
 from batchwell_service.pipeline import Variant
-from batchwell_service.task import Task
-from batchwell_service.tuning import tune_service_process
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.batch import BatchMaker
 from benchmarks.measure import BATCH_SIZE, coco_folder, fresh_seed

@@ -20,7 +20,7 @@ COPY service service
 COPY docker/healthcheck.py /opt/batchwell/
 # The demo's data are drawn here, so that every container has the same files.
 RUN pip install --no-deps --force-reinstall . \
-    && python -m batchwell_service.figures /opt/batchwell/demo \
+    && python -m batchwell_service.cli.figures /opt/batchwell/demo \
     && chmod -R a+rX /opt/batchwell
 
 FROM ${BASE}

@@ -1,11 +1,14 @@
 import importlib.util
 import os
+import sys
 
 import pytest
 
-from batchwell_service.figures import write_figure_set
+from batchwell_service.cli.figures import write_figure_set
 from tests.harness.batches import real_data
+from tests.harness.captions import precomp_entry
 from tests.harness.processes import Fleet
+from tests.harness.project import Project
 from tests.harness.toy import Gate, toy_entry, write_pipelines
 
 LAUNCHERS_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK")
@@ -77,3 +80,18 @@ def toys(tmp_path_factory):
 @pytest.fixture
 def gate(tmp_path):
     return Gate(tmp_path / "gate")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    made = Project(tmp_path / "project")
+    yield made
+    made.forget()
+
+
+@pytest.fixture
+def pipeline_file(tmp_path):
+    """Writes a file beside the data in `tmp_path`, with one pipeline, "it"."""
+    return lambda source=(), **recipe: write_pipelines(tmp_path, it=precomp_entry(source, **recipe))

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from batchwell._wire.batch import Normalization, Tensor
-from batchwell_service import collation
-from batchwell_service.hashing import fingerprint
-from batchwell_service.index import Index, Scan, Texts, pack_texts
-from batchwell_service.options import DataPath, Options, overridable
-from batchwell_service.recipes import Recipe, RecipeOptions, Selection, draws
+from batchwell.wire.batch import Normalization, Tensor
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.options import DataPath, Options, overridable
+from batchwell_service.data import collation, draws
+from batchwell_service.data.index import Index, Scan, Texts, pack_texts
+from batchwell_service.recipes import Recipe, RecipeOptions, Selection
 from batchwell_service.sources import Source
 from batchwell_service.sources.images import Images
 

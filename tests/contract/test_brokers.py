@@ -7,12 +7,12 @@ import time
 
 import pytest
 
-from batchwell._wire.decode import decode_batch
-from batchwell._wire.frames import parse_frame
+from batchwell.wire.decode import decode_batch
+from batchwell.wire.frames import parse_frame
 from batchwell_service.broker.base import Pending
 from batchwell_service.broker.embedded import EmbeddedBroker
 from batchwell_service.broker.redis.broker import RedisBroker
-from batchwell_service.task import Failure, Manifest, Task
+from batchwell_service.broker.task import Failure, Manifest, Task
 from tests.harness.batches import open_pipeline
 from tests.harness.redis_users import denials, rules_in_the_manual, set_user
 from tests.harness.toy import Gate, toy_entry, write_pipelines

@@ -11,8 +11,8 @@ import pytest
 
 from batchwell import Loader
 from batchwell_service.recipes import RECIPES, Recipe
-from batchwell_service.registry import find_type
 from batchwell_service.sources import SOURCES, Source
+from batchwell_service.usercode.importing import find_type
 from tests.contract import examples
 from tests.harness.batches import digests, open_pipeline, undisturbed
 from tests.harness.processes import ROOT

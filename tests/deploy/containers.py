@@ -14,7 +14,7 @@ from pathlib import Path
 
 import redis
 
-from batchwell_service.figures import write_figure_set
+from batchwell_service.cli.figures import write_figure_set
 from tests.harness.processes import BATCHWELL, ROOT, Process, environment, free_port, wait_until
 
 

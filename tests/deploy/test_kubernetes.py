@@ -8,8 +8,8 @@ import yaml
 
 import batchwell
 from batchwell import Loader
+from batchwell_service.app.lifecycle import DRAIN_SECONDS
 from batchwell_service.cli.flags import parse_bytes
-from batchwell_service.lifecycle import DRAIN_SECONDS
 from tests.deploy.containers import Engine
 from tests.harness.batches import digests, undisturbed
 from tests.harness.processes import ROOT

@@ -2,9 +2,9 @@
 
 import pytest
 
-from batchwell._errors import Unavailable
+from batchwell.wire.errors import Unavailable
+from batchwell_service.app.lifecycle import await_redis
 from batchwell_service.broker.redis.keys import PREFIX
-from batchwell_service.lifecycle import await_redis
 from tests.harness.batches import digests
 from tests.harness.processes import run_batchwell
 from tests.harness.redis_users import rules_in_the_manual, set_user

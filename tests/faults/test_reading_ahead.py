@@ -8,8 +8,8 @@ import threading
 import psutil
 import pytest
 
-from batchwell_service.memory_file import memory_file
-from batchwell_service.task import Task
+from batchwell_service.base.memory_file import memory_file
+from batchwell_service.broker.task import Task
 from batchwell_service.worker.pool import Pool
 from batchwell_service.worker.runner import Runner
 from tests.harness.batches import coco_entry, digests, open_pipeline, undisturbed

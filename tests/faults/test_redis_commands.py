@@ -8,13 +8,13 @@ import time
 
 import pytest
 
-from batchwell._errors import Unavailable
-from batchwell._wire.frames import MAX_FRAME
+from batchwell.wire.errors import Unavailable
+from batchwell.wire.frames import MAX_FRAME
 from batchwell_service.broker.base import BrokerFull
 from batchwell_service.broker.redis.commands import Command, Commands, script
 from batchwell_service.broker.redis.store import FrameStore
 from batchwell_service.broker.redis.upload import Uploader
-from batchwell_service.task import Task
+from batchwell_service.broker.task import Task
 from tests.harness.processes import wait_until
 from tests.harness.tls_redis import redis_with_tls
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from batchwell._errors import InvalidInput, Unavailable
+from batchwell.wire.errors import InvalidInput, Unavailable
+from batchwell_service.app.lifecycle import await_redis
 from batchwell_service.broker import redis as redis_broker
 from batchwell_service.broker.redis.address import parse_address
 from batchwell_service.broker.redis.link import RedisLink
 from batchwell_service.broker.redis.rights import Rights
-from batchwell_service.lifecycle import await_redis
 from tests.harness.batches import digests
 from tests.harness.processes import free_port, run_batchwell, wait_until
 from tests.harness.redis_users import denials, rules_in_the_manual, set_user

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from batchwell._wire.batch import Tensor
-from batchwell._wire.decode import decode_batch, map_leaves
-from batchwell._wire.encode import encode_batch
-from batchwell._wire.messages import Request
-from batchwell_service.config import read_pipelines
+from batchwell.wire.batch import Tensor
+from batchwell.wire.decode import decode_batch, map_leaves
+from batchwell.wire.encode import encode_batch
+from batchwell.wire.messages import Request
+from batchwell_service.base.memory_file import memory_file
+from batchwell_service.broker.task import Task
+from batchwell_service.data.index_cache import default_cache_dir
 from batchwell_service.gateway.requests import resolve
-from batchwell_service.index_cache import default_cache_dir
-from batchwell_service.memory_file import memory_file
 from batchwell_service.pipeline import Blueprint
-from batchwell_service.task import Task
+from batchwell_service.pipeline.config import read_pipelines
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.batch import BatchMaker
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from batchwell_service.index_cache import current_index, default_cache_dir
-from batchwell_service.registry import find_type
+from batchwell_service.data.index_cache import current_index, default_cache_dir
 from batchwell_service.sources import SOURCES, Source
 from batchwell_service.sources.base import scan_with_checksum
+from batchwell_service.usercode.importing import find_type
 
 WHITE = (255, 255, 255)
 

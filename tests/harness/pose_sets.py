@@ -6,7 +6,7 @@ import shutil
 import cv2
 import numpy as np
 
-from batchwell_service.sources.joint_names import COCO_JOINTS
+from batchwell_service.data.poses.joint_names import COCO_JOINTS
 from tests.harness.batches import open_pipeline, undisturbed
 from tests.harness.toy import write_pipelines
 

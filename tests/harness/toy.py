@@ -10,13 +10,13 @@ import numpy as np
 import yaml
 
 from batchwell import BadSample
-from batchwell._wire.batch import Normalization, Tensor
-from batchwell_service.hashing import fingerprint
-from batchwell_service.index import Scan
-from batchwell_service.options import Options, overridable
+from batchwell.wire.batch import Normalization, Tensor
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.options import Options, overridable
+from batchwell_service.data.index import Scan
+from batchwell_service.data.stages import timed
 from batchwell_service.recipes import Recipe, RecipeOptions, Selection
 from batchwell_service.sources import Source
-from batchwell_service.stages import timed
 
 
 class CountOptions(Options):

@@ -25,13 +25,13 @@ MODULES = {
 # The gateway imports these, and their newest releases refuse an old protobuf.
 COMPANIONS = ("grpcio-health-checking", "grpcio-reflection")
 CLIENT_TESTS = [
-    "tests/test_wire.py",
-    "tests/test_direct_grpc.py",
-    "tests/test_loader.py",
-    "tests/test_resume.py::test_resume_at_every_step_then_two_epochs_on",
-    "tests/test_resume.py::test_a_stored_state_of_format_1_opens",
-    "tests/test_resume.py::test_world_sizes_agree_on_augmented_pose_samples",
-    "tests/deploy/test_access.py::test_tls_and_the_token_guard_both_ports",
+    "tests/client/test_wire.py",
+    "tests/client/test_direct_grpc.py",
+    "tests/client/test_loader.py",
+    "tests/client/test_resume.py::test_resume_at_every_step_then_two_epochs_on",
+    "tests/client/test_resume.py::test_a_stored_state_of_format_1_opens",
+    "tests/client/test_resume.py::test_world_sizes_agree_on_augmented_pose_samples",
+    "tests/gateway/test_access.py::test_tls_and_the_token_guard_both_ports",
     "tests/faults/test_connection.py::test_a_fault_in_mid_frame",
 ]
 # The tests start their gateways and workers with sys.executable, which becomes this Python.

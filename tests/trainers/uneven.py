@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchwell_service.plan import Grouping
+from batchwell_service.data.plan import Grouping
 from batchwell_service.recipes import Selection
 from tests.harness.toy import Toy
 

@@ -6,8 +6,8 @@ import os
 # gRPC reads this once, so it is set before anything here can import it.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
-from batchwell._errors import BadSample, BadSampleWarning, Error
 from batchwell._loader import Loader
 from batchwell._version import __version__
+from batchwell.wire.errors import BadSample, BadSampleWarning, Error
 
 __all__ = ["BadSample", "BadSampleWarning", "Error", "Loader", "__version__"]

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import BadSampleWarning, Error, InvalidInput
 from batchwell._settings import Columns
-from batchwell._text import one_line
-from batchwell._wire.batch import Array, BadRow, Envelope, Tensor
-from batchwell._wire.decode import map_leaves
-from batchwell._wire.messages import Description, Request, StepHeader
+from batchwell.wire.batch import Array, BadRow, Envelope, Tensor
+from batchwell.wire.decode import map_leaves
+from batchwell.wire.errors import BadSampleWarning, Error, InvalidInput
+from batchwell.wire.messages import Description, Request, StepHeader
+from batchwell.wire.text import one_line
 
 _MAX_LISTED = 20
 

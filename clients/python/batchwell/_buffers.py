@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
 
 _SMALLEST = 1 << 20
 _MAX_IDLE_BLOCKS = 12

@@ -8,10 +8,10 @@ import threading
 import time
 from typing import Any
 
-from batchwell._errors import InvalidInput, NotAGateway, Timeout, Unavailable
 from batchwell._transport import connect
 from batchwell._transport.base import Call
-from batchwell._wire.messages import Description, Request
+from batchwell.wire.errors import InvalidInput, NotAGateway, Timeout, Unavailable
+from batchwell.wire.messages import Description, Request
 
 log = logging.getLogger("batchwell")
 

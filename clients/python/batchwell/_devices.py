@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 from batchwell._batches import Finisher
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array, Envelope, Normalization, Tensor
-from batchwell._wire.decode import map_leaves, scale_and_offset
+from batchwell.wire.batch import Array, Envelope, Normalization, Tensor
+from batchwell.wire.decode import map_leaves, scale_and_offset
+from batchwell.wire.errors import InvalidInput
 
 
 class _Block(NamedTuple):

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from batchwell._batches import Finisher
 from batchwell._buffers import BufferPool
 from batchwell._connection import Connection, log
-from batchwell._errors import Error, Timeout, Unavailable, WireError
 from batchwell._transport.base import Call
-from batchwell._wire.batch import Envelope
-from batchwell._wire.decode import decode_batch
-from batchwell._wire.messages import Report, Request, StepHeader
-from batchwell._wire.stream import read_steps
+from batchwell.wire.batch import Envelope
+from batchwell.wire.decode import decode_batch
+from batchwell.wire.errors import Error, Timeout, Unavailable, WireError
+from batchwell.wire.messages import Report, Request, StepHeader
+from batchwell.wire.stream import read_steps
 
 # After a pause this long the stream is closed, so that it holds nothing in the service.
 PARK_SECONDS = 15.0

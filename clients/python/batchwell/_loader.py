@@ -12,7 +12,6 @@ from batchwell import _settings as settings
 from batchwell import _torch_workers as torch_workers
 from batchwell._batches import BadSampleTally, Finisher, Info
 from batchwell._connection import Connection
-from batchwell._errors import Error
 from batchwell._feed import Delivery
 from batchwell._progress import (
     Order,
@@ -27,7 +26,8 @@ from batchwell._ranks import find_rank
 from batchwell._session import Session
 from batchwell._stats import Stopwatch
 from batchwell._transport import Target, parse_target
-from batchwell._wire.messages import Description, Request
+from batchwell.wire.errors import Error
+from batchwell.wire.messages import Description, Request
 
 
 class Loader:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.messages import Description, StepHeader
+from batchwell.wire.errors import InvalidInput
+from batchwell.wire.messages import Description, StepHeader
 
 STATE_VERSION = 2  # format 1 is the same, but its fingerprint has no checksums
 

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any, NamedTuple
 
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
 
 # The variables for the rank, the world size and the ranks on this machine. A launcher stands
 # before those that it may run under.

@@ -8,7 +8,7 @@ import weakref
 from batchwell._batches import Finisher
 from batchwell._connection import Connection
 from batchwell._feed import Feed
-from batchwell._wire.messages import Request
+from batchwell.wire.messages import Request
 
 _CLOSING_SECONDS = 2.0  # a thread may be stuck in a look-up, which nothing can end
 

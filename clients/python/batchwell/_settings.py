@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
 
 Columns = Sequence[str] | Mapping[str, str] | None
 

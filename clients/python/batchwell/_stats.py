@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from batchwell._connection import Connection, log
 from batchwell._feed import Delivery, Feed
-from batchwell._wire.messages import REPORT_SECONDS, Report, StepHeader
+from batchwell.wire.messages import REPORT_SECONDS, Report, StepHeader
 
 
 class _Totals(NamedTuple):

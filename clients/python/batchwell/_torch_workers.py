@@ -6,8 +6,8 @@ then lose data, so what may repeat is refused.
 
 import sys
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.messages import Request
+from batchwell.wire.errors import InvalidInput
+from batchwell.wire.messages import Request
 
 
 def check(request: Request, has_own_rank: bool, has_chosen_epoch: bool) -> None:

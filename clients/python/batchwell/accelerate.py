@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from batchwell._errors import InvalidInput
 from batchwell._ranks import accelerate_rank
-from batchwell._wire.batch import Array
 from batchwell.torch import DataLoader
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
 
 __all__ = ["PreparedLoader", "prepare"]
 

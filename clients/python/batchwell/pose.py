@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
 
 __all__ = ["coco_results", "decode", "guess_missing", "to_photo", "write_results"]
 

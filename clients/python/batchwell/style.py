@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from batchwell._errors import Error, InvalidInput
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import Error, InvalidInput
 
 __all__ = [
     "IMAGENET_MEAN",

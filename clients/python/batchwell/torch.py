@@ -3,10 +3,10 @@
 from typing import Any
 
 from batchwell._batches import Finisher
-from batchwell._errors import InvalidInput
 from batchwell._feed import Delivery
 from batchwell._loader import Loader
 from batchwell._transport import Target
+from batchwell.wire.errors import InvalidInput
 
 try:
     import torch

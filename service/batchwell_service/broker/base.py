@@ -6,9 +6,9 @@ from typing import Protocol
 
 import msgspec
 
-from batchwell._errors import Unavailable
-from batchwell._wire.frames import Buffer
-from batchwell_service.task import Manifest, Result, Task
+from batchwell.wire.errors import Unavailable
+from batchwell.wire.frames import Buffer
+from batchwell_service.broker.task import Manifest, Result, Task
 
 
 class BrokerFull(Unavailable):

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from batchwell._wire.frames import Buffer
+from batchwell.wire.frames import Buffer
 from batchwell_service.broker.base import Pending, Survey
 from batchwell_service.broker.shelf import Shelf, Stored
+from batchwell_service.broker.task import Failure, Manifest, Result, Task
 from batchwell_service.pipeline import Pipeline
-from batchwell_service.task import Failure, Manifest, Result, Task
 from batchwell_service.worker.pool import Pool
 from batchwell_service.worker.runner import Runner
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from batchwell._errors import Unavailable
+from batchwell.wire.errors import Unavailable
 
 log = logging.getLogger("batchwell")
 

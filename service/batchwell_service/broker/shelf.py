@@ -7,8 +7,8 @@ import weakref
 
 import numpy as np
 
-from batchwell._wire.frames import MAX_FRAME, Buffer
-from batchwell_service.memory_file import memory_file
+from batchwell.wire.frames import MAX_FRAME, Buffer
+from batchwell_service.base.memory_file import memory_file
 
 _MAX_IDLE_BYTES = 256 << 20
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from batchwell import BadSampleWarning, Loader
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.cli import flags, targets
 from batchwell_service.cli.flags import flag
 from batchwell_service.cli.tables import rate, say, work

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from batchwell._errors import Error
+from batchwell.wire.errors import Error
+from batchwell_service.app.logs import report_failure
 from batchwell_service.cli import flags
 from batchwell_service.cli.tables import say
-from batchwell_service.logs import report_failure
 
 if TYPE_CHECKING:
     from batchwell_service.pipeline import Pipeline
@@ -37,7 +37,7 @@ def check(
 
 
 def _report(pipeline: "Pipeline", batch_size: int, world_size: int) -> None:
-    from batchwell._wire.messages import Request
+    from batchwell.wire.messages import Request
     from batchwell_service.gateway.requests import resolve
 
     request = Request(pipeline.name, batch_size, world_size=world_size)
@@ -57,8 +57,8 @@ def _report(pipeline: "Pipeline", batch_size: int, world_size: int) -> None:
 
 
 def _try_samples(pipeline: "Pipeline") -> None:
-    from batchwell._errors import BadSample
-    from batchwell_service.recipes.draws import sample_rng
+    from batchwell.wire.errors import BadSample
+    from batchwell_service.data.draws import sample_rng
 
     variant, made = pipeline.default, 0
     rows = range(0, len(variant), -(-len(variant) // _SAMPLES_TRIED))

@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import typer
 
 from batchwell import Error, Loader
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.cli import flags
 from batchwell_service.cli.flags import flag
 
@@ -37,8 +37,8 @@ def demo(
     cache_dir: flags.CacheDir = None,
 ) -> None:
     """Serve a pipeline, stream it over gRPC, print the rate and write a preview."""
-    from batchwell_service.contact_sheet import check_output, write_contact_sheet
-    from batchwell_service.figures import write_figure_set
+    from batchwell_service.cli.figures import write_figure_set
+    from batchwell_service.preview.contact_sheet import check_output, write_contact_sheet
 
     check_output(output)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the server is stopped too

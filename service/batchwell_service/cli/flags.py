@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from batchwell._errors import InvalidInput
-from batchwell_service.sizes import bytes_in
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.sizes import bytes_in
 
 if TYPE_CHECKING:
     from batchwell_service.pipeline import Blueprint
@@ -35,13 +35,13 @@ def parse_bytes(text: str, name: str) -> int:
 
 
 def blueprints(file: Path, only: str | None = None) -> list["Blueprint"]:
-    from batchwell_service.config import read_pipelines
     from batchwell_service.pipeline import Blueprint
+    from batchwell_service.pipeline.config import read_pipelines
 
     return [Blueprint(spec) for spec in read_pipelines(file, only)]
 
 
 def cache_folder(chosen: Path | None) -> Path:
-    from batchwell_service.index_cache import default_cache_dir
+    from batchwell_service.data.index_cache import default_cache_dir
 
     return chosen or default_cache_dir()

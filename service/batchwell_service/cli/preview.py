@@ -21,7 +21,7 @@ def preview(
     cache_dir: flags.CacheDir = None,
 ) -> None:
     """Write a contact sheet of one batch, with its targets drawn over the images."""
-    from batchwell_service.contact_sheet import check_output, write_contact_sheet
+    from batchwell_service.preview.contact_sheet import check_output, write_contact_sheet
 
     check_output(output)
     overrides = targets.parse_options(options)

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from batchwell._errors import InvalidInput
-from batchwell_service import tuning
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.app import tuning
+from batchwell_service.app.logs import set_up_logging
 from batchwell_service.cli import flags
 from batchwell_service.cli.flags import flag
-from batchwell_service.logs import set_up_logging
 
 _REDIS = "redis://, rediss:// or redis+cluster:// URL."
 
@@ -46,8 +46,8 @@ def serve(
 
     import uvloop
 
+    from batchwell_service.app.serve import Service
     from batchwell_service.gateway.access import Access
-    from batchwell_service.serving import Service
 
     # A secret that was read from a file ends with a newline. A blank one is kept, to be refused.
     token = token and (token.strip() or token)
@@ -87,8 +87,8 @@ def worker(
 
     import uvloop
 
+    from batchwell_service.app.work import work
     from batchwell_service.gateway.access import Access
-    from batchwell_service.working import work
 
     probe_socket = None
     if probe_port is not None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.cli import flags
 from batchwell_service.cli.tables import Column, percent, rate, say, table, work
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from batchwell._text import one_line
+from batchwell.wire.text import one_line
 
 Column = Callable[[Any], object]
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from batchwell import Loader
-from batchwell._errors import InvalidInput
 from batchwell._transport import parse_target, remote_transport
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.cli.flags import flag
 
 Target = Annotated[

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.cli.flags import flag
 
 

@@ -11,8 +11,8 @@ import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from batchwell._errors import InvalidInput, Unauthenticated
-from batchwell_service.gateway.sites import Headers, Sites, host_names
+from batchwell.wire.errors import InvalidInput, Unauthenticated
+from batchwell_service.base.sites import Headers, Sites, host_names
 
 log = logging.getLogger("batchwell")
 

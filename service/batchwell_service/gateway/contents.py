@@ -5,10 +5,10 @@ A worker that starts after a file was rewritten at the same size cannot know, bu
 
 import numpy as np
 
-from batchwell._errors import Changed
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import Changed
+from batchwell_service.broker.task import Manifest
 from batchwell_service.pipeline import Variant
-from batchwell_service.task import Manifest
 
 
 class ContentLedger:

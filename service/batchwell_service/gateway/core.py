@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from batchwell._errors import Error, Unavailable
-from batchwell._wire.messages import Description, Report, Request
+from batchwell.wire.errors import Error, Unavailable
+from batchwell.wire.messages import Description, Report, Request
 from batchwell_service.broker.base import Broker
 from batchwell_service.gateway import status
 from batchwell_service.gateway.contents import ContentLedger

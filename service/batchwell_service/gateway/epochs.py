@@ -3,7 +3,7 @@
 import threading
 import weakref
 
-from batchwell_service.plan import Epoch, Plan
+from batchwell_service.data.plan import Epoch, Plan
 
 
 class EpochCache:

@@ -9,9 +9,9 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from batchwell._errors import Error, InvalidInput
-from batchwell._wire import proto
-from batchwell._wire.messages import MAX_REQUEST_BYTES, Request
+from batchwell.wire import proto
+from batchwell.wire.errors import Error, InvalidInput
+from batchwell.wire.messages import MAX_REQUEST_BYTES, Request
 from batchwell_service.gateway import parsing
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway

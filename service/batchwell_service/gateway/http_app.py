@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from batchwell import __version__
-from batchwell._errors import Error, InvalidInput, NotFound, Unavailable
-from batchwell._wire.http import STATUS_OF_CODE
-from batchwell._wire.messages import FRAMES_MEDIA_TYPE, MAX_REQUEST_BYTES, Request
+from batchwell.wire.errors import Error, InvalidInput, NotFound, Unavailable
+from batchwell.wire.http import STATUS_OF_CODE
+from batchwell.wire.messages import FRAMES_MEDIA_TYPE, MAX_REQUEST_BYTES, Request
 from batchwell_service.gateway import page, parsing
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway

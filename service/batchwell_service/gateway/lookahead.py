@@ -5,10 +5,10 @@ import collections
 import math
 import time
 
+from batchwell_service.broker.task import Manifest
 from batchwell_service.gateway.schedule import Planned, Schedule
 from batchwell_service.gateway.tickets import MIN_TICKET_BYTES, POLL_SECONDS, Ticket, Tickets
 from batchwell_service.gateway.workforce import process_count
-from batchwell_service.task import Manifest
 
 _MIN_WINDOW = 2
 _HUNGRY_SECONDS = 5.0

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from batchwell._errors import Unavailable
+from batchwell.wire.errors import Unavailable
 from batchwell_service.gateway.core import Gateway
 from batchwell_service.gateway.monitor import STAGES
 from batchwell_service.gateway.verdict import BOUNDS

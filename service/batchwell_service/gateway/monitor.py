@@ -4,13 +4,13 @@ import itertools
 import time
 from collections.abc import Sequence
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.messages import Report, Request
+from batchwell.wire.errors import InvalidInput
+from batchwell.wire.messages import Report, Request
 from batchwell_service.broker.base import WorkerInfo
+from batchwell_service.broker.task import Manifest
 from batchwell_service.gateway.meter import Meter
 from batchwell_service.gateway.trainers import Trainer
 from batchwell_service.gateway.workforce import serves
-from batchwell_service.task import Manifest
 
 TICK_SECONDS = 0.5
 STAGES = ("read", "decode", "transform", "encode", "store")

@@ -14,10 +14,10 @@ from typing import TypeVar
 import msgspec
 from google.protobuf.message import DecodeError
 
-from batchwell._errors import InvalidInput
-from batchwell._wire import proto
-from batchwell._wire.messages import Report, Request
 from batchwell.v1 import batchwell_pb2 as pb
+from batchwell.wire import proto
+from batchwell.wire.errors import InvalidInput
+from batchwell.wire.messages import Report, Request
 from batchwell_service.gateway.requests import MAX_OPTIONS_CHARACTERS, OPTIONS_ARE_TOO_LONG
 
 T = TypeVar("T")

@@ -11,19 +11,19 @@ from typing import Any
 import cv2
 import numpy as np
 
-from batchwell._errors import Unavailable, error_from_code
-from batchwell._wire.batch import Array, Tensor
-from batchwell._wire.decode import decode_batch, map_leaves
-from batchwell._wire.frames import Buffer, parse_frame
-from batchwell._wire.messages import Request
+from batchwell.wire.batch import Array, Tensor
+from batchwell.wire.decode import decode_batch, map_leaves
+from batchwell.wire.errors import Unavailable, error_from_code
+from batchwell.wire.frames import Buffer, parse_frame
+from batchwell.wire.messages import Request
+from batchwell_service.broker.task import Failure, Manifest
+from batchwell_service.data.plan import Plan
 from batchwell_service.gateway.requests import resolve
 from batchwell_service.gateway.schedule import Schedule
 from batchwell_service.gateway.tickets import Tickets
 from batchwell_service.gateway.workforce import why_no_workers
-from batchwell_service.pictures import leaves, pictures
 from batchwell_service.pipeline import Pipeline
-from batchwell_service.plan import Plan
-from batchwell_service.task import Failure, Manifest
+from batchwell_service.preview.panels import leaves, pictures
 
 _SAMPLES, _CANDIDATES = 8, 512
 _SIDE, _MAX_PANELS, _MAX_FIELDS, _MAX_CHARACTERS = 256, 8, 64, 500

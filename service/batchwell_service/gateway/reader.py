@@ -2,9 +2,9 @@
 
 import asyncio
 
-from batchwell._wire.frames import Buffer
+from batchwell.wire.frames import Buffer
 from batchwell_service.broker.base import Broker
-from batchwell_service.task import Manifest, Task
+from batchwell_service.broker.task import Manifest, Task
 
 
 class FrameReader:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._errors import Changed, InvalidInput, NotFound
-from batchwell._wire.batch import CODECS, Array
-from batchwell._wire.messages import PROTOCOL, Description, Request
-from batchwell_service.hashing import fingerprint
-from batchwell_service.options import suggest
+from batchwell.wire.batch import CODECS, Array
+from batchwell.wire.errors import Changed, InvalidInput, NotFound
+from batchwell.wire.messages import PROTOCOL, Description, Request
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.options import suggest
+from batchwell_service.data.plan import Plan
 from batchwell_service.pipeline import Pipeline, Variant
-from batchwell_service.plan import Plan
 
 MAX_BATCH_SIZE = 65_536
 MAX_WORLD_SIZE = 1 << 20

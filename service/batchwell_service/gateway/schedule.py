@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from batchwell._wire.messages import Request
+from batchwell.wire.messages import Request
+from batchwell_service.broker.task import Task
+from batchwell_service.data.plan import Epoch, Plan, Step
 from batchwell_service.pipeline import Pipeline, Variant
-from batchwell_service.plan import Epoch, Plan, Step
-from batchwell_service.task import Task
 
 
 class Planned(NamedTuple):

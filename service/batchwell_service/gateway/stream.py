@@ -9,10 +9,11 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any
 
-from batchwell._errors import Error, Unavailable, error_from_code
-from batchwell._wire.frames import Buffer, Kind, control_frame
-from batchwell._wire.messages import Request, StepHeader
+from batchwell.wire.errors import Error, Unavailable, error_from_code
+from batchwell.wire.frames import Buffer, Kind, control_frame
+from batchwell.wire.messages import Request, StepHeader
 from batchwell_service.broker.base import Pending
+from batchwell_service.broker.task import Failure, Manifest
 from batchwell_service.gateway.contents import ContentLedger
 from batchwell_service.gateway.lookahead import Lookahead, Window
 from batchwell_service.gateway.reader import FrameReader
@@ -20,7 +21,6 @@ from batchwell_service.gateway.requests import Resolved
 from batchwell_service.gateway.tickets import POLL_SECONDS, Ticket, Tickets
 from batchwell_service.gateway.trainers import Trainer
 from batchwell_service.gateway.workforce import why_no_workers
-from batchwell_service.task import Failure, Manifest
 
 log = logging.getLogger("batchwell")
 

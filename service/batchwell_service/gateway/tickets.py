@@ -9,11 +9,11 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-from batchwell._errors import Unavailable
+from batchwell.wire.errors import Unavailable
 from batchwell_service.broker.base import Broker, Pending, Survey
 from batchwell_service.broker.outage import Outage
+from batchwell_service.broker.task import Failure, Manifest, Result, Task
 from batchwell_service.gateway.monitor import Monitor
-from batchwell_service.task import Failure, Manifest, Result, Task
 
 log = logging.getLogger("batchwell")
 

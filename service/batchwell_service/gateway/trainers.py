@@ -2,10 +2,10 @@
 
 import time
 
-from batchwell._wire.messages import Report, Request, StepHeader
+from batchwell.wire.messages import Report, Request, StepHeader
+from batchwell_service.broker.task import Manifest
 from batchwell_service.gateway.meter import Meter
 from batchwell_service.gateway.verdict import cause_of_waiting
-from batchwell_service.task import Manifest
 
 _MAX_NAME_CHARACTERS = 100
 

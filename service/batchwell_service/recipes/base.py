@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.options import Options, overridable
-from batchwell_service.plan import Grouping
+from batchwell.wire.batch import Array
+from batchwell_service.base.options import Options, overridable
+from batchwell_service.data.plan import Grouping
 
 
 class RecipeOptions(Options):

@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 import pydantic
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array, Tensor
-from batchwell_service.collation import uneven_error
-from batchwell_service.imaging.resize import Pair, Photo, Window, centred, covering, cut
-from batchwell_service.imaging.warp import planes
-from batchwell_service.options import Size, overridable
-from batchwell_service.recipes import draws
+from batchwell.wire.batch import Array, Tensor
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.options import Size, overridable
+from batchwell_service.data import draws
+from batchwell_service.data.collation import uneven_error
+from batchwell_service.data.imaging.resize import Pair, Photo, Window, centred, covering, cut
+from batchwell_service.data.imaging.warp import planes
 from batchwell_service.recipes.base import Selection
 from batchwell_service.recipes.photos import PhotoOptions, PhotoRecipe, random_corner
 from batchwell_service.sources.base import Source

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from batchwell_service.index import Index, Scan
+from batchwell_service.data.index import Index, Scan
 from batchwell_service.recipes.base import Recipe
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def with_packed(sample: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    from batchwell_service.imaging.runs import pack_runs
+    from batchwell_service.data.imaging.runs import pack_runs
 
     return sample | {key: pack_runs(sample[key]) for key in keys}
 

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.cache import current_cache
-from batchwell_service.imaging.picture import Picture
-from batchwell_service.sources.findings import examples
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.findings import examples
+from batchwell_service.data.current_cache import current_cache
+from batchwell_service.data.imaging.picture import Picture
 from batchwell_service.sources.pose import People, PoseSource
 
 _PEOPLE_SAMPLED = 1000

@@ -8,13 +8,15 @@ from typing import Any, Literal, NamedTuple
 import cv2
 import numpy as np
 
-from batchwell._errors import BadSample, InvalidInput
-from batchwell._wire.batch import Array, Normalization, Tensor
-from batchwell_service.cache import NO_CACHE, PictureCache, current_cache
-from batchwell_service.collation import collate, is_picture, is_torch_tensor, sendable
-from batchwell_service.imaging.decode import MAX_PIXELS, reduction_for
-from batchwell_service.imaging.picture import Picture
-from batchwell_service.imaging.resize import (
+from batchwell.wire.batch import Array, Normalization, Tensor
+from batchwell.wire.errors import BadSample, InvalidInput
+from batchwell_service.base.options import Color, Mean, Std, overridable
+from batchwell_service.data import draws
+from batchwell_service.data.collation import collate, is_picture, is_torch_tensor, sendable
+from batchwell_service.data.current_cache import NO_CACHE, PictureCache, current_cache
+from batchwell_service.data.imaging.decode import MAX_PIXELS, reduction_for
+from batchwell_service.data.imaging.picture import Picture
+from batchwell_service.data.imaging.resize import (
     Interpolation,
     Pair,
     Photo,
@@ -23,8 +25,6 @@ from batchwell_service.imaging.resize import (
     covering,
     cut,
 )
-from batchwell_service.options import Color, Mean, Std, overridable
-from batchwell_service.recipes import draws
 from batchwell_service.recipes.base import Recipe, RecipeOptions
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.image_set import ImageSet

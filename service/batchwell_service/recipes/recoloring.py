@@ -4,8 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.recipes import draws
+from batchwell.wire.batch import Array
+from batchwell_service.data import draws
 
 HsvShift = tuple[int, int, int]
 
@@ -30,7 +30,7 @@ def draw_hsv_shift(options: ColorOptions, rng: np.random.Generator) -> HsvShift 
 
 def recolor(bgr_planes: Array, shift: HsvShift | None) -> None:
     if shift:
-        from batchwell_service.imaging.color import shift_hsv
+        from batchwell_service.data.imaging.color import shift_hsv
 
         shift_hsv(bgr_planes, *shift)
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.collation import collate
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.data.collation import collate
 from batchwell_service.recipes.base import Recipe, RecipeOptions, Selection
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.index import Index, Texts
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.text import Encoding, decode_text
+from batchwell_service.data.index import Index, Texts
 from batchwell_service.sources.image_set import ImageSetOptions
-from batchwell_service.text import Encoding, decode_text
 
 MAX_CAPTION_BYTES = 1 << 20
 METADATA = "metadata.jsonl"

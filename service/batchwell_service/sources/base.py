@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from batchwell_service.index import LOCAL, Index, Scan
-from batchwell_service.options import Options
+from batchwell_service.base.options import Options
+from batchwell_service.data.index import LOCAL, Index, Scan
 from batchwell_service.sources.checksums import BYTES, Parts, checksum_of
 from batchwell_service.sources.images import Images
 

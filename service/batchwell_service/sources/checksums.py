@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from batchwell._errors import BadSample
-from batchwell._wire.batch import Array
-from batchwell_service.sources.scanning import in_parallel, in_parallel_if_slow
-from batchwell_service.sources.storage.ahead import CONCURRENT_READS
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample
+from batchwell_service.data.scanning import in_parallel, in_parallel_if_slow
+from batchwell_service.data.storage.ahead import CONCURRENT_READS
 
 BYTES = "bytes"
 _WHOLE_BYTES, _WHOLE_PARTS = 32 << 20, 2048

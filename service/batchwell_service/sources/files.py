@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from batchwell._errors import BadSample, Changed, InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.options import Url
-from batchwell_service.reads import logged_read, watched
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample, Changed, InvalidInput
+from batchwell_service.base.options import Url
+from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.data.reads import logged_read, watched
+from batchwell_service.data.storage import Entry, open_store
+from batchwell_service.data.storage.ahead import READ_AHEAD, Wish
+from batchwell_service.data.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
+from batchwell_service.data.storage.base import MISSING as MISSING
 from batchwell_service.sources.checksums import Parts
-from batchwell_service.sources.storage import Entry, open_store
-from batchwell_service.sources.storage.ahead import READ_AHEAD, Wish
-from batchwell_service.sources.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
-from batchwell_service.sources.storage.base import MISSING as MISSING
 
 Span = tuple[int, int]  # start and length
 

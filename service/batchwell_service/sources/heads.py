@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import xxhash
 
-from batchwell._wire.batch import Array
-from batchwell_service.hashing import fingerprint
-from batchwell_service.imaging.header import UNKNOWN, upright_size
-from batchwell_service.sources.storage.base import MAX_FILE_BYTES
+from batchwell.wire.batch import Array
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data.imaging.header import UNKNOWN, upright_size
+from batchwell_service.data.storage.base import MAX_FILE_BYTES
 
 HASHED_BYTES = 1 << 14  # never change it: the hashes end up in checkpoints
 HEAD = struct.Struct("<iiI")  # the result of `read_head`, for a journal

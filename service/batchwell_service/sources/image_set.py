@@ -4,20 +4,20 @@ from abc import abstractmethod
 
 import numpy as np
 
-from batchwell._errors import BadSample
-from batchwell._wire.batch import Array
-from batchwell_service.cache import current_cache
-from batchwell_service.imaging.decode import (
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample
+from batchwell_service.base.options import Options
+from batchwell_service.data.current_cache import current_cache
+from batchwell_service.data.imaging.decode import (
     decode_image,
     open_plain_jpeg,
     warm_up_decoding,
 )
-from batchwell_service.imaging.limits import MAX_PIXELS
-from batchwell_service.imaging.picture import Picture
-from batchwell_service.options import Options
+from batchwell_service.data.imaging.limits import MAX_PIXELS
+from batchwell_service.data.imaging.picture import Picture
+from batchwell_service.data.storage.ahead import READ_AHEAD, Wish
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.images import Images
-from batchwell_service.sources.storage.ahead import READ_AHEAD, Wish
 
 
 class ImageSetOptions(Options):

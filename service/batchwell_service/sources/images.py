@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from batchwell._wire.batch import Array
-from batchwell_service.imaging.picture import Picture
+from batchwell.wire.batch import Array
+from batchwell_service.data.imaging.picture import Picture
 
 
 class Images(ABC):

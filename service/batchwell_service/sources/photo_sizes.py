@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from batchwell._errors import BadSample
-from batchwell._wire.batch import Array
-from batchwell_service.imaging.decode import open_with_pillow
-from batchwell_service.imaging.header import UNKNOWN, upright_size
-from batchwell_service.imaging.jpeg import read_jpeg_header
-from batchwell_service.sources.findings import findings
-from batchwell_service.sources.scanning import with_progress
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample
+from batchwell_service.base.findings import findings
+from batchwell_service.data.imaging.decode import open_with_pillow
+from batchwell_service.data.imaging.header import UNKNOWN, upright_size
+from batchwell_service.data.imaging.jpeg import read_jpeg_header
+from batchwell_service.data.scanning import with_progress
 
 # Opening every photo of a large set only to warn would make its first start many times slower.
 PHOTOS_SAMPLED = 10_000

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from batchwell._errors import BadSample
-from batchwell._wire.batch import Array
-from batchwell_service.imaging.decode import (
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample
+from batchwell_service.data.imaging.decode import (
     Decoded,
     decode_image,
     open_plain_jpeg,
     warm_up_decoding,
 )
-from batchwell_service.imaging.picture import Picture
-from batchwell_service.index import Index
+from batchwell_service.data.imaging.picture import Picture
+from batchwell_service.data.index import Index
+from batchwell_service.data.poses.skeleton import Skeleton
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.files import FileTable
-from batchwell_service.sources.skeleton import Skeleton
 
 _WHITE = (255, 255, 255)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.sources.findings import findings
+from batchwell.wire.batch import Array
+from batchwell_service.base.findings import findings
 from batchwell_service.sources.pose import People
 
 _AREA_PER_BOX = 0.53  # the share of its box that a COCO person covers, on average

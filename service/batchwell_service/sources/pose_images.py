@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from batchwell._wire.batch import Array
-from batchwell_service.imaging.picture import Picture
+from batchwell.wire.batch import Array
+from batchwell_service.data.imaging.picture import Picture
 from batchwell_service.sources.images import Images
 from batchwell_service.sources.pose import PoseSource
 

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pydantic
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.hashing import fingerprint
-from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.options import DataPath, Options, suggest
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.options import DataPath, Options, suggest
+from batchwell_service.base.text import Encoding, read_text
+from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.data.storage import open_store
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import changed, require_folder, stat_files
-from batchwell_service.sources.storage import open_store
-from batchwell_service.text import Encoding, read_text
 
 MAX_CAPTIONS_BYTES = 2 << 30
 _DEV_CAPTIONS = 5000

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import BadSample, Error, InvalidInput, Unavailable
-from batchwell._wire.batch import MAX_BATCH_BYTES, BadRow, Envelope, Packed
+from batchwell.wire.batch import MAX_BATCH_BYTES, BadRow, Envelope, Packed
+from batchwell.wire.errors import BadSample, Error, InvalidInput, Unavailable
+from batchwell_service.broker.task import Task
+from batchwell_service.data.draws import sample_rng
+from batchwell_service.data.reads import ReadLog, logging_reads
+from batchwell_service.data.stages import timed
 from batchwell_service.pipeline import Variant
-from batchwell_service.reads import ReadLog, logging_reads
-from batchwell_service.recipes.draws import sample_rng
-from batchwell_service.stages import timed
-from batchwell_service.task import Task
 from batchwell_service.worker.activity import Activity
 
 _RETRY_PAUSES = (0.05, 0.2)  # beyond these, the gateway retries the whole task

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import msgspec
 import psutil
 
-from batchwell._errors import Error
-from batchwell_service.memory_file import memory_file
+from batchwell.wire.errors import Error
+from batchwell_service.app.tuning import worker_environment
+from batchwell_service.base.memory_file import memory_file
+from batchwell_service.broker.task import Failure, Result, Task
 from batchwell_service.pipeline import Pipeline
-from batchwell_service.task import Failure, Result, Task
-from batchwell_service.tuning import worker_environment
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.hints import hint_sockets, send_hint
 from batchwell_service.worker.messages import LENGTH, Job, Served, Setup, pack

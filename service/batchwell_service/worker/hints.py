@@ -8,7 +8,7 @@ import socket
 
 import msgspec
 
-from batchwell_service.task import Task
+from batchwell_service.broker.task import Task
 
 _MAX_BYTES = 64 << 10
 

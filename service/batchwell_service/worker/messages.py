@@ -4,7 +4,7 @@ import struct
 
 import msgspec
 
-from batchwell_service.task import Task
+from batchwell_service.broker.task import Task
 
 LENGTH = struct.Struct("<I")
 

@@ -6,10 +6,10 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Sequence
 
-from batchwell._errors import Error
-from batchwell_service.cache.memory import cache_memory
+from batchwell.wire.errors import Error
+from batchwell_service.broker.task import Task
 from batchwell_service.pipeline import Pipeline
-from batchwell_service.task import Task
+from batchwell_service.pipeline.cache_memory import cache_memory
 from batchwell_service.worker.child import TICK_SECONDS, Child, Death
 
 log = logging.getLogger("batchwell")

@@ -9,9 +9,9 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from http import HTTPStatus
 
-from batchwell._errors import Error
+from batchwell.wire.errors import Error
+from batchwell_service.base.sites import Sites
 from batchwell_service.broker.redis.link import RedisLink
-from batchwell_service.gateway.sites import Sites
 
 log = logging.getLogger("batchwell")
 

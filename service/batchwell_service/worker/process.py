@@ -14,19 +14,19 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from batchwell._errors import BadSample, Changed, Error
-from batchwell._wire.encode import encode_batch
-from batchwell._wire.frames import Buffer, Parts, count_and_size, data_frames
+from batchwell.wire.encode import encode_batch
+from batchwell.wire.errors import BadSample, Changed, Error
+from batchwell.wire.frames import Buffer, Parts, count_and_size, data_frames
+from batchwell_service.base.gathering import write_all
+from batchwell_service.base.processes import die_with
 from batchwell_service.broker.base import BrokerFull
-from batchwell_service.cache import PictureCache, using_cache
-from batchwell_service.gathering import write_all
-from batchwell_service.index import Index
-from batchwell_service.orphans import die_with
+from batchwell_service.broker.task import Failure, Manifest, Result, printable
+from batchwell_service.data.current_cache import PictureCache, using_cache
+from batchwell_service.data.index import Index
+from batchwell_service.data.stages import BatchClock, timed
+from batchwell_service.data.storage.ahead import READ_AHEAD
 from batchwell_service.pipeline import Blueprint, Pipeline
-from batchwell_service.sources.storage.ahead import READ_AHEAD
-from batchwell_service.stages import BatchClock, timed
-from batchwell_service.task import Failure, Manifest, Result, printable
-from batchwell_service.user.edits import EditWatch
+from batchwell_service.usercode.edits import EditWatch
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.batch import BatchMaker
 from batchwell_service.worker.hints import rows_after

@@ -9,14 +9,14 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
-from batchwell._errors import Unavailable
+from batchwell.wire.errors import Unavailable
 from batchwell_service.broker.outage import Outage
 from batchwell_service.broker.redis.commands import Commands
 from batchwell_service.broker.redis.queue import Claim, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
+from batchwell_service.broker.task import Failure, Result
 from batchwell_service.pipeline import Pipeline
-from batchwell_service.task import Failure, Result
 from batchwell_service.worker.pool import Pool
 from batchwell_service.worker.runner import Runner
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from batchwell import __version__
 from batchwell_service.broker.base import Offer, WorkerInfo
-from batchwell_service.task import Failure, Manifest, Result, Task, printable
+from batchwell_service.broker.task import Failure, Manifest, Result, Task, printable
 from batchwell_service.worker.child import Death
 from batchwell_service.worker.messages import Job
 from batchwell_service.worker.pool import Pool

@@ -1,4 +1,4 @@
-from tests.images.pictures import folder_entry, mixed_sizes, write_photos
+from tests.harness.pictures import folder_entry, mixed_sizes, write_photos
 
 
 def entries(folder):

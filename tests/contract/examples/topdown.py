@@ -1,4 +1,4 @@
-from batchwell_service.figures import write_figure_set
+from batchwell_service.cli.figures import write_figure_set
 from tests.harness.batches import coco_entry
 
 

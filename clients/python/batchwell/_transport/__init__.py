@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from batchwell._errors import Error, InvalidInput
 from batchwell._transport.base import Transport
+from batchwell.wire.errors import Error, InvalidInput
 
 Target = str | os.PathLike[str] | Sequence[str]
 
@@ -60,7 +60,7 @@ def connect(address: str, pipeline: str, token: str | None, workers: int | None)
     if "://" in address:
         return remote_transport(address, token)
     try:
-        from batchwell_service.local import LocalTransport
+        from batchwell_service.app.local import LocalTransport
     except ModuleNotFoundError as error:
         raise Error(
             f"local mode needs the service's packages ({error.name} is missing); "

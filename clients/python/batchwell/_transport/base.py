@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from batchwell._wire.frames import Buffer
-from batchwell._wire.messages import Description, Report, Request
+from batchwell.wire.frames import Buffer
+from batchwell.wire.messages import Description, Report, Request
 
 
 class Call(Protocol):

@@ -1,7 +1,7 @@
 """Errors for what a gateway did not say itself: a proxy's answer, another server's, or none."""
 
-from batchwell._errors import Error, InvalidInput, NotAGateway, Unavailable
-from batchwell._text import one_line
+from batchwell.wire.errors import Error, InvalidInput, NotAGateway, Unavailable
+from batchwell.wire.text import one_line
 
 
 def of_http_status(address: str, status: int, sent: int) -> Error:

@@ -8,15 +8,15 @@ from urllib.parse import urlsplit
 import grpc
 from google.protobuf.message import DecodeError
 
-from batchwell._errors import Error
 from batchwell._transport import failures
 from batchwell._transport.base import Call
 from batchwell._transport.grpc_direct import DirectCall
 from batchwell._transport.grpc_status import error_of_status
 from batchwell._transport.http2 import MAX_FRAME_BYTES, WINDOW_BYTES
 from batchwell._transport.trust import grpc_roots
-from batchwell._wire import proto
-from batchwell._wire.messages import REPORT_SECONDS, Description, Report, Request
+from batchwell.wire import proto
+from batchwell.wire.errors import Error
+from batchwell.wire.messages import REPORT_SECONDS, Description, Report, Request
 
 T = TypeVar("T")
 

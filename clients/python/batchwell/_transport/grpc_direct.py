@@ -14,13 +14,13 @@ from urllib.parse import unquote, urlsplit
 
 import grpc
 
-from batchwell._errors import Error, WireError
 from batchwell._transport import failures
 from batchwell._transport.dialing import dial
 from batchwell._transport.grpc_status import error_of_status
 from batchwell._transport.http2 import GREETING, Download, Ended, Headers
-from batchwell._wire import proto
-from batchwell._wire.messages import Report, Request
+from batchwell.wire import proto
+from batchwell.wire.errors import Error, WireError
+from batchwell.wire.messages import Report, Request
 
 _PREFIX = struct.Struct(">BI")  # is compressed, length
 _FAILURE = re.compile("[3-5][0-9][0-9]")

@@ -2,9 +2,9 @@
 
 import re
 
-from batchwell._errors import Error, error_from_code
 from batchwell._transport import failures
-from batchwell._wire import proto
+from batchwell.wire import proto
+from batchwell.wire.errors import Error, error_from_code
 
 _CODE_OF_STATUS = {status: code for code, status in proto.STATUS_OF_CODE.items()}
 # Only the words tell: RESOURCE_EXHAUSTED is also a proxy's rate limit, and 413 becomes UNKNOWN.

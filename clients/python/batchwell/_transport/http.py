@@ -8,12 +8,12 @@ from typing import Any
 
 import httpx
 
-from batchwell._errors import Error, InvalidInput, error_from_code
 from batchwell._transport import failures
 from batchwell._transport.trust import tls_context
-from batchwell._wire.frames import split_frames
-from batchwell._wire.http import NOT_A_PAGE, STATUS_OF_CODE
-from batchwell._wire.messages import FRAMES_MEDIA_TYPE, REPORT_SECONDS, Description, Report, Request
+from batchwell.wire.errors import Error, InvalidInput, error_from_code
+from batchwell.wire.frames import split_frames
+from batchwell.wire.http import NOT_A_PAGE, STATUS_OF_CODE
+from batchwell.wire.messages import FRAMES_MEDIA_TYPE, REPORT_SECONDS, Description, Report, Request
 
 # A proxy that compresses is slow, and may hold the end of a batch back.
 _HEADERS = [NOT_A_PAGE, ("accept-encoding", "identity")]

@@ -6,7 +6,7 @@ import re
 import ssl
 from pathlib import Path
 
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlsplit
 
 import redis
 
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
 
 _SCHEMES = ("redis", "rediss", "redis+cluster", "rediss+cluster")
 

@@ -5,8 +5,8 @@ import contextlib
 import secrets
 from collections.abc import Callable, Sequence
 
-from batchwell._errors import Unavailable, WireError
-from batchwell._wire.frames import Buffer, parse_frame
+from batchwell.wire.errors import Unavailable, WireError
+from batchwell.wire.frames import Buffer, parse_frame
 from batchwell_service.broker.base import Pending, Survey
 from batchwell_service.broker.redis.commands import Commands
 from batchwell_service.broker.redis.failures import RedisRefused
@@ -14,7 +14,7 @@ from batchwell_service.broker.redis.keys import gateway_channel
 from batchwell_service.broker.redis.queue import TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
-from batchwell_service.task import Manifest, Result, Task
+from batchwell_service.broker.task import Manifest, Result, Task
 
 # Redis needs the rest for its buffers and for frames that are still being written.
 _USABLE_SHARE_OF_MAXMEMORY = 0.5

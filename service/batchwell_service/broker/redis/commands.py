@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import redis
 
-from batchwell._errors import Unavailable
+from batchwell.wire.errors import Unavailable
 from batchwell_service.broker.redis.connection import LoopConnection, Words
 from batchwell_service.broker.redis.failures import RedisRefused
 from batchwell_service.broker.redis.keys import PREFIX

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from redis import exceptions
 
-from batchwell._errors import Unavailable
+from batchwell.wire.errors import Unavailable
 from batchwell_service.broker.base import BrokerFull
 from batchwell_service.broker.redis.keys import PREFIX
 

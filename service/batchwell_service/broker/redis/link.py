@@ -13,7 +13,7 @@ from redis.backoff import NoBackoff
 from redis.cluster import ClusterNode
 from redis.retry import Retry
 
-from batchwell._errors import Error, InvalidInput, Unavailable
+from batchwell.wire.errors import Error, InvalidInput, Unavailable
 from batchwell_service.broker.redis.address import parse_address
 from batchwell_service.broker.redis.failures import explained, is_denial
 

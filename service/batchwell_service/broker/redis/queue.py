@@ -15,7 +15,7 @@ from batchwell_service.broker.redis.commands import Command, Commands, script
 from batchwell_service.broker.redis.connection import Words
 from batchwell_service.broker.redis.failures import QueueGone
 from batchwell_service.broker.redis.keys import TTL_MS, queue_keys
-from batchwell_service.task import Task
+from batchwell_service.broker.task import Task
 
 _GROUP = "workers"
 _BLOCK_MS = 500

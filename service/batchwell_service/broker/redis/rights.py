@@ -14,7 +14,7 @@ from typing import Any
 
 import redis
 
-from batchwell._errors import Unavailable
+from batchwell.wire.errors import Unavailable
 from batchwell_service.broker.redis import failures, keys
 from batchwell_service.broker.redis.connection import Words
 from batchwell_service.broker.redis.failures import RedisRefused

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from batchwell._wire.frames import Buffer
+from batchwell.wire.frames import Buffer
 from batchwell_service.broker.redis.commands import Command, Commands, script
 from batchwell_service.broker.redis.keys import TTL_MS, frame_key, task_keys
-from batchwell_service.task import Manifest, Result, Task
+from batchwell_service.broker.task import Manifest, Result, Task
 
 _MOST_READS = 16  # at a time: Redis holds a copy of each frame until it is sent
 

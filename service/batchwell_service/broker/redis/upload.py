@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from batchwell._errors import Unavailable
-from batchwell._wire.frames import Parts
+from batchwell.wire.errors import Unavailable
+from batchwell.wire.frames import Parts
+from batchwell_service.base.gathering import write_all
 from batchwell_service.broker.base import BrokerFull
 from batchwell_service.broker.redis.keys import TTL_MS, frame_key
 from batchwell_service.broker.redis.link import RedisLink, socket_of
-from batchwell_service.gathering import write_all
-from batchwell_service.task import Task
+from batchwell_service.broker.task import Task
 
 _PAUSES_WHEN_FULL = (0.02, 0.05, 0.1, 0.2)
 _EXPIRY = b"\r\n$2\r\nPX\r\n$%d\r\n%d\r\n" % (len(str(TTL_MS)), TTL_MS)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.hashing import fingerprint
-from batchwell_service.plan import Grouping
-from batchwell_service.recipes import draws
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data import draws
+from batchwell_service.data.plan import Grouping
 from batchwell_service.recipes.buckets.merging import Merger
 from batchwell_service.recipes.buckets.options import BucketsOptions
 from batchwell_service.recipes.buckets.sizes import menu_of, sort_into_buckets

@@ -9,7 +9,7 @@ from collections import Counter
 
 import numpy as np
 
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
 from batchwell_service.recipes.buckets.sizes import cropped_share, is_enlarged
 
 _MAX_AREA_RATIO = 2  # between neighbours, so that no picture changes its density

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from batchwell_service.options import Size, overridable
+from batchwell_service.base.options import Size, overridable
 from batchwell_service.recipes.photos import PhotoOptions
 
 MAX_SIDE = 8192

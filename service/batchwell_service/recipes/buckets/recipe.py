@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.imaging.picture import Picture
-from batchwell_service.imaging.resize import Pair, Photo, Window, centred, covering, cut
-from batchwell_service.imaging.saliency import salient_corner
-from batchwell_service.recipes import draws
+from batchwell.wire.batch import Array
+from batchwell_service.data import draws
+from batchwell_service.data.imaging.picture import Picture
+from batchwell_service.data.imaging.resize import Pair, Photo, Window, centred, covering, cut
+from batchwell_service.data.imaging.saliency import salient_corner
 from batchwell_service.recipes.base import Selection
 from batchwell_service.recipes.buckets.layout import Layout
 from batchwell_service.recipes.buckets.options import BucketsOptions

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.imaging.resize import Pair
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.data.imaging.resize import Pair
 from batchwell_service.recipes.buckets.options import MAX_SIDE, BucketsOptions
 
 _DENSITIES = (256 * 256,)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
 
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.plan import Plan
+from batchwell.wire.batch import Array
+from batchwell_service.data.plan import Plan
 
 _STEPS_COUNTED = 2000
 

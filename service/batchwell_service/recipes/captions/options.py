@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from batchwell_service.options import DataPath, overridable
+from batchwell_service.base.options import DataPath, overridable
 from batchwell_service.recipes.base import RecipeOptions
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array, Tensor
-from batchwell_service.hashing import fingerprint
-from batchwell_service.index import LOCAL, Index, Scan
+from batchwell.wire.batch import Array, Tensor
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data.index import LOCAL, Index, Scan
 from batchwell_service.recipes.base import Selection
 from batchwell_service.recipes.captions.features import converted
 from batchwell_service.recipes.captions.grouping import length_groups, padding

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from batchwell._errors import InvalidInput
-from batchwell_service.hashing import fingerprint
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.spelling import composed
 from batchwell_service.recipes.captions.vocabulary import END, PAD, START, UNKNOWN, read_vocabulary
 from batchwell_service.recipes.captions.words import words
-from batchwell_service.sources.spelling import composed
 
 
 class WordTokenizer:

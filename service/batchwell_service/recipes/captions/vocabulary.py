@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.spelling import composed
+from batchwell_service.base.text import read_text
 from batchwell_service.recipes.captions.words import words
-from batchwell_service.sources.spelling import composed
-from batchwell_service.text import read_text
 
 PAD, START, END, UNKNOWN = SPECIAL = ("<pad>", "<start>", "<end>", "<unk>")
 _MAX_BYTES = 256 << 20

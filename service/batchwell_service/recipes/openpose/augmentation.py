@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.imaging import warp
-from batchwell_service.recipes import draws
+from batchwell.wire.batch import Array
+from batchwell_service.data import draws
+from batchwell_service.data.imaging import warp
 from batchwell_service.recipes.openpose.options import OpenPoseOptions
 from batchwell_service.recipes.recoloring import HsvShift, draw_hsv_shift
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.cache import current_cache
+from batchwell.wire.batch import Array
+from batchwell_service.data.current_cache import current_cache
 from batchwell_service.recipes.openpose.options import OpenPoseOptions
 from batchwell_service.sources.pose import PoseSource
 

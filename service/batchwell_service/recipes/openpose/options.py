@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 import pydantic
 
-from batchwell_service.options import Color, Mean, Size, Std, overridable
+from batchwell_service.base.options import Color, Mean, Size, Std, overridable
 from batchwell_service.recipes.base import RecipeOptions
 
 

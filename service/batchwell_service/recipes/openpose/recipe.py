@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._wire.batch import Array, Normalization, Tensor
-from batchwell_service.imaging import warp
+from batchwell.wire.batch import Array, Normalization, Tensor
+from batchwell_service.data.imaging import warp
 from batchwell_service.recipes.base import Recipe, Selection
 from batchwell_service.recipes.openpose import masks
 from batchwell_service.recipes.openpose.augmentation import Augmentation, draw_augmentation

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.sources.joint_names import COCO_JOINTS, coco_places
-from batchwell_service.sources.skeleton import Skeleton
+from batchwell.wire.batch import Array
+from batchwell_service.data.poses.joint_names import COCO_JOINTS, coco_places
+from batchwell_service.data.poses.skeleton import Skeleton
 
 JOINTS = (
     "nose", "neck",

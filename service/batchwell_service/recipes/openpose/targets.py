@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.compiled import kernel
+from batchwell.wire.batch import Array
+from batchwell_service.data.compiled import kernel
 
 _SIGMAS_DRAWN = 4.7  # beyond it a Gaussian is under 2e-5
 

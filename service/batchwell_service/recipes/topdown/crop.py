@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.recipes import draws
+from batchwell.wire.batch import Array
+from batchwell_service.data import draws
 from batchwell_service.recipes.topdown.options import TopDownOptions
 
 _MIN_UPPER_JOINTS, _MIN_LOWER_JOINTS = 2, 3

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.compiled import kernel
+from batchwell.wire.batch import Array
+from batchwell_service.data.compiled import kernel
 
 _SIGMAS_IN_WINDOW = 3
 _SIGMAS_DRAWN = 5.3  # beyond it a Gaussian is under 1e-6

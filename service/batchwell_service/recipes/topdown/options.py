@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from batchwell_service.options import Color, Mean, Size, Std, overridable
+from batchwell_service.base.options import Color, Mean, Size, Std, overridable
+from batchwell_service.data.poses.skeleton import Name
 from batchwell_service.recipes.base import RecipeOptions
-from batchwell_service.sources.skeleton import Name
 
 _Sigma = Annotated[float, pydantic.Field(ge=0.1, le=1024)]
 _Weight = Annotated[float, pydantic.Field(ge=0, le=1e6)]

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.recipes.pose_pictures import as_bgr, enlarged, with_heat, with_skeletons
+from batchwell.wire.batch import Array
+from batchwell_service.preview.overlays import as_bgr, enlarged, with_heat, with_skeletons
 
 
 def person_panels(batch: dict[str, Any], number: int, meta: dict[str, Any]) -> dict[str, Array]:

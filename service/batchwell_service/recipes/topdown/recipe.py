@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array, Normalization, Tensor
-from batchwell_service.hashing import fingerprint
-from batchwell_service.imaging import warp
+from batchwell.wire.batch import Array, Normalization, Tensor
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data.imaging import warp
+from batchwell_service.data.poses.joint_names import body_halves
+from batchwell_service.data.poses.skeleton import find_joint
 from batchwell_service.recipes.base import Recipe, Selection
 from batchwell_service.recipes.packing import warm_up_packing, with_packed
 from batchwell_service.recipes.people import cached_photo, filter_people, require_pose_source
@@ -17,9 +19,7 @@ from batchwell_service.recipes.topdown.crop import Halves, augmented, padded_box
 from batchwell_service.recipes.topdown.options import TopDownOptions
 from batchwell_service.recipes.topdown.picture import person_panels
 from batchwell_service.recipes.topdown.targets import Encoder
-from batchwell_service.sources.joint_names import body_halves
 from batchwell_service.sources.pose import Detections
-from batchwell_service.sources.skeleton import find_joint
 
 
 class TopDownRecipe(Recipe):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
 from batchwell_service.recipes.topdown.options import TopDownOptions
 
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from batchwell._errors import InvalidInput
-from batchwell_service.text import read_text
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.text import read_text
 
 Id = int | float | str
 T = TypeVar("T")

@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-from batchwell._errors import InvalidInput
-from batchwell_service.options import suggest
-from batchwell_service.sources import joint_names
-from batchwell_service.sources.coco.annotation_file import Category, CocoFile, plain_id
-from batchwell_service.sources.coco.keypoints import count_joints, has_keypoints
-from batchwell_service.sources.skeleton import (
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.options import suggest
+from batchwell_service.base.spelling import composed
+from batchwell_service.data.poses import joint_names
+from batchwell_service.data.poses.skeleton import (
     Skeleton,
     SkeletonOptions,
     make_skeleton,
     refuse_reordering,
 )
-from batchwell_service.sources.spelling import composed
+from batchwell_service.sources.coco.annotation_file import Category, CocoFile, plain_id
+from batchwell_service.sources.coco.keypoints import count_joints, has_keypoints
 
 
 def choose_categories(coco: CocoFile, wanted: str | None, path: Path) -> list[Category]:

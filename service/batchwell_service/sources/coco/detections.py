@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.findings import finding
 from batchwell_service.sources.coco.annotation_file import Id, plain_id, read_json
 from batchwell_service.sources.coco.people import Photos, category_numbers
-from batchwell_service.sources.findings import finding
 from batchwell_service.sources.pose import Detections
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.sources.coco.annotation_file import Annotation
 
 # Predicted labels hold a confidence there, which is near 0 for a joint that was not seen.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
+from batchwell_service.base.spelling import composed, folded
 from batchwell_service.sources.files import MISSING, stat_files
-from batchwell_service.sources.spelling import composed, folded
 
 _Parts = tuple[str, ...]
 _FROM_ELSEWHERE = re.compile(r"[/\\]|\w+:|\.\.[/\\]")

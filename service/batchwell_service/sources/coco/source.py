@@ -8,12 +8,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from batchwell._errors import BadSample, InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.hashing import fingerprint
-from batchwell_service.imaging.decode import decode_image
-from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.options import DataPath
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample, InvalidInput
+from batchwell_service.base.findings import finding
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.options import DataPath
+from batchwell_service.base.text import Encoding
+from batchwell_service.data.imaging.decode import decode_image
+from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.data.poses.regions import rasterize
+from batchwell_service.data.poses.skeleton import Name, SkeletonOptions
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.coco.annotation_file import CocoFile, Image, plain_id, read_json
 from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
@@ -21,7 +25,6 @@ from batchwell_service.sources.coco.detections import read_detections
 from batchwell_service.sources.coco.locating import Located, locate
 from batchwell_service.sources.coco.objections import find_objections
 from batchwell_service.sources.coco.people import Photos, are_numbers, gather_people, numeric_ids
-from batchwell_service.sources.coco.regions import rasterize
 from batchwell_service.sources.files import (
     MISSING,
     FileTable,
@@ -29,11 +32,8 @@ from batchwell_service.sources.files import (
     require_folder,
     stat_files,
 )
-from batchwell_service.sources.findings import finding
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
-from batchwell_service.sources.skeleton import Name, SkeletonOptions
-from batchwell_service.text import Encoding
 
 _REQUESTED, _STAMP = f"{LOCAL}requested", f"{LOCAL}stamp"
 

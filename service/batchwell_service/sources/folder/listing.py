@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.imaging.header import IMAGE_SUFFIXES
-from batchwell_service.index import TextPacker, Texts
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
+from batchwell_service.data.index import TextPacker, Texts
+from batchwell_service.data.storage import Entry, Files, Store
 from batchwell_service.sources.annotations import (
     MAX_CAPTION_BYTES,
     METADATA,
@@ -22,7 +23,6 @@ from batchwell_service.sources.annotations import (
 from batchwell_service.sources.folder.name_table import NameTable
 from batchwell_service.sources.formats import note_unread_formats
 from batchwell_service.sources.image_set import list_suffixes, suffix_of
-from batchwell_service.sources.storage import Entry, Files, Store
 
 _NO_CAPTIONS = ("readme", "license", "licence")  # how the names of other text files begin
 

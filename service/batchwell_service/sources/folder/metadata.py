@@ -6,13 +6,13 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
-from batchwell._errors import InvalidInput
-from batchwell_service.index import TextPacker, Texts
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.text import read_lines
+from batchwell_service.data.index import TextPacker, Texts
+from batchwell_service.data.storage import Entry, Store
 from batchwell_service.sources.annotations import RecordPacker, parse_record
 from batchwell_service.sources.files import MAX_FILE_BYTES
 from batchwell_service.sources.folder.name_table import NameTable
-from batchwell_service.sources.storage import Entry, Store
-from batchwell_service.text import read_lines
 
 
 def records_in(

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import pydantic
 
-from batchwell_service.options import DataLocation, Options, suggest
+from batchwell_service.base.options import DataLocation, Options, suggest
 from batchwell_service.sources.annotations import CaptionOptions
 
 # Left out of dumps, so that a change needs no new scan. Fingerprints see it in the rows.

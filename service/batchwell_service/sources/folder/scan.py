@@ -11,12 +11,16 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.hashing import fingerprint
-from batchwell_service.index import LOCAL, Index, Scan, TextPacker, Texts
-from batchwell_service.journal import Journal, current_journal
-from batchwell_service.options import Url
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.options import Url
+from batchwell_service.data.index import LOCAL, Index, Scan, TextPacker, Texts
+from batchwell_service.data.journal import Journal, current_journal
+from batchwell_service.data.scanning import in_parallel, in_parallel_if_slow, with_progress
+from batchwell_service.data.storage import Entry, Files, Store, open_store
+from batchwell_service.data.storage.ahead import CONCURRENT_READS
+from batchwell_service.data.storage.base import MISSING
 from batchwell_service.sources.annotations import (
     METADATA,
     RecordPacker,
@@ -30,10 +34,6 @@ from batchwell_service.sources.folder.listing import Listing, list_folder
 from batchwell_service.sources.folder.metadata import Metadata, records_in
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.heads import HEAD, heads_checksum, read_head
-from batchwell_service.sources.scanning import in_parallel, in_parallel_if_slow, with_progress
-from batchwell_service.sources.storage import Entry, Files, Store, open_store
-from batchwell_service.sources.storage.ahead import CONCURRENT_READS
-from batchwell_service.sources.storage.base import MISSING
 
 _KEYS, _STAMP = f"{LOCAL}keys", f"{LOCAL}stamp"
 

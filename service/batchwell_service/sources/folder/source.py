@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._wire.batch import Array
-from batchwell_service.index import Index, Scan
+from batchwell.wire.batch import Array
+from batchwell_service.data.index import Index, Scan
+from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.sources.annotations import Annotations
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.folder.scan import scan_folders
 from batchwell_service.sources.image_set import ImageSet
-from batchwell_service.sources.storage.ahead import Wish
 
 
 class FolderSource(ImageSet):

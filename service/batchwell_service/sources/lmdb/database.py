@@ -10,8 +10,8 @@ from typing import Any
 
 import lmdb
 
-from batchwell._errors import BadSample, InvalidInput
-from batchwell_service.sources.storage import Entry
+from batchwell.wire.errors import BadSample, InvalidInput
+from batchwell_service.data.storage import Entry
 
 _opened: "weakref.WeakValueDictionary[Path, Database]" = weakref.WeakValueDictionary()
 _opening = threading.Lock()

@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import BadSample, InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.hashing import fingerprint
-from batchwell_service.imaging.header import IMAGE_SUFFIXES, UNKNOWN
-from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.journal import Journal, current_journal, key_of
-from batchwell_service.options import DataPath
-from batchwell_service.reads import logged_read, watched
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample, InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.options import DataPath
+from batchwell_service.base.text import Encoding, read_text
+from batchwell_service.data.imaging.header import IMAGE_SUFFIXES, UNKNOWN
+from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.data.journal import Journal, current_journal, key_of
+from batchwell_service.data.reads import logged_read, watched
+from batchwell_service.data.scanning import in_parallel_if_slow, with_progress
+from batchwell_service.data.storage import Entry, open_store
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import MISSING, changed
 from batchwell_service.sources.heads import heads_checksum, read_head
 from batchwell_service.sources.image_set import ImageSet, ImageSetOptions, suffix_of
 from batchwell_service.sources.lmdb.database import Database, open_database
-from batchwell_service.sources.scanning import in_parallel_if_slow, with_progress
-from batchwell_service.sources.storage import Entry, open_store
-from batchwell_service.text import Encoding, read_text
 
 _STAMP = f"{LOCAL}stamp"
 _META_INFO = "meta_info.txt"

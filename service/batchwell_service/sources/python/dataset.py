@@ -3,15 +3,15 @@
 import functools
 from typing import Any
 
-from batchwell._errors import Error, InvalidInput
-from batchwell_service.collation import is_picture
-from batchwell_service.registry import load
+from batchwell.wire.errors import Error, InvalidInput
+from batchwell_service.data.collation import is_picture
 from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.sources.python.summary import field_digests
-from batchwell_service.user.errors import call
-from batchwell_service.user.generators import HeldGenerators
-from batchwell_service.user.seeding import seeded
-from batchwell_service.user.settings import packages_of
+from batchwell_service.usercode.errors import call
+from batchwell_service.usercode.generators import HeldGenerators
+from batchwell_service.usercode.importing import load
+from batchwell_service.usercode.seeding import seeded
+from batchwell_service.usercode.settings import packages_of
 
 MAX_SAMPLES = 2**31 - 1
 

@@ -7,15 +7,15 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.collation import is_torch_tensor
-from batchwell_service.imaging.decode import to_rgb
-from batchwell_service.index import Index
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.data.collation import is_torch_tensor
+from batchwell_service.data.imaging.decode import to_rgb
+from batchwell_service.data.index import Index
 from batchwell_service.sources.images import Images
 from batchwell_service.sources.python.followers import bound_to_picture
 from batchwell_service.sources.python.options import PythonOptions
-from batchwell_service.user.seeding import current_run
+from batchwell_service.usercode.seeding import current_run
 
 _USUAL_KEYS = ("image", "images", "img", "pixel_values", "jpg", "png")
 _CHANNELS = (1, 3, 4)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from batchwell_service.user.modules import is_installed
+from batchwell_service.usercode.modules import is_installed
 
 _NO_DATA = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share/")
 _MOST_NOTED = 10_000

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import pydantic
 
-from batchwell_service.options import DataPath, FieldNames, Options
+from batchwell_service.base.options import DataPath, FieldNames, Options
 
 
 class PythonOptions(Options):

@@ -4,12 +4,12 @@ import logging
 
 import numpy as np
 
-from batchwell._errors import BadSample, InvalidInput
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample, InvalidInput
 from batchwell_service.sources.python.dataset import Dataset
 from batchwell_service.sources.python.images import size_of, split_sample
-from batchwell_service.user.errors import call
-from batchwell_service.user.seeding import seeded
+from batchwell_service.usercode.errors import call
+from batchwell_service.usercode.seeding import seeded
 
 log = logging.getLogger("batchwell")
 _SPOT_CHECKS = 16

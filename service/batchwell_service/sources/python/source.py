@@ -4,20 +4,20 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from batchwell._errors import Changed, InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.collation import collate, sendable
-from batchwell_service.hashing import fingerprint
-from batchwell_service.index import LOCAL, Index, Scan, Texts
-from batchwell_service.registry import load
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import Changed, InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data.collation import collate, sendable
+from batchwell_service.data.index import LOCAL, Index, Scan, Texts
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.images import Images
 from batchwell_service.sources.python.content import Content
 from batchwell_service.sources.python.dataset import Dataset
 from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.sources.python.watch import ContentWatch
-from batchwell_service.user.attempts import Attempt
-from batchwell_service.user.errors import call
+from batchwell_service.usercode.attempts import Attempt
+from batchwell_service.usercode.errors import call
+from batchwell_service.usercode.importing import load
 
 _scanned: list[Dataset] = []  # kept for the trial's source, so that the factory runs once
 

@@ -2,8 +2,8 @@
 
 import time
 
-from batchwell._errors import Changed, Error, Unavailable
-from batchwell_service.index import LOCAL, Index, Texts
+from batchwell.wire.errors import Changed, Error, Unavailable
+from batchwell_service.data.index import LOCAL, Index, Texts
 from batchwell_service.sources.python.content import file_checksum
 from batchwell_service.sources.python.dataset import Dataset
 from batchwell_service.sources.python.opened import stamp_of

@@ -5,8 +5,8 @@ import tarfile
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from batchwell._errors import InvalidInput
-from batchwell_service.sources.storage.base import is_junk
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.data.storage.base import is_junk
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
 

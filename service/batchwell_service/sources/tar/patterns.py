@@ -4,9 +4,9 @@ import re
 import urllib.parse
 from pathlib import Path
 
-from batchwell._errors import InvalidInput
-from batchwell_service.options import Url
-from batchwell_service.sources.storage import Store
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.options import Url
+from batchwell_service.data.storage import Store
 
 MAX_SHARDS = 200_000
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.hashing import fingerprint
-from batchwell_service.index import Index, Scan, Texts
-from batchwell_service.journal import Journal, current_journal, key_of
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data.index import Index, Scan, Texts
+from batchwell_service.data.journal import Journal, current_journal, key_of
+from batchwell_service.data.scanning import in_parallel, with_progress
+from batchwell_service.data.storage import Entry, Store, open_store
+from batchwell_service.data.storage.ahead import CONCURRENT_READS
 from batchwell_service.sources.annotations import describe_fields, has_text, note_annotations
 from batchwell_service.sources.files import FileTable, pack_files
 from batchwell_service.sources.formats import note_unread_formats
 from batchwell_service.sources.heads import heads_checksum
 from batchwell_service.sources.image_set import list_suffixes
-from batchwell_service.sources.scanning import in_parallel, with_progress
-from batchwell_service.sources.storage import Entry, Store, open_store
-from batchwell_service.sources.storage.ahead import CONCURRENT_READS
 from batchwell_service.sources.tar.patterns import find_shards, split_pattern
 from batchwell_service.sources.tar.shard import NUMBERS, TEXTS, TarOptions, scan_shard
 

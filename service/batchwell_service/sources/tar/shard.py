@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.imaging.header import IMAGE_SUFFIXES
-from batchwell_service.index import TextPacker, pack_texts
-from batchwell_service.options import DataLocation
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.options import DataLocation
+from batchwell_service.base.text import decode_text
+from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
+from batchwell_service.data.index import TextPacker, pack_texts
+from batchwell_service.data.storage import Store
 from batchwell_service.sources.annotations import (
     MAX_CAPTION_BYTES,
     METADATA,
@@ -29,10 +31,8 @@ from batchwell_service.sources.annotations import (
 from batchwell_service.sources.formats import UNREAD_FORMATS
 from batchwell_service.sources.heads import read_head
 from batchwell_service.sources.image_set import suffix_of
-from batchwell_service.sources.storage import Store
 from batchwell_service.sources.tar.members import Member, members_of
 from batchwell_service.sources.tar.pairing import Pairing, Text, sample_key
-from batchwell_service.text import decode_text
 
 TEXTS = ("members", "captions", "records")
 NUMBERS = ("spans", "sizes", "heads")

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from batchwell_service.index import Index, Scan, Texts
-from batchwell_service.reads import logged_read
+from batchwell_service.data.index import Index, Scan, Texts
+from batchwell_service.data.reads import logged_read
+from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.sources.annotations import Annotations
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable, Span
 from batchwell_service.sources.image_set import ImageSet
-from batchwell_service.sources.storage.ahead import Wish
 from batchwell_service.sources.tar.patterns import split_pattern
 from batchwell_service.sources.tar.scan import scan_shards
 from batchwell_service.sources.tar.shard import TarOptions

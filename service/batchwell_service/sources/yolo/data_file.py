@@ -5,18 +5,18 @@ from typing import Annotated, Any
 
 import pydantic
 
-from batchwell._errors import InvalidInput
-from batchwell_service.options import Options, suggest
-from batchwell_service.sources import joint_names
-from batchwell_service.sources.skeleton import (
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.options import Options, suggest
+from batchwell_service.base.spelling import composed
+from batchwell_service.base.yaml_file import read_yaml
+from batchwell_service.data.poses import joint_names
+from batchwell_service.data.poses.skeleton import (
     Name,
     Skeleton,
     SkeletonOptions,
     make_skeleton,
     refuse_reordering,
 )
-from batchwell_service.sources.spelling import composed
-from batchwell_service.yaml_file import read_yaml
 
 _MAX_JOINTS = 10_000
 _SAME_SPLIT = {"valid": "val", "validation": "val"}

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.findings import finding, findings
+from batchwell_service.base.text import read_text
+from batchwell_service.data.scanning import with_progress
 from batchwell_service.sources.coco.keypoints import MIN_VISIBILITY
-from batchwell_service.sources.findings import finding, findings
 from batchwell_service.sources.pose import People
 from batchwell_service.sources.pose_boxes import mend_people
-from batchwell_service.sources.scanning import with_progress
 from batchwell_service.sources.yolo.data_file import DataFile
-from batchwell_service.text import read_text
 
 _BOX_VALUES = 5  # with the class
 _VISIBLE = 2

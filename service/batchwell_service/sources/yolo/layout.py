@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from batchwell._errors import InvalidInput
-from batchwell_service.imaging.header import IMAGE_SUFFIXES
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.spelling import folded
+from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
+from batchwell_service.data.storage import open_store
+from batchwell_service.data.storage.base import is_junk
 from batchwell_service.sources.image_set import suffix_of
-from batchwell_service.sources.spelling import folded
-from batchwell_service.sources.storage import open_store
-from batchwell_service.sources.storage.base import is_junk
 from batchwell_service.sources.yolo.data_file import DataFile
 from batchwell_service.sources.yolo.paths import Paths
 

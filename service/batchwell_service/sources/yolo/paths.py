@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from batchwell._errors import InvalidInput
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.text import read_text
 from batchwell_service.sources.yolo.data_file import DataFile, plain_split
-from batchwell_service.text import read_text
 
 # What double quotes make of a backslash and the first letter of a folder, as in "data\train".
 _ESCAPED = re.compile(r"[\x00-\x1f\x85\u2028\u2029]")

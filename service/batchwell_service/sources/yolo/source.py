@@ -7,13 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from batchwell._errors import InvalidInput
-from batchwell._wire.batch import Array
-from batchwell_service.hashing import fingerprint
-from batchwell_service.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.options import DataPath
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.findings import finding, findings
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.options import DataPath
+from batchwell_service.base.text import Encoding, read_text
+from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.data.poses.regions import rasterize
+from batchwell_service.data.poses.skeleton import Name, SkeletonOptions
 from batchwell_service.sources.checksums import Parts
-from batchwell_service.sources.coco.regions import rasterize
 from batchwell_service.sources.files import (
     MISSING,
     FileTable,
@@ -21,14 +24,11 @@ from batchwell_service.sources.files import (
     require_folder,
     stat_files,
 )
-from batchwell_service.sources.findings import finding, findings
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
-from batchwell_service.sources.skeleton import Name, SkeletonOptions
 from batchwell_service.sources.yolo.data_file import DataFile
 from batchwell_service.sources.yolo.labels import read_people
 from batchwell_service.sources.yolo.layout import Layout, find_layout
-from batchwell_service.text import Encoding, read_text
 
 _FOLDER, _STAMP = f"{LOCAL}folder", f"{LOCAL}stamp"
 

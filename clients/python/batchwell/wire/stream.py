@@ -1,0 +1,49 @@
+"""Reads a stream of frames as a stream of batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from batchwell.wire.errors import Unavailable, WireError, error_from_code
+from batchwell.wire.frames import Buffer, Frame, Kind, parse_frame, unpack_map
+from batchwell.wire.messages import StepHeader
+from batchwell.wire.text import one_line
+
+
+def read_steps(
+    raw_frames: Iterable[Buffer], heard: Callable[[str | None], None]
+) -> Iterator[tuple[StepHeader, Iterator[memoryview]]]:
+    """Yields each step with its payloads, which must be used up before the next is asked for.
+
+    `heard` is called for every frame, with the reason if the gateway says that it is waiting.
+    """
+    frames = _content(raw_frames, heard)
+    for frame in frames:
+        if frame.kind != Kind.STEP:
+            raise WireError("a data frame came without its step")
+        fields = unpack_map(frame.payload)
+        if not all(isinstance(fields.get(name), int) for name in StepHeader._fields):
+            raise WireError("a step header lacks a field")
+        header = StepHeader(*(fields[name] for name in StepHeader._fields))
+        yield header, _payloads(frames, header)
+
+
+def _content(raw_frames: Iterable[Buffer], heard: Callable[[str | None], None]) -> Iterator[Frame]:
+    for raw in raw_frames:
+        frame = parse_frame(raw)
+        if frame.kind == Kind.ERROR:
+            fields = unpack_map(frame.payload)
+            raise error_from_code(str(fields.get("code")), str(fields.get("message")))
+        waiting = frame.kind == Kind.WAITING
+        heard(one_line(str(unpack_map(frame.payload).get("reason"))) if waiting else None)
+        # Other kinds are skipped, so that a later gateway can add some.
+        if frame.kind in (Kind.STEP, Kind.DATA):
+            yield frame
+    raise Unavailable("the gateway ended the stream")
+
+
+def _payloads(frames: Iterator[Frame], header: StepHeader) -> Iterator[memoryview]:
+    for number in range(header.frames):
+        frame = next(frames)
+        expected = (Kind.DATA, number, header.frames, header.tag)
+        if (frame.kind, frame.number, frame.total, frame.tag) != expected:
+            raise WireError(f"frame {number} of step {header.step} is missing or out of order")
+        yield frame.payload

@@ -1,0 +1,1 @@
+"""Starts and stops a service, a worker or local mode."""

@@ -1,0 +1,1 @@
+"""What every layer uses: options, hashing, sizes, text and the machine."""

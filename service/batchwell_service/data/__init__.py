@@ -1,0 +1,1 @@
+"""Items, and all that is done with them whatever their source or recipe."""

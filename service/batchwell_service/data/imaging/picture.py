@@ -1,0 +1,41 @@
+"""A picture whose size is known, and whose pixels may be decoded only once a part is asked for."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+
+Box = tuple[int, int, int, int]  # top, left, bottom, right; it may reach beyond the picture
+
+
+class Picture(NamedTuple):
+    shape: tuple[int, int]
+    # The whole picture's (H, W, 3) BGR array, in which only the box is sure to be filled.
+    # It is not to be written to. Raises BadSample.
+    part: Callable[[Box], Array]
+
+    @classmethod
+    def of(cls, pixels: Array) -> "Picture":
+        """The kernels take the layout on trust, and a user's source may have made the array."""
+        kind, shape = getattr(pixels, "dtype", type(pixels).__name__), np.shape(pixels)
+        if kind != np.uint8 or shape[2:] != (3,) or 0 in shape:
+            raise InvalidInput(
+                "a source's load() must return uint8 pixels of shape (height, width, 3), "
+                f"not {kind} of shape {shape}"
+            )
+        return cls((pixels.shape[0], pixels.shape[1]), lambda box: pixels)
+
+    def whole(self) -> Array:
+        return self.part((0, 0, *self.shape))
+
+    def cropped(self, corner: tuple[int, int], shape: tuple[int, int]) -> "Picture":
+        (top, left), (height, width) = corner, shape
+
+        def part(box: Box) -> Array:
+            moved = top + box[0], left + box[1], top + box[2], left + box[3]
+            return self.part(moved)[top : top + height, left : left + width]
+
+        return Picture(shape, part)

@@ -1,0 +1,128 @@
+"""An index: flat arrays in one file, mapped into memory and shared by all processes."""
+
+import itertools
+import json
+import math
+import mmap
+import struct
+import weakref
+from array import array as typed_array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+
+from batchwell.wire.batch import Array
+from batchwell_service.base.hashing import fingerprint
+
+_PREFIX = struct.Struct("<8sQ")
+FORMAT = "BWINDEX2"
+_MAGIC = FORMAT.encode()
+_ALIGNMENT = 64
+LOCAL = "local."  # begins the names of arrays that differ between machines, such as mtimes
+
+
+@dataclass
+class Scan:
+    """What a source learnt of its data."""
+
+    # Made of relative names, sizes and annotations. Checkpoints hold it, so it never changes.
+    identity: str
+    arrays: dict[str, Array] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)  # JSON values, alike on all machines
+    # Fingerprints of the data's bytes, by what was looked at. Checkpoints hold them too, so a
+    # fingerprint that comes to be made in another way takes another name.
+    checksums: dict[str, str] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.arrays[name]
+
+    def write(self, file: IO[bytes]) -> None:
+        shared = sorted(name for name in self.arrays if not name.startswith(LOCAL))
+        fields = {"identity": self.identity, "facts": self.facts, "checksums": self.checksums}
+        fields["content"] = fingerprint(fields, shared, *(self.arrays[name] for name in shared))
+        table, size = {}, 0
+        for name, array in self.arrays.items():
+            table[name] = (array.dtype.str, array.shape, size)
+            size += _aligned(array.nbytes)
+        header = json.dumps(fields | {"arrays": table}).encode()
+        preamble = np.frombuffer(_PREFIX.pack(_MAGIC, len(header)) + header, np.uint8)
+        for array in (preamble, *self.arrays.values()):
+            written = file.write(np.ascontiguousarray(array).reshape(-1).data)
+            file.write(bytes(_aligned(written) - written))
+        file.flush()
+
+
+class Index:
+    """Keeps its file open, so it outlives a rescan or a cleared cache, and can be inherited."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        weakref.finalize(self, file.close)
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        magic, header_size = _PREFIX.unpack_from(memory.read(_PREFIX.size).ljust(_PREFIX.size))
+        if magic != _MAGIC or header_size > len(memory):
+            raise ValueError("not an index file")
+        header = json.loads(memory.read(header_size))
+        self.identity: str = header["identity"]
+        self.checksums: dict[str, str] = header["checksums"]
+        self.content: str = header["content"]  # covers all that can change a batch
+        self.facts: dict[str, Any] = header["facts"]
+        start = _aligned(_PREFIX.size + header_size)
+        self.arrays: dict[str, Array] = {
+            name: np.frombuffer(memory, dtype, math.prod(shape), start + offset).reshape(shape)
+            for name, (dtype, shape, offset) in header["arrays"].items()
+        }
+
+    def __getitem__(self, name: str) -> Array:
+        return self.arrays[name]
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def pack_texts(name: str, texts: Iterable[str | bytes]) -> dict[str, Array]:
+    """Stores strings of any length as two flat arrays, for `Texts` to read."""
+    packer = TextPacker()
+    for text in texts:
+        packer.add(text)
+    return packer.arrays(name)
+
+
+class TextPacker:
+    """`pack_texts`, one string at a time, with no object kept for each."""
+
+    def __init__(self) -> None:
+        self._bytes, self._starts = bytearray(), typed_array("q", [0])
+
+    def add(self, text: str | bytes) -> None:
+        self._bytes += text.encode("utf-8", "surrogateescape") if isinstance(text, str) else text
+        self._starts.append(len(self._bytes))
+
+    def arrays(self, name: str) -> dict[str, Array]:
+        return {
+            f"{name}.bytes": np.frombuffer(self._bytes, np.uint8),
+            f"{name}.starts": np.frombuffer(self._starts, np.int64),
+        }
+
+
+class Texts:
+    def __init__(self, arrays: dict[str, Array], name: str) -> None:
+        # Plain memory views, which are indexed several times faster than arrays.
+        self._bytes, self._starts = arrays[f"{name}.bytes"].data, arrays[f"{name}.starts"].data
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, number: int) -> str:
+        data = self._bytes[self._starts[number] : self._starts[number + 1]]
+        return str(data, "utf-8", "surrogateescape")
+
+    def __iter__(self) -> Iterator[str]:
+        for start, end in itertools.pairwise(self._starts):
+            yield str(self._bytes[start:end], "utf-8", "surrogateescape")
+
+    def all(self) -> list[str]:
+        return list(self)

@@ -1,0 +1,75 @@
+"""Keeps each index in the cache folder, and scans again when the data have changed."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from batchwell import __version__
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data.index import FORMAT, Index, Scan
+from batchwell_service.data.journal import Journal, keeping
+
+log = logging.getLogger("batchwell")
+
+
+def default_cache_dir() -> Path:
+    if chosen := os.environ.get("BATCHWELL_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchwell")
+
+
+def current_index(
+    settings: list[Any], scanner: Callable[[Index | None], Scan | Index], cache_dir: Path
+) -> Index:
+    """`settings` names the index. `scanner` gets the last one, and returns it if it still holds."""
+    key = fingerprint(__version__, FORMAT, *settings)
+    path = cache_dir.expanduser() / "indexes" / f"{key}.index"
+    lock = filelock.FileLock(path.with_suffix(".lock"))
+    notes = path.with_suffix(".journal")
+    with contextlib.ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(lock)
+            journal = stack.enter_context(contextlib.closing(Journal(notes)))
+        except OSError as error:
+            raise _unwritable(cache_dir, error) from None
+        with keeping(journal):
+            scan = scanner(_open_if_whole(path))
+        try:
+            index = scan if isinstance(scan, Index) else _store(scan, path)
+            notes.unlink(missing_ok=True)
+        except OSError as error:
+            raise _unwritable(cache_dir, error) from None
+        return index
+
+
+def _store(scan: Scan, path: Path) -> Index:
+    draft = path.with_suffix(".draft")
+    with draft.open("wb") as file:
+        scan.write(file)
+        os.fsync(file.fileno())
+    draft.replace(path)
+    return Index(path.open("rb"))
+
+
+def _open_if_whole(path: Path) -> Index | None:
+    try:
+        return Index(path.open("rb"))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        log.warning("rebuilding the damaged index %s (%s)", path, error)
+        return None
+
+
+def _unwritable(cache_dir: Path, error: OSError) -> InvalidInput:
+    return InvalidInput(
+        f"cannot write to the cache folder {cache_dir}: {error.strerror}; "
+        "choose another with --cache-dir or BATCHWELL_CACHE_DIR"
+    )

@@ -1,0 +1,1 @@
+"""People, their skeletons and their outlines."""

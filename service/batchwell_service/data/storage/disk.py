@@ -1,0 +1,101 @@
+"""Files on a local or mounted disk."""
+
+import errno
+import glob
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from batchwell_service.data.storage.base import MISSING, Entry, Files, Store, is_junk
+
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+
+
+class DiskStore(Store):
+    def __init__(self, root: Path) -> None:
+        self._root, self._prefix = root, os.path.join(root, "")
+
+    def where(self, name: str = "") -> str:
+        return self._prefix + name if name else str(self._root)
+
+    def walk(self) -> Iterator[tuple[str, Files]]:
+        pending: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
+        while pending:
+            folder, above = pending.pop()
+            status = os.stat(self._prefix + folder)
+            if (inode := (status.st_dev, status.st_ino)) in above:  # a link back up
+                continue
+            files = Files()
+            with os.scandir(self._prefix + folder) as found:
+                for each in found:
+                    if is_junk(each.name):
+                        continue
+                    if entry := self.stat(folder + each.name):
+                        files.add(each.name, entry)
+                    elif os.path.isdir(each):
+                        pending.append((f"{folder}{each.name}/", above | {inode}))
+                    elif each.is_symlink():
+                        files.add(each.name, Entry(MISSING, 0))
+            yield folder, files
+
+    def glob(self, pattern: str) -> list[str]:
+        names = glob.glob(pattern, root_dir=self._root, recursive=True)
+        return sorted(n for n in names if not any(map(is_junk, n.split("/"))) and self.stat(n))
+
+    def stat(self, name: str) -> Entry | None:
+        try:
+            status = os.stat(self._prefix + name)
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                raise
+            return None
+        return Entry(status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
+    def version(self, name: str) -> bytes:
+        """A copy may be given the old size and modification time, but not the old ctime."""
+        try:
+            status = os.stat(self._prefix + name)
+        except OSError:  # the read that follows will tell why
+            return b""
+        return b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def stat_all(self, names: Iterable[str]) -> Iterator[int]:
+        """Most of a second start. So the root's path is resolved once, and no Entry is made."""
+        try:
+            root = os.open(self._prefix, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:  # it is absent, or may be entered but not listed
+            yield from super().stat_all(names)
+            return
+        try:
+            for name in names:
+                try:
+                    status = os.stat(name.lstrip("/"), dir_fd=root)
+                except OSError:
+                    yield from super().stat_all([name])  # whose error has the whole path
+                    continue
+                if stat.S_ISREG(status.st_mode):
+                    yield status.st_size
+                    yield status.st_mtime_ns
+                else:
+                    yield from (MISSING, 0)
+        finally:
+            os.close(root)
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> tuple[bytes, Entry]:
+        descriptor = os.open(self._prefix + name, os.O_RDONLY)
+        try:
+            length = os.fstat(descriptor).st_size if length is None else length
+            data = os.pread(descriptor, length, start)
+            while len(data) < length and (
+                more := os.pread(descriptor, length - len(data), start + len(data))
+            ):
+                data += more
+            status = os.fstat(descriptor)  # after the read, to catch a write during it
+        finally:
+            os.close(descriptor)
+        return data, Entry(status.st_size, status.st_mtime_ns)
+
+    def open(self, name: str, size: int) -> BinaryIO:
+        return open(self._prefix + name, "rb")

@@ -1,0 +1,102 @@
+"""Tries a pipeline's user code on a few samples, in a process like a worker's.
+
+That is how a gateway learns a dataset's length and content, and which fields cannot be stacked.
+Its own process would not do: a sample may crash or hang, and a trainer's has other settings.
+"""
+
+import collections
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from batchwell.wire.errors import InvalidInput, error_from_code
+from batchwell_service.app.tuning import worker_environment
+from batchwell_service.data.index import Index
+from batchwell_service.pipeline.config import Findings, PipelineSpec
+from batchwell_service.pipeline.trial.messages import At, Done, Failed, Note, Order, Report
+
+_MOST_FATAL_ITEMS = 3
+_TICK_SECONDS = 0.2
+
+
+def run_trial(
+    spec: PipelineSpec, indexes: Sequence[Index], cache_dir: Path
+) -> tuple[list[Index], Findings]:
+    """Without `indexes`, the trial scans too."""
+    deaths = collections.Counter[int]()
+    descriptors = [index.file.fileno() for index in indexes]
+    while True:
+        fatal = [item for item, count in deaths.items() if count >= 2]
+        gives_up = len(fatal) >= _MOST_FATAL_ITEMS or len(deaths) > 4 * _MOST_FATAL_ITEMS
+        order = Order(spec.model_dump_json(), descriptors, str(cache_dir), fatal, gives_up)
+        end = _run_once(order, spec.entry.sample_timeout)
+        if isinstance(end, Done):
+            paths = [Path(os.fsdecode(path)) for path in end.index_paths]
+            scanned = [Index(path.open("rb")) for path in paths]
+            return [*indexes, *scanned], Findings.model_validate_json(end.findings)
+        deaths[end] += 1
+
+
+def _run_once(order: Order, patience: float) -> Done | int:
+    """The result, or the item at which the process crashed or hung."""
+    channel, theirs = socket.socketpair()
+    with channel:
+        with theirs:
+            theirs.setblocking(True)  # whatever default timeout a trainer has set
+            arguments = [f"{__name__}.process", str(theirs.fileno()), str(os.getpid())]
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", *arguments],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno(), *order.index_descriptors],
+                env=worker_environment(),
+            )
+        try:
+            channel.setblocking(True)
+            channel.sendall(msgspec.json.encode(order) + b"\n")
+            return _follow(channel, process, patience)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _follow(
+    channel: socket.socket, process: "subprocess.Popen[bytes]", patience: float
+) -> Done | int:
+    channel.settimeout(_TICK_SECONDS)
+    item, unread, silent = None, b"", 0.0
+    while item is None or silent < patience:
+        is_alive = process.poll() is None
+        try:
+            data = channel.recv(1 << 16)
+        except TimeoutError:
+            silent += _TICK_SECONDS
+            if is_alive:  # its own children may keep the socket open
+                continue
+            break
+        except ConnectionError:
+            break
+        if not data:
+            break
+        *lines, unread = (unread + data).split(b"\n")
+        for line in lines:
+            match report := msgspec.json.decode(line, type=Report):
+                case At():
+                    item, silent = report.item, 0.0
+                case Note():
+                    logging.getLogger(report.logger).log(report.level, "%s", report.text)
+                case Failed():
+                    raise error_from_code(report.code, report.message)
+                case Done():
+                    return report
+    if item is not None:
+        return item
+    code = process.wait()
+    how = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+    raise InvalidInput(f"the process that loads its code and makes its dataset {how}")

@@ -1,0 +1,99 @@
+"""The process in which a trial runs."""
+
+import functools
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from batchwell.wire.errors import Error, Unavailable
+from batchwell_service.base.processes import die_with
+from batchwell_service.broker.task import printable
+from batchwell_service.data.index import Index
+from batchwell_service.pipeline import Blueprint, Pipeline
+from batchwell_service.pipeline.config import Findings
+from batchwell_service.pipeline.maker import UserCodeRecipe
+from batchwell_service.pipeline.trial.messages import At, Done, Failed, Note, Order, Report
+from batchwell_service.usercode.fingerprints import digests_of
+
+_LONGEST_OUTAGE_SECONDS = 10.0
+
+
+class Trial(logging.Handler):
+    def __init__(self, channel: socket.socket) -> None:
+        super().__init__()
+        self._channel = channel
+        with channel.makefile("rb") as lines:
+            self._order = msgspec.json.decode(lines.readline(), type=Order)
+
+    def send(self, report: Report) -> None:
+        if isinstance(report, Done | Failed):  # it is killed next
+            sys.stdout.flush()
+        self._channel.sendall(msgspec.json.encode(report) + b"\n")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send(Note(record.name, record.levelno, printable(self.format(record))))
+
+    def run(self) -> Done:
+        order, start, own_modules = self._order, time.time(), set(sys.modules)
+        for descriptor in order.index_descriptors:
+            os.set_inheritable(descriptor, False)
+        blueprint = Blueprint.afresh(order.spec)
+        spec = blueprint.spec
+        attempt = functools.partial(self._attempt, spec.entry.sample_timeout)
+        given = [Index(os.fdopen(number, "rb")) for number in order.index_descriptors]
+        scanned = [] if given else blueprint.current_indexes(Path(order.cache_dir), attempt=attempt)
+        pipeline = Pipeline(blueprint, given or scanned)
+        pipeline.warm_up()
+        recipe = pipeline.default.recipe
+        assert isinstance(recipe, UserCodeRecipe)
+        folders = [str(spec.file.parent), *(spec.import_path or ())]
+        lists = recipe.uneven_fields(attempt)
+        modules = digests_of(sys.modules.keys() - own_modules, folders, start)
+        findings = Findings(lists=lists, modules=modules)
+        return Done([os.fsencode(each.file.name) for each in scanned], findings.model_dump_json())
+
+    def _attempt(self, patience: float, item: int, function: Any, /, *args: Any) -> Any:
+        if self._order.skips_all or item in self._order.fatal_items:
+            return None
+        deadline = time.monotonic() + min(patience, _LONGEST_OUTAGE_SECONDS)
+        while True:
+            self.send(At(item))
+            try:
+                return function(*args)
+            except OSError as error:
+                # To go on without it would give this machine other findings than the rest.
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"the data cannot be read: {error}") from None
+            except Exception:  # a worker reports it when its turn comes
+                return None
+            finally:
+                self.send(At(None))
+            time.sleep(0.2)
+
+
+def main() -> None:
+    descriptor, parent = map(int, sys.argv[1:])
+    die_with(parent)
+    signal.signal(signal.SIGINT, lambda *_: None)  # it is for the parent to answer
+    os.set_inheritable(descriptor, False)
+    logging.root.addHandler(trial := Trial(socket.socket(fileno=descriptor)))
+    logging.getLogger("batchwell").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    try:
+        trial.send(trial.run())
+    except (Error, OSError) as error:
+        trial.send(Failed(getattr(error, "code", "invalid"), printable(str(error))))
+    except Exception:
+        trial.send(Failed("invalid", printable(traceback.format_exc())))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Draws a batch, by the kinds of its fields."""

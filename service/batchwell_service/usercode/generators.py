@@ -1,0 +1,94 @@
+"""Finds and seeds the random generators that the user's objects keep for themselves."""
+
+import hashlib
+import random
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from batchwell_service.usercode.reach import reachable
+
+_SEARCH_SHARE = 0.01  # of the time, spent on looking for generators that were made since
+
+
+class HeldGenerators:
+    def __init__(self, roots: Mapping[str, Any], packages: frozenset[str] = frozenset()) -> None:
+        self._roots, self._packages = roots, packages
+        self._by_path: dict[str, Any] = {}
+        self._known_paths: set[str] = set()
+        self._runs, self._next_search = 0, 0.0
+        self._search(None)
+
+    def seed(self, seed: str) -> None:
+        for path, generator in self._by_path.items():
+            bits = hashlib.blake2b(f"{seed} {path}".encode(errors="replace"), digest_size=16)
+            _seed(generator, int.from_bytes(bits.digest(), "little"))
+
+    def states(self) -> list[Any]:
+        return [state_of(generator) for generator in self._by_path.values()]
+
+    def has_found_more(self, lent: object) -> bool:
+        """Whether the last run made one that was not seeded. `lent` is the sample's own."""
+        self._runs += 1
+        is_due = self._runs.bit_count() == 1 or time.monotonic() >= self._next_search
+        return is_due and self._search(lent)
+
+    def _search(self, lent: object) -> bool:
+        start, kinds = time.monotonic(), _kinds()
+        # The global ones are seeded in their own way, and a user may have kept the last `lent`.
+        others = [lent, random.random.__self__, np.random.random.__self__]  # type: ignore[attr-defined]
+        others.append(getattr(sys.modules.get("torch"), "default_generator", None))
+        found = reachable(self._roots, self._packages, lambda each: type(each) not in kinds)
+        self._by_path = {
+            path: each
+            for path, each in found
+            if issubclass(type(each), kinds)
+            and type(each) is not random.SystemRandom
+            and not any(each is other for other in others)
+        }
+        self._next_search = start + (time.monotonic() - start) / _SEARCH_SHARE
+        known = len(self._known_paths)
+        self._known_paths.update(self._by_path)
+        return len(self._known_paths) > known
+
+
+def _kinds() -> tuple[type, ...]:
+    kinds = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
+    return (*kinds, torch.Generator) if (torch := sys.modules.get("torch")) else kinds
+
+
+def _seed(generator: Any, number: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator = generator.bit_generator
+    if isinstance(generator, random.Random):
+        generator.seed(number)
+    elif isinstance(generator, np.random.BitGenerator):
+        generator.state = type(generator)(number).state
+    elif not isinstance(generator, np.random.RandomState):
+        generator.manual_seed(number % 2**63)
+    elif isinstance(bits := generator._bit_generator, np.random.MT19937):
+        generator.seed(np.frombuffer(number.to_bytes(16, "little"), "<u4"))
+    else:
+        generator.set_state({**type(bits)(number).state, "has_gauss": 0, "gauss": 0.0})
+
+
+def state_of(generator: Any) -> Any:
+    """A value that differs after any draw."""
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return _comparable(generator.get_state(legacy=False))
+    if isinstance(generator, np.random.Generator):
+        return _comparable(generator.bit_generator.state)
+    if isinstance(generator, np.random.BitGenerator):
+        return _comparable(generator.state)
+    return generator.get_state().numpy().tobytes()
+
+
+def _comparable(state: Any) -> Any:
+    if isinstance(state, dict):
+        return [_comparable(part) for part in state.values()]
+    return state.tobytes() if isinstance(state, np.ndarray) else state
