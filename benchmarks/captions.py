@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from batchwell import Loader
-from batchwell_service.app.tuning import usable_cores
+from batchwell_service.base.machine import usable_cores
 from benchmarks.measure import Rate, fresh_seed, measure
 from tests.harness.batches import open_pipeline, real_data
 from tests.harness.captions import precomp_entry, some_captions, write_precomp

@@ -26,7 +26,7 @@ from batchwell_service.app.tuning import tune_service_process
 from batchwell_service.base.gathering import write_all
 from batchwell_service.base.memory_file import memory_file
 from batchwell_service.broker.task import Task
-from batchwell_service.data.current_cache import PictureCache, using_cache
+from batchwell_service.data.cache import PictureCache
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.batch import BatchMaker
 from benchmarks.measure import BATCH_SIZE, Rate, measure
@@ -69,11 +69,13 @@ def _encoded(file: str) -> Iterator[list[memoryview]]:
     pipeline, memory, words = open_pipeline(Path(file), "photos"), memory_file(), memory_file()
     memory.truncate(4 << 30)
     variant, activity = pipeline.default, Activity(words.fileno())
-    with using_cache(PictureCache(memory.fileno(), len(pipeline.source), pipeline.source.version)):
-        while True:
-            rows = random.choices(range(len(variant)), k=BATCH_SIZE)
-            task = Task("", "", 0, 0, rows, rows, [True] * BATCH_SIZE)
-            yield encode_batch(BatchMaker(variant, task, activity, {}).batch())
+    cache = PictureCache(memory.fileno(), len(variant.source), variant.source.item_version)
+    pipeline.reader.cache = cache
+    while True:
+        rows = random.choices(range(len(variant)), k=BATCH_SIZE)
+        task = Task("", "", 0, 0, rows, rows, [True] * BATCH_SIZE)
+        pipeline.reader.begin_batch()
+        yield encode_batch(BatchMaker(variant, task, activity, {}).batch())
 
 
 def store(port: int, file: str, makes_samples: bool) -> None:

@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from batchwell_service.app.tuning import MALLOC_VARIABLES, usable_cores
+from batchwell_service.base.machine import usable_cores
+from batchwell_service.base.processes import MALLOC_VARIABLES
 from benchmarks.measure import WARM_UP_SECONDS, Rate, cpu_seconds
 from tests.harness.batches import real_data
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from batchwell import Loader
-from batchwell_service.app.tuning import usable_cores
+from batchwell_service.base.machine import usable_cores
 from benchmarks.measure import BATCH_SIZE, coco_folder, fresh_seed, measure
 from benchmarks.slow_link import slow_link
 from benchmarks.workloads import write_workload

@@ -22,7 +22,7 @@ CROPS = {
 
 def kept_share(pipeline, options: dict[str, object], epochs: int) -> tuple[float, int]:
     """The share, and how many keypoints there are."""
-    recipe, people, kept = pipeline.variant(options).recipe, pipeline.source.people, []
+    recipe, people, kept = pipeline.variant(options).recipe, pipeline.source.poses.people, []
     for item in range(len(pipeline.source)):
         points = people.keypoints[people.starts[item] : people.starts[item + 1]].reshape(-1, 3)
         points = points[points[:, 2] > 0][:, 1::-1] + 0.5

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import simplejpeg
 
-from batchwell_service.app.tuning import usable_cores
+from batchwell_service.base.machine import usable_cores
 from batchwell_service.data.imaging.decode import open_plain_jpeg, warm_up_decoding
 from benchmarks import frames, peers
 from benchmarks.chain import chain_rate

@@ -7,7 +7,7 @@ from typing import Any
 import psutil
 
 from batchwell import Loader
-from batchwell_service.app.tuning import usable_cores
+from batchwell_service.base.machine import usable_cores
 from benchmarks.measure import BATCH_SIZE, Rate, fresh_seed, measure
 from tests.harness.batches import coco_entry
 from tests.harness.processes import Fleet

@@ -1,4 +1,4 @@
-"""What a source or a recipe of your own may import. The service's other modules may change."""
+"""What a source, a recipe or a transform of your own may import. Other modules may change."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -6,11 +6,15 @@ from typing import Any
 from batchwell.wire.batch import Normalization, Tensor
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import DataPath, Options, overridable
-from batchwell_service.data import collation, draws
+from batchwell_service.data import draws, kinds
 from batchwell_service.data.index import Index, Scan, Texts, pack_texts
-from batchwell_service.recipes import Recipe, RecipeOptions, Selection
+from batchwell_service.data.items import Photo
+from batchwell_service.data.selection import Selection
+from batchwell_service.data.stacking import stack
+from batchwell_service.recipes import Recipe, RecipeOptions
 from batchwell_service.sources import Source
 from batchwell_service.sources.images import Images
+from batchwell_service.transforms import Transform, TransformOptions
 
 __all__ = [
     "DataPath",
@@ -18,6 +22,7 @@ __all__ = [
     "Index",
     "Normalization",
     "Options",
+    "Photo",
     "Recipe",
     "RecipeOptions",
     "Scan",
@@ -25,9 +30,12 @@ __all__ = [
     "Source",
     "Tensor",
     "Texts",
+    "Transform",
+    "TransformOptions",
     "collate",
     "draws",
     "fingerprint",
+    "kinds",
     "overridable",
     "pack_texts",
 ]
@@ -35,4 +43,4 @@ __all__ = [
 
 def collate(samples: Sequence[Any], ragged: Collection[str] = ()) -> Any:
     """Stacks each field into a numpy array. One that cannot be, or is in `ragged`, is a list."""
-    return collation.collate(samples, ragged)
+    return stack(samples, ragged)

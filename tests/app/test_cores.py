@@ -6,8 +6,10 @@ import psutil
 import pytest
 
 from batchwell import Loader
+from batchwell._ranks import local_world_size
 from batchwell_service.app import tuning
 from batchwell_service.base import cgroups
+from batchwell_service.base.machine import usable_cores, usable_memory
 from tests.harness.toy import toy_entry, write_pipelines
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
@@ -82,7 +84,7 @@ LIMITED = {
 @pytest.mark.parametrize("name", LIMITED)
 def test_a_limit_is_found(machine, name):
     machine(*LIMITED[name])
-    assert (tuning.usable_cores(), tuning.usable_memory()) == (4, GIB)
+    assert (usable_cores(), usable_memory()) == (4, GIB)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,7 @@ def test_no_limit(machine, tmp_path, layout):
     machine(*layout)
     if not layout:
         (tmp_path / "cgroup").unlink()
-    assert (tuning.usable_cores(), tuning.usable_memory()) == (96, psutil.virtual_memory().total)
+    assert (usable_cores(), usable_memory()) == (96, psutil.virtual_memory().total)
 
 
 SRUN = "SLURM_PROCID=3 SLURM_NTASKS=64 SLURM_STEP_ID=0"
@@ -131,7 +133,7 @@ MPIRUN = "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=64 OMPI_COMM_WORLD_LOCAL_S
 )
 def test_a_ranks_share(machine, variables, cores, files, share):
     machine(files=files, cores=cores, variables=variables)
-    assert tuning.cores_of_one_rank(1) == share
+    assert tuning.cores_of_one_rank(1, local_world_size) == share
 
 
 def test_local_mode_starts_a_worker_for_each_bound_core(machine, tmp_path):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from batchwell._transport import parse_target, remote_transport
+from batchwell._transport import remote_transport
+from batchwell.wire.addresses import parse_target
 from batchwell.wire.errors import InvalidInput
 
 

@@ -10,9 +10,9 @@ import pytest
 from batchwell.wire.decode import decode_batch
 from batchwell.wire.frames import parse_frame
 from batchwell_service.broker.base import Pending
-from batchwell_service.broker.embedded import EmbeddedBroker
 from batchwell_service.broker.redis.broker import RedisBroker
 from batchwell_service.broker.task import Failure, Manifest, Task
+from batchwell_service.worker.embedded import embedded_broker
 from tests.harness.batches import open_pipeline
 from tests.harness.redis_users import denials, rules_in_the_manual, set_user
 from tests.harness.toy import Gate, toy_entry, write_pipelines
@@ -55,7 +55,7 @@ def bench(request, module_fleet):
     file = write_pipelines(module_fleet.folder, toy=toy_entry())
     pipeline = open_pipeline(file, "toy")
     if request.param == "embedded":
-        broker = EmbeddedBroker([pipeline], 1)
+        broker = embedded_broker([pipeline], 1)
     else:
         server = module_fleet.redis() if request.param == "redis" else module_fleet.cluster()
         url = set_user(server, *rules_in_the_manual())

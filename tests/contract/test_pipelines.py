@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from batchwell import Loader
-from batchwell_service.recipes import RECIPES, Recipe
-from batchwell_service.sources import SOURCES, Source
-from batchwell_service.usercode.importing import find_type
+from batchwell_service.recipes import RECIPES
+from batchwell_service.sources import SOURCES
+from batchwell_service.transforms import TRANSFORMS
+from batchwell_service.usercode.importing import load
 from tests.contract import examples
 from tests.harness.batches import digests, open_pipeline, undisturbed
 from tests.harness.processes import ROOT
@@ -53,11 +54,11 @@ def test_every_registered_type_has_an_example(built, part, registered):
     assert used >= set(registered)
 
 
-@pytest.mark.parametrize(("registered", "base"), [(SOURCES, Source), (RECIPES, Recipe)])
-def test_every_option_has_a_line_in_the_docs(registered, base):
+@pytest.mark.parametrize("registered", [SOURCES, RECIPES, TRANSFORMS])
+def test_every_option_has_a_line_in_the_docs(registered):
     docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     for name in registered:
-        found, _ = find_type(name, registered, base, ROOT, name)
+        found = load(registered[name])
         assert [key for key in found.options_type.model_fields if f"`{key}`" not in docs] == []
 
 

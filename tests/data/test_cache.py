@@ -11,7 +11,7 @@ from PIL import Image
 
 from batchwell import Error, Loader
 from batchwell_service.base.memory_file import memory_file
-from batchwell_service.data.current_cache import PictureCache, using_cache
+from batchwell_service.data.cache import PictureCache
 from batchwell_service.pipeline.cache_memory import cache_memory
 from tests.harness.batches import coco_entry, digests, open_pipeline, undisturbed
 from tests.harness.image_sets import encoded
@@ -43,14 +43,14 @@ def photos(tmp_path_factory):
 def cache_of(file):
     pipeline = open_pipeline(file, "it")
     memory = cache_memory(pipeline)
-    cache = PictureCache(memory.fileno(), len(pipeline.source), pipeline.source.version)
+    cache = PictureCache(memory.fileno(), len(pipeline.source), pipeline.source.item_version)
     cache.memory = memory
     return cache
 
 
 def epochs(file, cache, count=3, **arguments):
-    with using_cache(cache):
-        return digests(undisturbed(file, "it", 4, epochs=count, seed=5, **arguments))
+    cache.begin_batch()
+    return digests(undisturbed(file, "it", 4, epochs=count, seed=5, cache=cache, **arguments))
 
 
 def check_no_byte_changes(folder, entry):

@@ -14,7 +14,7 @@ from batchwell.wire.batch import Envelope, Normalization, Tensor, TupleOf
 from batchwell.wire.decode import map_leaves
 from batchwell.wire.errors import InvalidInput, WireError
 from batchwell_service import extend
-from batchwell_service.data.collation import collate, outline, sendable, uneven_fields
+from batchwell_service.data.stacking import outline, sendable, stack, uneven_fields
 from tests.harness.batches import through_the_wire
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -25,7 +25,7 @@ def received(tree):
 
 
 def as_tried(samples):
-    return collate(samples, (), uneven_fields(map(outline, samples)))
+    return stack(samples, (), uneven_fields(map(outline, samples)))
 
 
 def described(tree):
@@ -76,22 +76,22 @@ def test_what_cannot_be_stacked_is_a_list_with_an_entry_for_each_sample():
 def test_a_field_that_was_expected_to_stack_is_refused_where_it_does_not(odd):
     samples = [{"a": {"boxes": np.ones((2, 4))}}, {"a": {"boxes": odd}}]
     with pytest.raises(InvalidInput, match=r"'a\.boxes' has values .*\(2, 4\).*'ragged'"):
-        collate(samples, (), [])
-    assert len(collate(samples, (), ["a.boxes"])["a"]["boxes"]) == 2
+        stack(samples, (), [])
+    assert len(stack(samples, (), ["a.boxes"])["a"]["boxes"]) == 2
 
 
 def test_a_field_named_ragged_is_a_list_even_when_it_could_be_stacked():
     samples = [(0, {"boxes": np.ones((2, 4)), "ids": [1, 2, 3]})] * 2
-    target = received(collate(samples, ["1.boxes", "1.ids"]))[1]
+    target = received(stack(samples, ["1.boxes", "1.ids"]))[1]
     assert [boxes.shape for boxes in target["boxes"]] == [(2, 4)] * 2
     assert target["ids"] == [[1, 2, 3]] * 2
     with pytest.raises(InvalidInput, match="'ragged' names 'boxes'"):
-        collate(samples, ["boxes"])
+        stack(samples, ["boxes"])
 
 
 def test_pictures_become_arrays_and_paths_text():
     sample = Image.new("RGB", (4, 2), (1, 2, 3)), Image.new("P", (4, 2), 7), Path("a/b")
-    photos, masks, paths = received(collate([sample] * 3))
+    photos, masks, paths = received(stack([sample] * 3))
     assert (photos.shape, photos[0, 0, 0].tolist()) == ((3, 2, 4, 3), [1, 2, 3])
     assert (masks.shape, masks[0, 0, 0], paths) == ((3, 2, 4), 7, ("a/b",) * 3)
 
@@ -102,7 +102,7 @@ def test_pictures_become_arrays_and_paths_text():
 )
 def test_what_cannot_travel_is_refused_by_its_field(value):
     with pytest.raises(InvalidInput, match=r"the field 'a\.0' is .* cannot be sent"):
-        collate([{"a": [value]}])
+        stack([{"a": [value]}])
 
 
 def test_tuples_cross_the_wire_and_pickle():
@@ -128,7 +128,7 @@ def test_a_one_bit_mask_holds_zeros_and_ones():
     mask = Image.new("1", (2, 1))
     mask.putpixel((1, 0), 255)
     for sample in (mask, np.asarray(mask)):
-        masks = received(collate([sample]))
+        masks = received(stack([sample]))
         assert (masks.dtype, masks.tobytes()) == (bool, b"\0\1")
 
 

@@ -22,8 +22,8 @@ from batchwell import Loader
 from batchwell.v1 import batchwell_pb2 as pb
 from batchwell.wire.frames import Kind, parse_frame
 from batchwell.wire.messages import Request
-from batchwell_service.broker.embedded import EmbeddedBroker
 from batchwell_service.gateway.core import Gateway
+from batchwell_service.worker.embedded import embedded_broker
 from tests.harness.batches import digest, digests, open_pipeline, undisturbed
 
 
@@ -130,7 +130,7 @@ def test_a_bad_request_is_refused(toys, body, status, message):
 def test_a_stream_that_nobody_reads_gives_up_its_batches(toys):
     async def scenario():
         pipeline, gateway = open_pipeline(toys.file, "toy"), Gateway(linger=0, stall=0.3)
-        await gateway.start([pipeline], EmbeddedBroker([pipeline], 1))
+        await gateway.start([pipeline], embedded_broker([pipeline], 1))
         try:
             frames = (await gateway.open(Request("toy", 4))).frames()
             await anext(frames)

@@ -16,7 +16,7 @@ from batchwell_service.base.memory_file import memory_file
 from batchwell_service.broker.task import Task
 from batchwell_service.data.index_cache import default_cache_dir
 from batchwell_service.gateway.requests import resolve
-from batchwell_service.pipeline import Blueprint
+from batchwell_service.pipeline import Blueprint, Pipeline
 from batchwell_service.pipeline.config import read_pipelines
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.batch import BatchMaker
@@ -58,7 +58,7 @@ def digests(batches, count=None):
 
 def open_pipeline(file, name):
     (spec,) = read_pipelines(Path(file), name)
-    return Blueprint(spec).open(default_cache_dir())
+    return Pipeline.open(Blueprint(spec), default_cache_dir())
 
 
 def through_the_wire(envelope, normalize=True):
@@ -67,9 +67,13 @@ def through_the_wire(envelope, normalize=True):
     return map_leaves(decoded.tree, lambda leaf: leaf.data if isinstance(leaf, Tensor) else leaf)
 
 
-def undisturbed(file, name, batch_size, epochs=1, shuffle=True, normalize=True, **arguments):
+def undisturbed(
+    file, name, batch_size, epochs=1, shuffle=True, normalize=True, cache=None, **arguments
+):
     """The batches of the first `epochs` epochs, made in this process, one after another."""
     pipeline = open_pipeline(file, name)
+    if cache:
+        pipeline.reader.cache = cache
     request = Request(name, batch_size, shuffle, **arguments)
     _, variant, plan, _ = resolve(request, {name: pipeline})
     with memory_file() as file:

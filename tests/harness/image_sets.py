@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from batchwell_service.data.index_cache import current_index, default_cache_dir
-from batchwell_service.sources import SOURCES, Source
+from batchwell_service.sources import SOURCES
 from batchwell_service.sources.base import scan_with_checksum
-from batchwell_service.usercode.importing import find_type
+from batchwell_service.usercode.importing import load
 
 WHITE = (255, 255, 255)
 
@@ -82,15 +82,23 @@ def write_lmdb(folder, values, listed=True):
 
 
 def open_source(kind, path, **options):
-    found, _ = find_type(kind, SOURCES, Source, Path(), kind)
+    found = load(SOURCES[kind])
     parsed = found.options_type.parse({"path": path, **options}, kind)
     key = [kind, parsed.model_dump(mode="json")]
     scanner = functools.partial(scan_with_checksum, found, parsed)
     return found(parsed, current_index(key, scanner, default_cache_dir()))
 
 
+def pixels_of(source, item, background=WHITE, needed=None):
+    return source.read_item(item)["image"].open(background, needed).whole()
+
+
+def sizes_of(source):
+    return source.index_columns["size"]
+
+
 def column(source, key):
-    return [source.fields(item)[key] for item in range(len(source))]
+    return [source.read_item(item)[key] for item in range(len(source))]
 
 
 def image_entry(kind, path, recipe=(), **options):

@@ -14,8 +14,8 @@ from batchwell.wire.batch import Normalization, Tensor
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import Options, overridable
 from batchwell_service.data.index import Scan
-from batchwell_service.data.stages import timed
-from batchwell_service.recipes import Recipe, RecipeOptions, Selection
+from batchwell_service.data.selection import Selection
+from batchwell_service.recipes import Recipe, RecipeOptions
 from batchwell_service.sources import Source
 
 
@@ -51,7 +51,7 @@ class Toy(Recipe):
     options_type = ToyOptions
 
     def __init__(self, options, source):
-        self.options, rows = options, np.arange(len(source))
+        self.options, self.source, rows = options, source, np.arange(len(source))
         self.selection = Selection(
             rows, rows * rows % 7 % options.groups if options.groups else None
         )
@@ -59,7 +59,7 @@ class Toy(Recipe):
     def make(self, row, rng):
         time.sleep(self.options.sleep)
         if self.options.read_sleep:
-            with timed("read"):
+            with self.source.item_reader.stages["read"]:
                 time.sleep(self.options.read_sleep)
         if fault := self.options.faults.get(str(row)):
             self._misbehave(fault, rng.bit_generator.state["state"]["state"])

@@ -100,7 +100,7 @@ def test_the_manuals_own_source_and_recipe_work(project):
 def test_an_unfinished_class_and_a_missing_recipe_are_refused(project):
     code = "from batchwell_service.extend import Recipe\nclass Half(Recipe): pass"
     project.dataset("return index", more=code)
-    with pytest.raises(InvalidInput, match="lacks methods; add __init__, collate, make"):
+    with pytest.raises(InvalidInput, match="lacks methods; add __init__, make"):
         open_pipeline(project.file(recipe={"type": "mine:Half"}), "it")
     file = write_pipelines(project.folder, it={"source": precomp_entry()["source"]})
     with pytest.raises(InvalidInput, match="recipe: 'type' is missing"):

@@ -4,9 +4,10 @@ from PIL import Image
 
 from batchwell import Loader
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.data.imaging.picture import Picture
-from batchwell_service.data.imaging.resize import Photo, Window, covering, cut
+from batchwell_service.data.imaging.picture import Opened, Picture
+from batchwell_service.data.imaging.resize import Window, covering, cut
 from tests.harness.batches import coco_entry, digests
+from tests.harness.image_sets import pixels_of
 from tests.harness.pictures import Stream, folder_entry, psnr, texture, write_photos
 
 SIZES = [(60, 80), (90, 50), (33, 33), (20, 200)]
@@ -34,7 +35,7 @@ def test_each_filter_gives_pillows_pixels_for_any_window(name):
         part = tuple(rng.integers(1, (whole[0] - top + 1, whole[1] - left + 1)).tolist())
         pixels = texture(size) // 2 + 60  # so that no overshoot is clipped between the passes
         ours = cut(
-            Photo(Picture.of(pixels), size), Window(whole, (top, left), part), name
+            Opened(Picture.of(pixels), size), Window(whole, (top, left), part), name
         ).transpose(1, 2, 0)
         theirs = resized(pixels, whole, Image.Resampling[name.upper()])
         theirs = theirs[top : top + part[0], left : left + part[1]]
@@ -112,7 +113,7 @@ def test_without_augmentation_every_crop_is_the_centre(stream):
 
 def test_a_large_jpeg_that_is_decoded_reduced_keeps_its_geometry(stream, tmp_path):
     made = stream([(1001, 1503)], "jpg", size=60)
-    assert made.pipeline.source.load(0, (0, 0, 0), (60, 60)).shape == (126, 188, 3)
+    assert pixels_of(made.pipeline.source, 0, (0, 0, 0), (60, 60)).shape == (126, 188, 3)
     whole = covering((1001, 1503), (60, 60))
     theirs = resized(np.asarray(Image.open(tmp_path / "images/000.jpg")), whole)[:, 15:75]
     assert psnr(made.pixels()[0], theirs) > 45
@@ -142,11 +143,11 @@ def test_a_validation_stream_of_plain_pixels_reaches_a_trainer(figures, tmp_path
             for batch in loader
             for image_id, image in zip(batch["image_id"], batch["image"], strict=True)
         }
-    annotated = np.flatnonzero(np.diff(source.people.starts))
+    annotated = np.flatnonzero(np.diff(source.poses.people.starts))
     assert list(seen) == source.image_ids[annotated].tolist()
     for item, image in zip(annotated, seen.values(), strict=True):
         assert image.dtype == np.uint8
-        assert np.array_equal(image, source.image(item))
+        assert np.array_equal(image, pixels_of(source, item))
 
 
 @pytest.mark.parametrize(

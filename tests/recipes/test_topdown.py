@@ -10,6 +10,7 @@ from batchwell import Error, Loader, pose
 from batchwell_service.data.draws import sample_rng
 from batchwell_service.data.poses.joint_names import COCO_JOINTS, body_halves
 from batchwell_service.preview.contact_sheet import write_contact_sheet
+from batchwell_service.preview.panels import pictures
 from batchwell_service.recipes.topdown.crop import Crop, Halves, augmented
 from batchwell_service.recipes.topdown.options import TopDownOptions
 from batchwell_service.recipes.topdown.targets import Encoder
@@ -298,7 +299,7 @@ def test_a_detectors_boxes_become_the_rows(tmp_path):
 def test_previews_draw_each_target_at_the_keypoints(tmp_path, target):
     pipeline = Opened(tmp_path, write_coco(tmp_path), target=target, augment=False)
     batch = pipeline.batch()
-    panels = pipeline.pipeline.default.recipe.picture(batch, 0, pipeline.meta)
+    panels = pictures(batch, pipeline.meta)[0]
     x, y = batch["keypoints"][0, :, :2].round().astype(int).T
     assert panels.pop("keypoints")[y, x].tolist() == [[0, 255, 255], [0, 255, 0], [0, 0, 255]]
     for panel in panels.values():  # hot is red and cold is blue

@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 import batchwell
 from batchwell_service.cli.figures import COCO_JOINTS
 from tests.harness.batches import coco_entry, digests, open_pipeline, undisturbed
+from tests.harness.image_sets import pixels_of
 from tests.harness.toy import write_pipelines
 
 ANNOTATIONS = "annotations/person_keypoints.json"
@@ -47,7 +48,7 @@ def test_changed_photos_and_annotations_are_scanned_again(folder):
     (folder / ANNOTATIONS).write_text(json.dumps(content))
     seen.append(opened(folder))
     assert len({pipeline.default.plan_fingerprint for pipeline in seen}) == 3
-    assert seen[0].source.image(0).shape[2] == 3  # an open index outlives its replacement
+    assert pixels_of(seen[0].source, 0).shape[2] == 3  # an open index outlives its replacement
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 10, 200, 5000])
@@ -70,9 +71,9 @@ def test_a_file_saved_again_on_windows_reads_the_same(folder, encoding):
 @pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 def test_regions_are_pycocotools_own(folder):
     source, coco = opened(folder).source, COCO(folder / ANNOTATIONS)
-    for number, annotation_id in enumerate(source.people.ids):
+    for number, annotation_id in enumerate(source.poses.people.ids):
         expected = coco.annToMask(coco.anns[annotation_id])
-        assert np.array_equal(source.region([number], expected.shape), expected)
+        assert np.array_equal(source.poses.region([number], expected.shape), expected)
 
 
 def test_a_masks_folder_replaces_the_masks_of_the_photos_that_it_has(folder):

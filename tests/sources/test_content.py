@@ -9,7 +9,6 @@ from PIL import Image
 
 from batchwell import Loader
 from batchwell.wire.errors import Changed, InvalidInput
-from batchwell_service.data.current_cache import PictureCache, using_cache
 from batchwell_service.sources.checksums import Parts
 from tests.data.test_cache import cache_of
 from tests.harness.batches import open_pipeline, undisturbed
@@ -125,17 +124,21 @@ def test_a_checkpoint_knows_its_pixels_unless_it_is_of_format_1(tmp_path):
         assert [batch["path"] for batch in loader] == [["1.ppm"], ["2.ppm"], ["3.ppm"]]
 
 
+def cached_batches(file, *arguments, **settings):
+    """Each batch, with its hits in the cache."""
+    cache = cache_of(file)
+    for batch in undisturbed(file, "it", *arguments, cache=cache, **settings):
+        yield batch | {"hits": cache.hits}
+        cache.begin_batch()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_cached_picture_that_is_replaced_ends_the_stream(tmp_path, kind):
-    file = write_set(tmp_path, kind, 200, cache="10MB")
-    cache, batches = cache_of(file), undisturbed(file, "it", 2, epochs=3)
-    for hits in (0, 2):
-        with using_cache(cache):
-            next(batches)
-        assert cache.hits == hits
+    batches = cached_batches(write_set(tmp_path, kind, 200, cache="10MB"), 2, epochs=3)
+    assert [next(batches)["hits"] for _ in range(2)] == [0, 2]
     for path in (tmp_path / "images").iterdir():
         os.utime(path)
-    with using_cache(cache), pytest.raises(Changed, match="has changed since it was scanned"):
+    with pytest.raises(Changed, match="has changed since it was scanned"):
         next(batches)
 
 
@@ -152,12 +155,10 @@ def test_also_if_it_keeps_its_size_and_time(tmp_path):
 
 def test_a_cached_picture_that_is_deleted_is_a_bad_sample(tmp_path):
     file = write_set(tmp_path, "folder", 200, cache="10MB")
-    batches = undisturbed(file, "it", 2, epochs=2, shuffle=False)
-    with using_cache(cache := cache_of(file)):
-        assert next(batches)["valid"].all()
+    batches = cached_batches(file, 2, epochs=2, shuffle=False)
+    assert next(batches)["valid"].all()
     (tmp_path / "images/b.bmp").unlink()
-    with using_cache(cache):
-        assert next(batches)["valid"].tolist() == [True, False]
+    assert next(batches)["valid"].tolist() == [True, False]
 
 
 def test_a_cached_mask_that_is_replaced_ends_the_stream(tmp_path):
@@ -165,11 +166,10 @@ def test_a_cached_mask_that_is_replaced_ends_the_stream(tmp_path):
     write_files(tmp_path, {"masks/000000000001.png": bmp(255)})
     recipe = {"type": "openpose", "min_keypoints": 1}
     file = write_pipelines(tmp_path, it={"source": source, "recipe": recipe, "cache": "10MB"})
-    batches = undisturbed(file, "it", 1, epochs=2)
-    with using_cache(cache := cache_of(file)):
-        next(batches)
+    batches = cached_batches(file, 1, epochs=2)
+    next(batches)
     write_files(tmp_path, {"masks/000000000001.png": bmp(0, (161, 120))})
-    with using_cache(cache), pytest.raises(Changed, match=r"000000000001\.png"):
+    with pytest.raises(Changed, match=r"000000000001\.png"):
         next(batches)
 
 
@@ -178,14 +178,10 @@ def test_a_cached_remote_picture_costs_a_head_request_which_shows_a_change(tmp_p
         web.files = {"0.tar": tar_bytes({"a.bmp": bmp(7)})}
         entry = image_entry("tar", f"{web.url}/0.tar") | {"cache": "10MB"}
         file = write_pipelines(tmp_path, it=entry)
-        cache, batches = cache_of(file), undisturbed(file, "it", 1, epochs=4)
-        with using_cache(PictureCache()):
-            next(batches)
-        for method in ("GET", "HEAD"):
-            web.requests.clear()
-            with using_cache(cache):
-                next(batches)
-            assert set(web.requests) == {(method, "/0.tar")}
+        batches = cached_batches(file, 1, epochs=3)
+        next(batches)
+        web.requests.clear()
+        assert next(batches)["hits"] == 1 and set(web.requests) == {("HEAD", "/0.tar")}
         web.files = {"0.tar": tar_bytes({"a.bmp": bmp(8)})}
-        with using_cache(cache), pytest.raises(Changed, match=r"0\.tar has changed"):
+        with pytest.raises(Changed, match=r"0\.tar has changed"):
             next(batches)

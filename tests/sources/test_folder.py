@@ -23,8 +23,10 @@ from tests.harness.image_sets import (
     jpeg,
     open_source,
     pattern,
+    pixels_of,
     png,
     ppm,
+    sizes_of,
     write_files,
 )
 from tests.harness.toy import write_pipelines
@@ -46,7 +48,7 @@ def test_order_and_labels_are_torchvisions(tmp_path):
     root = write_files(tmp_path / "set", dict.fromkeys(names, png()))
     (root / "linked").symlink_to(tmp_path / "elsewhere")
     source, theirs = folder(root), import_torchvision().datasets.ImageFolder(root)
-    assert source.classes() == theirs.classes
+    assert source.set_facts()["classes"] == theirs.classes
     assert [str(root / path) for path in column(source, "path")] == [p for p, _ in theirs.samples]
     assert column(source, "label") == theirs.targets
 
@@ -58,7 +60,7 @@ def test_i4_junk_is_ignored_and_labels_are_unchanged(tmp_path):
     (tmp_path / "dog/loop").symlink_to(tmp_path)
     for each in (source, folder(tmp_path)):
         assert column(each, "path") == ["cat/A.JPG", "dog/b.jpeg"]
-        assert (column(each, "label"), each.classes(), each.notices()) == (
+        assert (column(each, "label"), each.set_facts()["classes"], each.notices()) == (
             [0, 1],
             ["cat", "dog"],
             [],
@@ -67,8 +69,8 @@ def test_i4_junk_is_ignored_and_labels_are_unchanged(tmp_path):
 
 def test_i4_a_flat_folder_is_read(tmp_path):
     source = folder(tmp_path, {"b.png": png(1), "a.png": png(2), "logs/run.csv": ""})
-    assert [source.fields(0), source.classes()] == [{"path": "a.png", "label": 0}, []]
-    assert np.array_equal(source.load(1, WHITE), bgr(pattern(seed=1)))
+    assert [source.fields(0), source.set_facts()["classes"]] == [{"path": "a.png", "label": 0}, []]
+    assert np.array_equal(pixels_of(source, 1, WHITE), bgr(pattern(seed=1)))
 
 
 def test_what_is_odd_about_a_folder_is_noticed(tmp_path):
@@ -84,11 +86,11 @@ def test_i1_unreadable_files_are_bad_samples_by_name(tmp_path):
     files = {"cut.jpg": whole[: len(whole) * 6 // 10], "empty.jpg": b"", "good.jpg": whole}
     (tmp_path / "link.jpg").symlink_to("nowhere")
     source = folder(tmp_path, files)
-    assert source.sizes().tolist() == [[240, 320], [0, 0], [240, 320], [0, 0]]
+    assert sizes_of(source).tolist() == [[240, 320], [0, 0], [240, 320], [0, 0]]
     assert "'empty.jpg', 'link.jpg'" in source.notices()[0]
     for item, reason in ((0, "cut short"), (1, "empty"), (3, "missing")):
         with pytest.raises(BadSample, match=reason):
-            source.load(item, WHITE)
+            pixels_of(source, item, WHITE)
     file = write_pipelines(tmp_path, photos=image_entry("folder", "."))
     (batch,) = undisturbed(file, "photos", 4, shuffle=False)
     assert batch["valid"].tolist() == [False, False, True, False]
@@ -96,7 +98,7 @@ def test_i1_unreadable_files_are_bad_samples_by_name(tmp_path):
 
 def test_i2_a_turned_jpeg_is_upright_in_a_portrait_bucket(tmp_path):
     source = folder(tmp_path, {"a.jpg": jpeg(0, 96, 64, orientation=6)})
-    assert source.sizes().tolist() == [[96, 64]]
+    assert sizes_of(source).tolist() == [[96, 64]]
     recipe = {"type": "buckets", "buckets": [[64, 96], [96, 64]]}
     file = write_pipelines(
         tmp_path, p={"source": {"type": "folder", "path": "."}, "recipe": recipe}
@@ -205,11 +207,11 @@ def test_several_folders_share_classes_and_repeat(tmp_path):
     source = open_pipeline(file, "p").source
     assert (column(source, "label"), column(source, "folder")) == ([1, 0, 1], [0, 1, 1])
     assert source.name(2) == str(tmp_path / "two/dog/a.png")
-    assert np.array_equal(source.load(2, WHITE), bgr(pattern(seed=3)))
+    assert np.array_equal(pixels_of(source, 2, WHITE), bgr(pattern(seed=3)))
     (batch,) = undisturbed(file, "p", 100)
     assert sorted(batch["path"]) == ["cat/a.png"] * 3 + ["dog/a.png"] * 4
     once, twice = (open_pipeline(file, name) for name in "pq")
-    assert twice.source.repeats().tolist() == [2, 6, 6]
+    assert twice.source.index_columns["repeats"].tolist() == [2, 6, 6]
     assert once.source.index.file.name == twice.source.index.file.name
     assert once.default.plan_fingerprint != twice.default.plan_fingerprint
     assert str(tmp_path) not in json.dumps(source.options.portable())
@@ -226,7 +228,7 @@ def test_a_second_start_reads_only_what_changed(tmp_path, monkeypatch):
     source = folder(root, {"0.png": png(0, 9, 7), "52.png": png(0, 5, 6), "50.txt": "edited"})
     for_heads, for_checksum = ["0.png", "50.png", "50.txt", "52.png"], ["0.png", "52.png"]
     assert sorted(read) == sorted(for_heads + for_checksum)
-    assert source.sizes().tolist() == [[7, 9], [32, 48], [32, 48], [6, 5]]
+    assert sizes_of(source).tolist() == [[7, 9], [32, 48], [32, 48], [6, 5]]
     assert column(source, "caption") == ["", "a", "edited", ""]
     assert folder(root.rename(tmp_path / "moved")).index.content == source.index.content
 
@@ -235,13 +237,13 @@ def test_a_changed_file_a_deleted_one_and_a_lost_disk_are_told_apart(tmp_path):
     source = folder(tmp_path / "set", dict.fromkeys(["a.png", "b.png", "c.png"], png()))
     os.utime(tmp_path / "set/a.png", (1, 1))
     with pytest.raises(Changed, match=r"a\.png has changed"):
-        source.load(0, WHITE)
+        pixels_of(source, 0, WHITE)
     (tmp_path / "set/b.png").unlink()
     with pytest.raises(BadSample, match="missing"):
-        source.load(1, WHITE)
+        pixels_of(source, 1, WHITE)
     (tmp_path / "set").rename(tmp_path / "away")
     with pytest.raises(OSError, match="mounted"):
-        source.load(2, WHITE)
+        pixels_of(source, 2, WHITE)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from PIL import Image
 from batchwell import Error, pose
 from batchwell_service.sources.coco.locating import locate
 from tests.harness.batches import digest
+from tests.harness.image_sets import pixels_of, sizes_of
 from tests.harness.pose_sets import EARS, Opened, person, write_coco, write_photo
 from tests.harness.processes import run_batchwell
 
@@ -99,8 +100,8 @@ def test_k6_a_path_from_elsewhere_is_followed_only_inside_the_root(tmp_path, fil
     for decoy in (tmp_path / "media/a.png", folder / "a.png"):
         write_photo(decoy, 50, 50)
     pipeline = Opened(folder, write_coco(folder, images=listing(file_name)))
-    assert pipeline.source.image(0).shape == (120, 160, 3)
-    assert pipeline.source.photo_sizes().tolist() == [[120, 160]]
+    assert pixels_of(pipeline.source, 0).shape == (120, 160, 3)
+    assert sizes_of(pipeline.source).tolist() == [[120, 160]]
     assert "found under another path" in pipeline.notices
 
 
@@ -108,7 +109,7 @@ def test_k7_what_is_absent_is_derived(tmp_path):
     keypoints = [10.25, 20.5, 2, 50.25, 70.5, 1, 150, 110, 0]
     annotation = person(keypoints=keypoints, area=..., iscrowd=..., bbox=...)
     pipeline = Opened(tmp_path, write_coco(tmp_path, [annotation]))
-    people = pipeline.source.people
+    people = pipeline.source.poses.people
     assert people.keypoints.tolist() == [[[10.25, 20.5, 2], [50.25, 70.5, 1], [0, 0, 0]]]
     assert people.boxes.tolist() == [[10.25, 20.5, 40, 50]]
     assert people.areas[0] == pytest.approx(0.53 * 2000)
@@ -132,8 +133,8 @@ def test_k8_exif_turns_are_chosen_and_named(tmp_path, orientation, declared, exi
     stored.save(tmp_path / "images/a.jpg", exif=tags, quality=95)
     pipeline = Opened(tmp_path, source | {"exif": exif})
     expected = np.rot90(np.asarray(stored)[..., ::-1], turns)
-    assert np.abs(pipeline.source.image(0) - expected.astype(int)).mean() < 2
-    assert pipeline.source.photo_sizes().tolist() == [list(expected.shape[:2])]
+    assert np.abs(pixels_of(pipeline.source, 0) - expected.astype(int)).mean() < 2
+    assert sizes_of(pipeline.source).tolist() == [list(expected.shape[:2])]
     assert f"set exif: {'stored' if turns else 'upright'} (such as 'a.jpg')" in pipeline.notices
 
 
@@ -223,7 +224,7 @@ def test_a_real_detection_export_is_refused(data, tmp_path, recipe):
 
 def test_a_low_confidence_is_unlabelled(tmp_path):
     source = write_coco(tmp_path, [person(keypoints=[0, 0, 0.003, 40, 50, 0.5, 60, 70, 2])])
-    keypoints = Opened(tmp_path, source).source.people.keypoints
+    keypoints = Opened(tmp_path, source).source.poses.people.keypoints
     assert keypoints.tolist() == [[[0, 0, 0], [40, 50, 0.5], [60, 70, 2]]]
 
 
@@ -232,7 +233,7 @@ def test_unnamed_joints_are_counted_with_or_without_visibility(tmp_path, values)
     points = np.reshape(person(6)["keypoints"], (6, 3))
     written = points[:, :values].ravel()
     annotations = [person(keypoints=each.tolist()) for each in (0 * written, written)]
-    people = Opened(tmp_path, write_coco(tmp_path, annotations, joints=[])).source.people
+    people = Opened(tmp_path, write_coco(tmp_path, annotations, joints=[])).source.poses.people
     assert people.keypoints[1].tolist() == points.tolist()
 
 
@@ -346,7 +347,7 @@ def test_a_category_needs_no_name(tmp_path):
 def test_any_empty_segmentation_is_masked_by_its_box(tmp_path, empty):
     crowd = person(id=2, iscrowd=1, bbox=[0, 100, 20, 20], segmentation=empty)
     source = Opened(tmp_path, write_coco(tmp_path, [person(), crowd])).source
-    mask = source.region([1], (120, 160))
+    mask = source.poses.region([1], (120, 160))
     assert mask[100:, :20].all() and mask.sum() == 400
 
 
@@ -397,7 +398,7 @@ def test_a_photo_whose_size_cannot_tell_is_turned_like_the_others(tmp_path, decl
         tags[0x0112] = orientation
         stored.save(tmp_path / f"images/{orientation}.jpg", exif=tags, quality=95)
     expected = np.rot90(np.asarray(stored)[..., ::-1], turns).astype(int)
-    assert np.abs(Opened(tmp_path, source).source.image(0) - expected).mean() < 2
+    assert np.abs(pixels_of(Opened(tmp_path, source).source, 0) - expected).mean() < 2
 
 
 @pytest.mark.parametrize(
@@ -410,7 +411,7 @@ def test_a_photo_whose_size_cannot_tell_is_turned_like_the_others(tmp_path, decl
 def test_an_outlines_numbers_may_be_text(tmp_path, outline):
     crowd = person(id=2, iscrowd=1, segmentation=outline)
     source = Opened(tmp_path, write_coco(tmp_path, [person(), crowd])).source
-    mask = source.region([1], (120, 160))
+    mask = source.poses.region([1], (120, 160))
     assert mask[:, 0].all() and mask.sum() == 120
 
 

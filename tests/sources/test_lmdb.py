@@ -13,8 +13,10 @@ from tests.harness.image_sets import (
     column,
     open_source,
     pattern,
+    pixels_of,
     png,
     ppm,
+    sizes_of,
     write_files,
     write_lmdb,
 )
@@ -29,8 +31,8 @@ def test_i9_a_read_only_folder_is_read_and_nothing_is_written(tmp_path):
     sources = [open_source("lmdb", path) for path in (f"{root}/", root / "data.mdb")]
     for source in sources:
         assert column(source, "path") == ["b c", "a.v2"]
-        assert source.sizes().tolist() == [[32, 48], [7, 9]]
-        assert np.array_equal(source.load(1, WHITE), bgr(pattern(9, 7, 2)))
+        assert sizes_of(source).tolist() == [[32, 48], [7, 9]]
+        assert np.array_equal(pixels_of(source, 1, WHITE), bgr(pattern(9, 7, 2)))
     assert {path: path.stat().st_mtime_ns for path in (*root.iterdir(), root)} == before
     root.chmod(0o755)
 
@@ -42,7 +44,7 @@ def test_meta_info_is_read_as_people_save_it(tmp_path):
     assert column(source, "path") == ["a (1)", "b.png", "c.v2", "gone"]
     assert "1 lines of meta_info.txt, such as 'gone.png', name no key" in source.notices()[0]
     with pytest.raises(BadSample, match="no such key"):
-        source.load(3, WHITE)
+        pixels_of(source, 3, WHITE)
 
 
 def test_titles_odd_spacing_and_accents_in_meta_info_change_no_row(tmp_path):
@@ -104,8 +106,8 @@ def test_published_lmdbs_equal_their_files(data, name):
     assert column(source, "path") == [file.stem for file in files]
     for item, file in enumerate(files):
         expected = cv2.imread(str(file))
-        assert np.array_equal(source.load(item, WHITE), expected)
-        assert tuple(source.sizes()[item]) == expected.shape[:2]
+        assert np.array_equal(pixels_of(source, item, WHITE), expected)
+        assert tuple(sizes_of(source)[item]) == expected.shape[:2]
 
 
 def test_the_identity_that_checkpoints_hold_never_changes(tmp_path):

@@ -61,7 +61,7 @@ def test_an_exporters_mistake_is_named_and_undone(tmp_path, kind, write, cause):
         annotations = [posed(box, bbox=write(box).tolist()) for box in BOXES[:3]]
         source = write_coco(tmp_path, [*annotations, bare(write(BOXES[3]))], JOINTS)
     pipeline = Opened(tmp_path, source)
-    np.testing.assert_allclose(pipeline.source.people.boxes, BOXES, atol=1e-3)
+    np.testing.assert_allclose(pipeline.source.poses.people.boxes, BOXES, atol=1e-3)
     assert cause in pipeline.notices
     assert pipeline.notices.count("are corrected") == 1
 
@@ -80,7 +80,7 @@ def test_one_wrong_box_is_made_to_hold_its_joints(tmp_path, written, notice):
     annotations[0]["bbox"] = written.tolist()
     pipeline = Opened(tmp_path, write_coco(tmp_path, annotations, JOINTS))
     assert notice in pipeline.notices
-    assert np.array_equal(pipeline.source.people.boxes[1:], BOXES[1:])
+    assert np.array_equal(pipeline.source.poses.people.boxes[1:], BOXES[1:])
     keypoints = pipeline.batch(augment=False)["keypoints"][..., :2]
     assert ((keypoints >= 0) & (keypoints < [192, 256])).all()
     assert np.ptp(keypoints[0, :, 1]) > 128
@@ -91,7 +91,7 @@ def test_hidden_joints_may_lie_outside_the_box(tmp_path):
     points[1:, 2] = 1
     annotation = person(keypoints=points.ravel().tolist(), bbox=[22, 10, 16, 12])
     pipeline = Opened(tmp_path, write_coco(tmp_path, [annotation], JOINTS))
-    assert pipeline.source.people.boxes.tolist() == [[22, 10, 16, 12]]
+    assert pipeline.source.poses.people.boxes.tolist() == [[22, 10, 16, 12]]
 
 
 def weights_at_joints(pipeline):

@@ -49,7 +49,7 @@ def test_a_windows_quote_is_found_at_the_scan(tmp_path, pipeline_file):
     with pytest.raises(InvalidInput, match=r"train_caps.txt, line 3: byte 0x92.*'encoding'"):
         open_pipeline(pipeline_file(), "it")
     source = open_pipeline(pipeline_file({"encoding": "cp1252"}), "it").source
-    assert source.captions[2] == "A dog\u2019s cat."
+    assert source.read_item(2)["caption"] == "A dog\u2019s cat."
 
 
 @pytest.mark.parametrize(("rows", "each"), [(10, 1), (2, 5), (5, 2), (1, 10)])
@@ -117,13 +117,13 @@ def test_float16_never_turns_a_number_into_infinity(tmp_path, pipeline_file):
 def test_features_are_mapped_and_a_rewrite_is_noticed(tmp_path, pipeline_file):
     write_precomp(tmp_path, some_captions(4), 4)
     source = open_pipeline(pipeline_file(), "it").source
-    owner = source.features(1)
+    owner = source.read_item(1)["features"]
     while isinstance(owner, np.ndarray):
         owner = owner.base
     assert isinstance(owner, mmap.mmap)
     write_precomp(tmp_path, some_captions(4), 2)
     with pytest.raises(Changed, match=r"train_ims\.npy has changed"):
-        source.features(3)
+        source.read_item(3)
 
 
 def test_other_features_for_the_same_captions_share_checkpoints_but_no_batches(

@@ -10,7 +10,7 @@ from batchwell_service.data.journal import Journal
 from batchwell_service.data.storage import connection
 from batchwell_service.data.storage.disk import DiskStore
 from batchwell_service.sources import heads
-from tests.harness.image_sets import open_source, png, tar_bytes, write_files, write_lmdb
+from tests.harness.image_sets import open_source, png, sizes_of, tar_bytes, write_files, write_lmdb
 from tests.harness.storage import WebServer, s3_error, use_endpoint
 
 IMAGES = {f"{n}.png": png(n, 8 + n) for n in range(6)}
@@ -55,7 +55,7 @@ def test_after_an_outage_only_the_rest_and_what_changed_are_read(monkeypatch):
             open_source("folder", "s3://outage")
         server.before, server.files["outage/1.png"] = lambda name: None, png(1, 30)
         server.requests.clear()
-        assert open_source("folder", "s3://outage").sizes()[:, 1].tolist() == [
+        assert sizes_of(open_source("folder", "s3://outage"))[:, 1].tolist() == [
             8,
             30,
             10,

@@ -6,7 +6,7 @@ import pytest
 
 from batchwell import BadSample
 from batchwell.wire.errors import Changed, InvalidInput
-from batchwell_service.data.reads import ReadLog, logging_reads
+from batchwell_service.data.reader import ReadLog
 from batchwell_service.data.storage.disk import DiskStore
 from tests.harness.batches import undisturbed
 from tests.harness.image_sets import (
@@ -17,8 +17,10 @@ from tests.harness.image_sets import (
     jpeg,
     open_source,
     pattern,
+    pixels_of,
     png,
     ppm,
+    sizes_of,
     tar_bytes,
     write_files,
 )
@@ -40,9 +42,9 @@ def test_i8_members_are_paired_by_key_in_any_order(tmp_path):
         {"path": "a.png", "shard": "0.tar", "caption": "A", "label": -1, "url": "u"},
         {"path": "b.png", "shard": "0.tar", "caption": "B", "label": 7, "url": None},
     ]
-    assert source.sizes().tolist() == [[32, 48], [7, 9]]
-    with logging_reads(ReadLog()) as log:
-        assert np.array_equal(source.load(1, WHITE), bgr(pattern(9, 7, 2)))
+    assert sizes_of(source).tolist() == [[32, 48], [7, 9]]
+    source.item_reader.log = log = ReadLog()
+    assert np.array_equal(pixels_of(source, 1, WHITE), bgr(pattern(9, 7, 2)))
     assert [digest[:2] for digest in log.digests] == [("members", 1)]
 
 

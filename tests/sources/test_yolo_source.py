@@ -5,6 +5,7 @@ import pytest
 
 from batchwell import Error
 from tests.harness.batches import coco_entry
+from tests.harness.image_sets import pixels_of
 from tests.harness.pose_sets import Opened, write_photo, write_yolo_copy
 
 LINE = "0 0.5 0.5 0.5 0.5 0.25 0.5 2 0.75 0.25 1 0.1 0.1 0"
@@ -60,9 +61,9 @@ def test_the_layouts_of_exporters(tmp_path, paths, at):
     (tmp_path / "set/train.txt").write_text("./images/train/a.v2.png\r\n\r\n")
     (tmp_path / "set/cvat.txt").write_text("data/images/train/a.v2.png")
     source = Opened(tmp_path, SOURCE).source
-    assert source.people.keypoints.tolist() == [KEYPOINTS]
-    assert source.people.boxes.tolist() == [[40, 30, 80, 60]]
-    assert (len(source), source.image(0).shape) == (1, (120, 160, 3))
+    assert source.poses.people.keypoints.tolist() == [KEYPOINTS]
+    assert source.poses.people.boxes.tolist() == [[40, 30, 80, 60]]
+    assert (len(source), pixels_of(source, 0).shape) == (1, (120, 160, 3))
 
 
 @pytest.mark.parametrize(
@@ -97,12 +98,12 @@ def test_an_absent_split_is_not_replaced_by_another(tmp_path):
 )
 def test_labels_as_people_save_them(tmp_path, labels):
     write_set(tmp_path, labels)
-    assert Opened(tmp_path, SOURCE).source.people.keypoints.tolist() == [KEYPOINTS]
+    assert Opened(tmp_path, SOURCE).source.poses.people.keypoints.tolist() == [KEYPOINTS]
 
 
 def test_two_values_a_joint(tmp_path):
     write_set(tmp_path, "0 .5 .5 .5 .5 .25 .5 -1 -1 0 0", "kpt_shape: [3, 2]")
-    keypoints = Opened(tmp_path, SOURCE).source.people.keypoints
+    keypoints = Opened(tmp_path, SOURCE).source.poses.people.keypoints
     assert keypoints.tolist() == [[[40, 60, 2], [0, 0, 0], [0, 0, 0]]]
 
 
@@ -253,7 +254,7 @@ def test_a_lists_lines_may_start_at_the_sets_root(tmp_path, paths, line, at):
         (folder / "images").mkdir(parents=True)  # an empty namesake
         (folder / "train.txt").write_text(f"{line}\n{line}\n")
     pipeline = Opened(tmp_path, SOURCE)
-    assert pipeline.source.people.keypoints.tolist() == [KEYPOINTS]
+    assert pipeline.source.poses.people.keypoints.tolist() == [KEYPOINTS]
     assert "1 photos are listed more than once" in pipeline.notices
 
 
@@ -265,7 +266,7 @@ def test_a_moved_set_with_absolute_paths(tmp_path, has_root, val):
     if has_root:
         (tmp_path / "set/data.yaml").rename(tmp_path / "data.yaml")
         source = {"type": "yolo", "path": "data.yaml", "root": "set"}
-    assert Opened(tmp_path, source).source.people.keypoints.tolist() == [KEYPOINTS]
+    assert Opened(tmp_path, source).source.poses.people.keypoints.tolist() == [KEYPOINTS]
 
 
 @pytest.mark.parametrize(
@@ -296,7 +297,7 @@ def test_every_text_file_is_read_in_the_given_encoding(tmp_path):
     with pytest.raises(Error, match=r"data.yaml, line 3: .* not UTF-8.*option 'encoding'"):
         Opened(tmp_path, SOURCE)
     source = Opened(tmp_path, SOURCE | {"encoding": "cp1251", "category": "кот"}).source
-    assert source.people.keypoints.tolist() == [KEYPOINTS]
+    assert source.poses.people.keypoints.tolist() == [KEYPOINTS]
 
 
 def test_names_may_differ_in_case_and_in_the_form_of_accents(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from batchwell_service.data.plan import Grouping
-from batchwell_service.recipes import Selection
+from batchwell_service.data.selection import Selection
 from tests.harness.toy import Toy
 
 LENGTHS = (3, 4, 2, 4)  # for 8 rows in batches of 4

@@ -7,7 +7,8 @@ import os
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from batchwell._loader import Loader
+from batchwell._transport import gateway_status
 from batchwell._version import __version__
 from batchwell.wire.errors import BadSample, BadSampleWarning, Error
 
-__all__ = ["BadSample", "BadSampleWarning", "Error", "Loader", "__version__"]
+__all__ = ["BadSample", "BadSampleWarning", "Error", "Loader", "__version__", "gateway_status"]

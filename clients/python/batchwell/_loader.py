@@ -25,7 +25,7 @@ from batchwell._progress import (
 from batchwell._ranks import find_rank
 from batchwell._session import Session
 from batchwell._stats import Stopwatch
-from batchwell._transport import Target, parse_target
+from batchwell.wire.addresses import Target, parse_target
 from batchwell.wire.errors import Error
 from batchwell.wire.messages import Description, Request
 

@@ -5,7 +5,7 @@ from typing import Any
 from batchwell._batches import Finisher
 from batchwell._feed import Delivery
 from batchwell._loader import Loader
-from batchwell._transport import Target
+from batchwell.wire.addresses import Target
 from batchwell.wire.errors import InvalidInput
 
 try:

@@ -69,7 +69,7 @@ async def abandonable(function: Callable[[], T]) -> T:
 def open_pipelines(blueprints: Sequence[Blueprint], cache_dir: Path) -> list[Pipeline]:
     pipelines = []
     for blueprint in blueprints:
-        pipelines.append(pipeline := blueprint.open(cache_dir))
+        pipelines.append(pipeline := Pipeline.open(blueprint, cache_dir))
         log.info("pipeline %r has %d rows", pipeline.name, len(pipeline.default))
         for notice in pipeline.notices():
             log.warning("pipeline %r: %s", pipeline.name, notice)

@@ -6,21 +6,22 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import AsyncGenerator, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from batchwell.wire.errors import Unavailable
 from batchwell.wire.frames import Buffer, is_followed
 from batchwell.wire.messages import Description, Report, Request
-from batchwell_service.app.tuning import cores_of_one_rank, usable_cores
-from batchwell_service.broker.embedded import EmbeddedBroker
+from batchwell_service.app.tuning import cores_of_one_rank
+from batchwell_service.base.machine import usable_cores
 from batchwell_service.data.index_cache import default_cache_dir
 from batchwell_service.gateway.core import DEFAULT_BUDGET, Gateway
 from batchwell_service.gateway.requests import resolve
 from batchwell_service.gateway.stream import Stream
-from batchwell_service.pipeline import Blueprint
+from batchwell_service.pipeline import Blueprint, Pipeline
 from batchwell_service.pipeline.config import read_pipelines
+from batchwell_service.worker.embedded import embedded_broker
 
 T = TypeVar("T")
 
@@ -28,10 +29,12 @@ _BUDGET_A_WORKER = 64 << 20
 
 
 class LocalTransport:
-    def __init__(self, file: str, pipeline: str, workers: int | None) -> None:
+    def __init__(
+        self, file: str, pipeline: str, workers: int | None, local_world_size: Callable[[int], int]
+    ) -> None:
         (spec,) = read_pipelines(Path(file), only=pipeline)
-        self._pipeline = Blueprint(spec).open(default_cache_dir())
-        self._workers = workers
+        self._pipeline = Pipeline.open(Blueprint(spec), default_cache_dir())
+        self._workers, self._local_world_size = workers, local_world_size
         # There is no --budget here, so it grows with the machine. Nobody else could use a
         # delivered batch, so none lingers.
         budget = max(DEFAULT_BUDGET, (workers or usable_cores()) * _BUDGET_A_WORKER)
@@ -80,8 +83,8 @@ class LocalTransport:
 
     async def _open(self, request: Request) -> Stream:
         if self._starting is None:  # only now, since len() and meta need no workers
-            workers = self._workers or cores_of_one_rank(request.world_size)
-            broker = EmbeddedBroker([self._pipeline], workers)
+            workers = self._workers or cores_of_one_rank(request.world_size, self._local_world_size)
+            broker = embedded_broker([self._pipeline], workers)
             self._starting = asyncio.create_task(self._gateway.start([self._pipeline], broker))
         await asyncio.shield(self._starting)
         return await self._gateway.open(request)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from batchwell_service.app import lifecycle
 from batchwell_service.broker.base import Broker
-from batchwell_service.broker.embedded import EmbeddedBroker
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway
 from batchwell_service.gateway.grpc_server import GrpcServer
 from batchwell_service.gateway.http_server import HttpServer
 from batchwell_service.pipeline import Blueprint
+from batchwell_service.worker.embedded import embedded_broker
 
 if TYPE_CHECKING:
     from batchwell_service.worker.redis_worker import RedisWorker
@@ -67,7 +67,7 @@ class Service:
                 self._redis_worker = RedisWorker(pipelines, self.workers, url)
                 await self._redis_worker.start()
         else:
-            broker = EmbeddedBroker(pipelines, self.workers)
+            broker = embedded_broker(pipelines, self.workers)
         await self._gateway.start(pipelines, broker)
         await self._grpc.report_health()
         secure = "s" if self.access.tls_cert else ""

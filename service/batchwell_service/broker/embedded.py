@@ -1,16 +1,25 @@
 """The broker for one machine: a queue in the gateway, frames in shared memory."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from batchwell.wire.frames import Buffer
-from batchwell_service.broker.base import Pending, Survey
+from batchwell_service.broker.base import Pending, Survey, WorkerInfo
 from batchwell_service.broker.shelf import Shelf, Stored
 from batchwell_service.broker.task import Failure, Manifest, Result, Task
-from batchwell_service.pipeline import Pipeline
-from batchwell_service.worker.pool import Pool
-from batchwell_service.worker.runner import Runner
+
+
+class Runner(Protocol):
+    """The worker processes that make the batches."""
+
+    async def start(self) -> None: ...
+    async def room(self) -> int: ...
+    def launch(self, work: Coroutine[Any, Any, None]) -> None: ...
+    async def run(self, task: Task, fresh_file: Callable[[], int], /) -> Result: ...
+    def info(self) -> WorkerInfo: ...
+    async def close(self) -> None: ...
 
 
 @dataclass
@@ -29,8 +38,8 @@ class _Entry:
 class EmbeddedBroker:
     kind = "embedded"
 
-    def __init__(self, pipelines: Sequence[Pipeline], workers: int) -> None:
-        self._runner = Runner(Pool(pipelines, workers, redis_url=None))
+    def __init__(self, runner: Runner, workers: int) -> None:
+        self._runner = runner
         self._shelf = Shelf(most_idle=workers + 2)
         self._entries: dict[str, _Entry] = {}
         self._queue: dict[str, _Entry] = {}  # in order of arrival
@@ -40,7 +49,7 @@ class EmbeddedBroker:
     async def start(self, on_result: Callable[[str], None]) -> None:
         self._on_result = on_result
         self._dispatching = asyncio.create_task(self._dispatch())
-        await self._runner.pool.start()
+        await self._runner.start()
 
     async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
         for task in tasks:

@@ -59,8 +59,3 @@ class Failure(msgspec.Struct, frozen=True, tag=True):
 
 
 Result = Manifest | Failure
-
-
-def printable(text: str) -> str:
-    """File names need not be valid UTF-8, but messages must."""
-    return text.encode(errors="backslashreplace").decode()[:20_000]

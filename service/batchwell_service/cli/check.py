@@ -24,10 +24,12 @@ def check(
     cache_dir: flags.CacheDir = None,
 ) -> None:
     """Scan the data and report what would be served. Exits with 1 if a pipeline is unusable."""
+    from batchwell_service.pipeline import Pipeline
+
     usable = True
     for blueprint in flags.blueprints(file, pipeline):
         try:
-            opened = blueprint.open(flags.cache_folder(cache_dir))
+            opened = Pipeline.open(blueprint, flags.cache_folder(cache_dir))
             _report(opened, batch_size, world_size)
             _try_samples(opened)
         except Error as error:
@@ -64,7 +66,7 @@ def _try_samples(pipeline: "Pipeline") -> None:
     rows = range(0, len(variant), -(-len(variant) // _SAMPLES_TRIED))
     for row in rows:
         try:
-            variant.recipe.make(row, sample_rng(0, 0, row))
+            variant.maker.sample(row, sample_rng(0, 0, row))
             made += 1
         except (BadSample, OSError) as error:
             say(f"  bad sample: {variant.row_name(row)} ({error})")

@@ -46,9 +46,11 @@ def preview(
 
 
 def _report(file: Path, pipeline: str, overrides: dict[str, Any], batch_size: int) -> list[str]:
+    from batchwell_service.pipeline import Pipeline
     from batchwell_service.recipes import Recipe
 
     (blueprint,) = flags.blueprints(file, pipeline)
     if blueprint.recipe_type.report is Recipe.report:
         return []  # spares opening the data again
-    return blueprint.open(flags.cache_folder(None)).variant(overrides).recipe.report(batch_size, 1)
+    opened = Pipeline.open(blueprint, flags.cache_folder(None))
+    return opened.variant(overrides).recipe.report(batch_size, 1)

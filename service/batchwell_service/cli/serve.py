@@ -6,6 +6,7 @@ from typing import Annotated
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.app import tuning
 from batchwell_service.app.logs import set_up_logging
+from batchwell_service.base.machine import usable_cores
 from batchwell_service.cli import flags
 from batchwell_service.cli.flags import flag
 
@@ -57,7 +58,7 @@ def serve(
     service = Service(
         blueprints=blueprints,
         cache_dir=flags.cache_folder(cache_dir),
-        workers=tuning.usable_cores() if workers is None else workers,
+        workers=usable_cores() if workers is None else workers,
         redis_url=redis,
         access=access,
         grpc_port=grpc_port,
@@ -95,5 +96,5 @@ def worker(
         access = Access(probe_host, host_flag="--probe-host")
         probe_socket = access.bind(probe_port, "--probe-port")
     tuning.tune_service_process()
-    size = workers or tuning.usable_cores()
+    size = workers or usable_cores()
     uvloop.run(work(blueprints, flags.cache_folder(cache_dir), size, redis, probe_socket))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from batchwell.wire.errors import InvalidInput
+from batchwell import gateway_status
 from batchwell_service.cli import flags
 from batchwell_service.cli.tables import Column, percent, rate, say, table, work
 
@@ -44,12 +44,7 @@ def status(
     as_json: Annotated[bool, flags.flag("json", "Print JSON, as /v1/status does.")] = False,
 ) -> None:
     """Show a gateway's pipelines, workers and streams, and what sets each trainer's pace."""
-    from batchwell._transport import parse_target, remote_transport
-
-    address = parse_target(url)[0]
-    if "://" not in address:
-        raise InvalidInput(f"{url!r} is not an address; write it like http://127.0.0.1:8080")
-    state = remote_transport(address, token).status(patience=5)
+    state = gateway_status(url, token)
     if as_json:
         typer.echo(json.dumps(state, indent=2))
     else:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from batchwell import Loader
-from batchwell._transport import parse_target, remote_transport
+from batchwell import Loader, gateway_status
+from batchwell.wire.addresses import parse_target
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.cli.flags import flag
 
@@ -32,7 +32,7 @@ def prepare(target: str, token: str | None, cache_dir: Path | None) -> Path | No
         os.environ["BATCHWELL_CACHE_DIR"] = str(cache_dir)
     if "://" not in (address := parse_target(target)[0]):
         return Path(address)
-    remote_transport(address, token).status(patience=5)  # a trainer would wait; a person won't
+    gateway_status(address, token)  # a trainer would wait; a person won't
     return None
 
 

@@ -46,7 +46,7 @@ class PictureCache:
         items: int = 0,
         version_of: Callable[[int, bool], object] = lambda item, is_cached: None,
     ) -> None:
-        """Without a descriptor it holds and admits nothing. `version_of` is `Source.version`."""
+        """Without a descriptor it holds nothing. `version_of` is `Source.item_version`."""
         self._version_of = version_of
         self._versions: dict[int, object] = {}
         self.hits = self.misses = self._capacity = self._slots = 0
@@ -56,6 +56,10 @@ class PictureCache:
             self._first_entry = _aligned(8 * (_FIRST_SLOT + self._slots))
             memory = memoryview(mmap.mmap(descriptor, self._capacity))
             self._words, self._bytes = memory.cast("q"), memory.toreadonly()
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._slots)
 
     def begin_batch(self) -> None:
         self.hits = self.misses = 0

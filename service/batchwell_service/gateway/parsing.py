@@ -14,10 +14,10 @@ from typing import TypeVar
 import msgspec
 from google.protobuf.message import DecodeError
 
-from batchwell.v1 import batchwell_pb2 as pb
 from batchwell.wire import proto
 from batchwell.wire.errors import InvalidInput
 from batchwell.wire.messages import Report, Request
+from batchwell.wire.proto import pb
 from batchwell_service.gateway.requests import MAX_OPTIONS_CHARACTERS, OPTIONS_ARE_TOO_LONG
 
 T = TypeVar("T")

@@ -13,16 +13,16 @@ from typing import IO
 import filelock
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.app.tuning import usable_memory
 from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.machine import usable_memory
 from batchwell_service.base.memory_file import memory_file
 from batchwell_service.data.index import LOCAL
-from batchwell_service.pipeline import Pipeline
+from batchwell_service.pipeline.opened import Pipeline
 
 
 def cache_memory(pipeline: Pipeline) -> IO[bytes] | None:
     size = pipeline.spec.entry.cache
-    if not size or not pipeline.default.recipe.can_cache:
+    if not size or not pipeline.can_cache:
         return None
     if size > (limit := usable_memory()):
         raise InvalidInput(

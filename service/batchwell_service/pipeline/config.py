@@ -3,12 +3,12 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic
 
 from batchwell.wire.errors import InvalidInput, NotFound
-from batchwell_service.base.options import FieldNames, Options, suggest
+from batchwell_service.base.options import Options, suggest
 from batchwell_service.base.sizes import bytes_in
 from batchwell_service.base.yaml_file import read_yaml
 
@@ -21,22 +21,13 @@ class _File(Options):
     pipelines: dict[str, Any]
 
 
-class Transform(Options):
-    function: str
-    args: dict[str, Any] = pydantic.Field(default_factory=dict)
-    when: Literal["augment", "always"] | None = None
-    ragged: FieldNames = ()
+def _transform(value: Any) -> Any:
+    if not isinstance(value, str | dict):
+        raise ValueError("it should be a name such as 'my_project.data:blur', or have a 'type'")
+    return {"function": value} if isinstance(value, str) else value
 
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _from_a_bare_name(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            return {"function": value}
-        if not isinstance(value, dict):
-            raise ValueError("it should be a name such as 'my_project.data:blur'")
-        for key in value.keys() - cls.model_fields.keys():
-            raise ValueError(f"the key {key!r} is unknown; {suggest(key, cls.model_fields)}")
-        return value
+
+_Transform = Annotated[dict[str, Any], pydantic.BeforeValidator(_transform)]
 
 
 def _listed(value: Any) -> Any:
@@ -53,7 +44,7 @@ def _cache_bytes(value: Any) -> int:
 class Entry(Options):
     source: dict[str, Any]
     recipe: dict[str, Any] = pydantic.Field(default_factory=dict)
-    transforms: Annotated[tuple[Transform, ...], pydantic.BeforeValidator(_listed)] = ()
+    transforms: Annotated[tuple[_Transform, ...], pydantic.BeforeValidator(_listed)] = ()
     depends_on: Annotated[tuple[str, ...], pydantic.BeforeValidator(_listed)] = ()
     sample_timeout: float = pydantic.Field(60, gt=0)
     cache: Annotated[int, pydantic.BeforeValidator(_cache_bytes)] = 0

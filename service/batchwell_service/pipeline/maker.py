@@ -1,146 +1,165 @@
-"""Stands in for a recipe wherever the user's code takes part in making samples."""
+"""The way of a row into a batch: the recipe, the transforms, and collation."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.data.collation import collate, outline, sendable, uneven_fields
-from batchwell_service.data.draws import sample_rng
-from batchwell_service.recipes import Recipe
-from batchwell_service.recipes.samples import SamplesRecipe
+from batchwell_service.data import collation, draws, kinds
+from batchwell_service.data.stacking import outline, sendable, stack, uneven_fields
+from batchwell_service.pipeline.blueprint import Blueprint, Step
+from batchwell_service.recipes import SAMPLES, Recipe
 from batchwell_service.sources import Source
-from batchwell_service.transforms.function import BoundTransform, private_copy
+from batchwell_service.transforms import Transform
+from batchwell_service.transforms.function import private_copy
 from batchwell_service.usercode.attempts import Attempt, spread
+from batchwell_service.usercode.errors import call
 from batchwell_service.usercode.generators import HeldGenerators
-from batchwell_service.usercode.seeding import seed_of, seeded
+from batchwell_service.usercode.seeding import Seeder, seed_of
 
 _TRIED_ROWS = 32
 
 
-class UserCodeRecipe(Recipe):
-    """Seeds the generators for each sample and each batch, and runs the transforms."""
-
-    def __init__(
-        self,
-        recipe: Recipe,
-        source: Source,
-        transforms: Sequence[BoundTransform],
-        augment: bool,
-        is_users: bool,
-        packages: frozenset[str],
-    ) -> None:
-        self.recipe, self.selection = recipe, recipe.selection
-        self.can_cache = recipe.can_cache and not is_users
-        self._source, self._transforms = source, transforms
-        self._augment, self._is_users = augment, is_users
-        self._packages = packages
+class Maker:
+    def __init__(self, blueprint: Blueprint, source: Source, recipe: Recipe, augment: bool) -> None:
+        self._blueprint, self._source, self._recipe = blueprint, source, recipe
+        self._augment = augment
+        self._transforms = [
+            (step, step.build(recipe.field_kinds))
+            for step in blueprint.steps
+            if augment or step.options.when != "augment"
+        ]
         # Both come from a batch's last sample, so they too depend on the task alone.
         self._seed = ""
         self._recipes_keys: set[Any] = set()
 
     @functools.cached_property
-    def _held(self) -> HeldGenerators:
+    def _seeder(self) -> Seeder:
         """First asked for outside a seeded sample, since it may make the dataset."""
         self._source.warm_up()
-        functions = {f"transform {n}": each.function for n, each in enumerate(self._transforms)}
-        roots = {**self._source.users_objects(), "recipe": self.recipe, **functions}
-        return HeldGenerators(roots, self._packages)
+        roots = {**self._source.users_objects(), "recipe": self._recipe}
+        for step, transform in self._transforms:
+            roots[f"transform {step.number}"] = transform.users_objects()
+        return Seeder(HeldGenerators(roots, self._blueprint.packages))
 
-    def make(self, row: int, rng: np.random.Generator) -> Any:
-        return self._run(row, rng, lambda: self.recipe.make(row, rng))
+    def warm_up(self) -> None:
+        self._source.warm_up()
+        if self._blueprint.has_user_code:
+            _ = self._seeder
+        self._recipe.warm_up()
+        collation.warm_up_packing(self._recipe.field_kinds)
 
-    def make_in_group(self, row: int, rng: np.random.Generator, group: int) -> Any:
-        return self._run(row, rng, lambda: self.recipe.make_in_group(row, rng, group))
+    def read_ahead(self, rows: Sequence[int]) -> None:
+        if self._recipe.source_needs:  # any other recipe may not read its items
+            self._source.read_ahead(self._recipe.selection.items[list(rows)].tolist())
 
-    def _run(self, row: int, rng: np.random.Generator, make: Callable[[], Any]) -> Any:
-        # The user's code cannot be told to stop drawing, but it can always draw the same.
-        start = (rng if self._augment else sample_rng(0, 0, row)).bit_generator.state
+    def sample(self, row: int, rng: np.random.Generator, group: int | None = None) -> Any:
+        if not self._augment and (self._transforms or self._blueprint.has_user_code):
+            # Such code cannot be told to stop drawing, but it can always draw the same.
+            rng.bit_generator.state = draws.sample_rng(0, 0, row).bit_generator.state
+        if not self._blueprint.has_user_code:
+            return self._make(row, rng, group)
+        start, self._seed = rng.bit_generator.state, seed_of(rng)
 
         def work() -> Any:
-            rng.bit_generator.state = start  # `seeded` may run this twice
-            return self._transformed(make(), row, rng)
+            rng.bit_generator.state = start  # the seeder may run this twice
+            return self._make(row, rng, group)
 
-        rng.bit_generator.state = start
-        self._seed = seed_of(rng)
-        return seeded(self._seed, work, self._held, rng)
+        return self._seeder.run(self._seed, work, rng)
 
-    def _transformed(self, sample: Any, row: int, rng: np.random.Generator) -> Any:
+    def _make(self, row: int, rng: np.random.Generator, group: int | None) -> Any:
+        recipe = self._recipe
+        in_group = {"group": group} if recipe.selection.grouping.regroup else {}
+        sample = recipe.make(row, rng, **in_group)
         self._recipes_keys = set(sample) if isinstance(sample, dict) else set()
-        if not self._transforms:
-            return sample
-        sample = private_copy(sample)
-        place = f"row {row} ({self._source.name(int(self.selection.items[row]))})"
-        for transform in self._transforms:
-            sample = transform.apply(sample, rng, place, self._augment)
+        if any(step.code_names for step, _ in self._transforms):
+            sample = private_copy(sample)
+        for step, transform in self._transforms:
+            sample = self._transformed(sample, step, transform, row, rng)
         return sample
 
-    def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
-        work = functools.partial(self.recipe.collate, samples, rows, valid)
-        batch = seeded(f"batch {self._seed}", work, self._held)
-        if self._is_users:
+    def _transformed(
+        self, sample: Any, step: Step, transform: Transform, row: int, rng: np.random.Generator
+    ) -> Any:
+        name = self._source.name(int(self._recipe.selection.items[row]))
+        what, options = f"the transform {step.name} on row {row} ({name})", step.options
+
+        def run() -> Any:
+            if options.p < 1 and not draws.chance(rng, options.p):
+                return sample
+            return call(what, transform.apply, sample, transform.draw(rng))
+
+        is_sure = self._augment or options.when
+        result, is_unclear = (run(), False) if is_sure else self._seeder.draws_in(run, rng)
+        if is_unclear:
+            raise InvalidInput(
+                f"the transform {step.name} draws random numbers under augment: false; write "
+                f"{{function: {step.name}, when: augment}} to leave it out there, or "
+                "'when: always' to run it"
+            )
+        if result is None:
+            raise InvalidInput(f"{what} returned None; make it return the sample")
+        return result
+
+    def packed(self, sample: Any) -> Any:
+        return collation.packed(sample, self._recipe.field_kinds, self._recipe.list_fields)
+
+    def batch(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
+        """`samples` are in the order of `collation.order_of`."""
+        work = functools.partial(self._recipe.collate, samples, rows, valid)
+        is_seeded = self._blueprint.has_user_code
+        batch = self._seeder.run(f"batch {self._seed}", work) if is_seeded else work()
+        if self._blueprint.recipe_code:
             batch = sendable(batch)
-        return self._with_added_fields(batch, samples)
+        return self._with_added_fields(batch, samples) if self._blueprint.steps else batch
 
     def _with_added_fields(self, batch: Any, samples: Sequence[Any]) -> Any:
         """A recipe collates the keys that it knows. Those that transforms added come along."""
-        takes_any_key = isinstance(self.recipe, SamplesRecipe)
-        is_added_to = self._transforms or self.recipe.lists
-        if takes_any_key or not (is_added_to and self._recipes_keys and isinstance(batch, dict)):
+        takes_any_key = self._blueprint.recipe_name == SAMPLES
+        if takes_any_key or not (self._recipes_keys and isinstance(batch, dict)):
             return batch
-        ordered = [samples[place] for place in self.order(samples)]
-        keys = dict.fromkeys(key for each in ordered if isinstance(each, dict) for key in each)
+        keys = dict.fromkeys(key for each in samples if isinstance(each, dict) for key in each)
         added = [key for key in keys if key not in self._recipes_keys]
         for key in ("index", "valid"):
             if key in added and key in batch:
                 raise InvalidInput(
                     f"a transform adds the key {key!r}, which is reserved; rename it"
                 )
-        lists = self.recipe.lists
+        lists = self._recipe.list_fields
         added += sorted(key for key in lists - {*batch, *added} if "." not in key)  # none has it
-        columns = [{key: _field(each, key) for key in added} for each in ordered]
-        return batch | collate(columns, (), lists)
+        columns = [{key: _field(each, key) for key in added} for each in samples]
+        return batch | stack(columns, (), lists)
 
     def uneven_fields(self, attempt: Attempt) -> list[str]:
         """Makes some samples, to learn which fields not every batch could stack."""
-        items = self.selection.items
-        rows = dict.fromkeys([*spread(len(items), _TRIED_ROWS), *self.recipe.telling_rows()])
+        items, pictures = self._recipe.selection.items, sized_freely(self._recipe).values()
+        odd_rows = [row for kind in pictures for row in kind.odd_rows or ()]
+        rows = dict.fromkeys([*spread(len(items), _TRIED_ROWS), *odd_rows])
         tried = (attempt(int(items[row]), self._outlines, row) for row in rows)
         made = [each for each in tried if each is not None]
         keys = {key for each in made for key in each}
         return uneven_fields(each.get(key) or outline(None, key) for each in made for key in keys)
 
     def _outlines(self, row: int) -> dict[str, dict[str, str]]:
-        sample = self.make(row, sample_rng(0, 0, row))
-        if isinstance(self.recipe, SamplesRecipe):
+        sample, recipe = self.sample(row, draws.sample_rng(0, 0, row)), self._recipe
+        if self._blueprint.recipe_name == SAMPLES:
             return {"": outline(sample)}
         if not self._recipes_keys:
             return {}
-        added = {key: sample[key] for key in sample.keys() - self._recipes_keys}
-        fields = self.recipe.free_fields(sample) | added
+        free = [*sized_freely(recipe), *sample.keys() - self._recipes_keys]
+        fields = collation.flattened(sample, recipe.field_kinds) | {
+            key: sample[key] for key in free
+        }
         return {str(key): outline(value, str(key)) for key, value in fields.items()}
 
-    def order(self, samples: Sequence[Any]) -> Sequence[int]:
-        return self.recipe.order(samples)
 
-    def prefetch(self, rows: Sequence[int]) -> None:
-        self.recipe.prefetch(rows)
-
-    def meta(self) -> dict[str, Any]:
-        return self.recipe.meta()
-
-    def notices(self) -> list[str]:
-        return self.recipe.notices()
-
-    def report(self, batch_size: int, world_size: int) -> list[str]:
-        return self.recipe.report(batch_size, world_size)
-
-    def warm_up(self) -> None:
-        _ = self._held
-        self.recipe.warm_up()
+def sized_freely(recipe: Recipe) -> dict[str, kinds.Picture]:
+    """The pictures that may keep sizes of their own."""
+    fields = recipe.field_kinds.items()
+    return {key: kind for key, kind in fields if isinstance(kind, kinds.Picture) and kind.sizing}
 
 
 def _field(sample: dict[Any, Any], key: Any) -> Any:

@@ -10,7 +10,6 @@ import numpy as np
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.preview.panels import pictures
-from batchwell_service.recipes import has_known_keys
 
 _PANEL_SIDE, _LINE_HEIGHT, _GAP, _PANELS_PER_LINE = 256, 18, 4, 8
 _PAPER, _MAX_TITLE_LINES = 32, 3
@@ -30,8 +29,8 @@ def write_contact_sheet(
     samples = pictures(batch, meta)
     if not samples:
         raise InvalidInput(f"a batch of the recipe {meta['recipe']!r} holds no image to draw")
-    if rows is None and has_known_keys(meta["recipe"]):
-        rows = batch["index"]
+    if rows is None and "kinds" in meta:
+        rows = batch.get("index")
     labels = [""] * len(samples) if rows is None else [f"row {row}: " for row in rows]
     titled = [
         (panel, f"{label}{title}".split("\n")[:_MAX_TITLE_LINES])

@@ -1,14 +1,12 @@
 """Turns an unnormalised batch into titled pictures."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell_service.recipes import RECIPES, Recipe, has_known_keys
-from batchwell_service.usercode.importing import find_type
+from batchwell_service.preview.overlays import OVERLAYS, as_bgr
 
 _LEAST_SIDE = 8
 _CHANNELS = (1, 3)
@@ -16,13 +14,28 @@ _CHANNELS = (1, 3)
 
 def pictures(batch: Any, meta: dict[str, Any]) -> list[dict[str, Array]]:
     """For each sample, its BGR panels by title. Empty if nothing can be drawn."""
-    if has_known_keys(meta["recipe"]):  # never a class that a gateway names
-        recipe, _ = find_type(meta["recipe"], RECIPES, Recipe, Path(), "preview")
-        samples = [recipe.picture(batch, number, meta) for number in range(len(batch["index"]))]
-        return samples if samples[0] else []
+    if fields := meta.get("kinds"):
+        has_picture = fields.get("image", {}).get("kind") == "picture"
+        return (
+            [_panels(batch, at, meta) for at in range(len(batch["image"]))] if has_picture else []
+        )
     stacks = {name: stack for name, leaf in leaves(batch) if (stack := _images(leaf)) is not None}
     count = min(map(len, stacks.values()), default=0)
     return [{name: _bgr(each[number]) for name, each in stacks.items()} for number in range(count)]
+
+
+def _panels(batch: dict[str, Any], number: int, meta: dict[str, Any]) -> dict[str, Array]:
+    fields = {key: kind for key, kind in meta["kinds"].items() if key in batch}
+    sample = {key: batch[key][number] for key in (*fields, "path", "caption") if key in batch}
+    image, panels = as_bgr(sample["image"], fields.pop("image")), {}
+    for name, draw in OVERLAYS.items():
+        for key in (key for key, kind in fields.items() if kind["kind"] == name):
+            panels[key] = draw(image, sample[key], fields[key], sample | {"meta": meta})
+    panels = {key: panel for key, panel in panels.items() if panel is not None}
+    if "path" not in sample:
+        return panels or {"image": image}
+    title = f"{image.shape[0]}x{image.shape[1]} {sample['path']}"
+    return {f"{title}\n{sample['caption']}" if sample.get("caption") else title: image, **panels}
 
 
 def leaves(tree: Any, name: str = "batch") -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,6 @@
 """The built-in recipes. A new one is a file here and a line in RECIPES."""
 
-from batchwell_service.recipes.base import Recipe, RecipeOptions, Selection
+from batchwell_service.recipes.base import Recipe, RecipeOptions
 
 SAMPLES = "samples"  # the recipe of a pipeline that names none
 # By name, so that a process imports only what its pipelines use.
@@ -13,9 +13,4 @@ RECIPES = {
     SAMPLES: "batchwell_service.recipes.samples:SamplesRecipe",
 }
 
-__all__ = ["RECIPES", "SAMPLES", "Recipe", "RecipeOptions", "Selection", "has_known_keys"]
-
-
-def has_known_keys(recipe: str) -> bool:
-    """Whether Batchwell lays its batches out, with `index`, and not the user's code."""
-    return recipe in RECIPES and recipe != SAMPLES
+__all__ = ["RECIPES", "SAMPLES", "Recipe", "RecipeOptions"]

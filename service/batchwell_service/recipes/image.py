@@ -1,25 +1,21 @@
 """The `image` recipe. docs/images.md explains each option."""
 
-import functools
 import math
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-import cv2
+import msgspec
 import numpy as np
 import pydantic
 
-from batchwell.wire.batch import Array, Tensor
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import Size, overridable
-from batchwell_service.data import draws
-from batchwell_service.data.collation import uneven_error
-from batchwell_service.data.imaging.resize import Pair, Photo, Window, centred, covering, cut
-from batchwell_service.data.imaging.warp import planes
-from batchwell_service.recipes.base import Selection
+from batchwell_service.data import draws, kinds
+from batchwell_service.data.geometry import ResizedCrop
+from batchwell_service.data.imaging.picture import Pair
+from batchwell_service.data.imaging.resize import Window, centred, covering
+from batchwell_service.data.items import Item, View
 from batchwell_service.recipes.photos import PhotoOptions, PhotoRecipe, random_corner
 from batchwell_service.sources.base import Source
-from batchwell_service.sources.pose import PoseSource
 
 _Share = Annotated[float, pydantic.Field(ge=1e-4, le=1)]
 _Ratio = Annotated[float, pydantic.Field(ge=0.01, le=100)]
@@ -55,39 +51,37 @@ class ImageRecipe(PhotoRecipe):
     options_type = ImageOptions
 
     def __init__(self, options: ImageOptions, source: Source) -> None:
-        super().__init__(options, source)
-        self._options, self._crop = options, options.crop if options.augment else "center"
-        self.selection = (
-            _annotated(source) if options.only_annotated else Selection(self._repeated_items())
+        self._options, self._mode = options, options.crop if options.augment else "center"
+        self._moves = bool(options.size or options.resize or (options.hflip and options.augment))
+        size, is_planar = options.size or (None, None), options.layout == "chw"
+        picture = kinds.Picture(
+            shape=(3, *size) if is_planar else (*size, 3),
+            channel_order=options.channel_order,
+            layout=options.layout,
+            mean=options.mean if is_planar else (),
+            std=options.std,
+            sizing=(options.size, options.resize),
         )
+        super().__init__(options, source, picture)
+        if options.only_annotated:
+            self._keep_annotated()
+        if not options.size:
+            picture = msgspec.structs.replace(picture, odd_rows=self._odd_rows())
+            self.field_kinds = {**self.field_kinds, "image": picture}
 
-    def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        item, is_flipped = int(self.selection.items[row]), self._draw_flip(rng)
-        image = self._finished(self._planes(item, rng), is_flipped)
-        if self._options.layout == "hwc":
-            image = cv2.merge(list(image))
-        options = self._options
-        is_moved = bool(options.size or options.resize or (options.hflip and options.augment))
-        return {"image": image, "fields": {"label": 0, **self._fields(item, is_moved)}}
+    def _keep_annotated(self) -> None:
+        if not (poses := self._source.index_columns.get("poses")):
+            raise InvalidInput("only_annotated needs a source of type coco; remove the option")
+        if not (is_annotated := np.diff(poses.people.starts) > 0).any():
+            raise InvalidInput("no photo has an annotation; remove the option only_annotated")
+        reason = "photos without an annotation (only_annotated)"
+        self.selection = self.selection.where(is_annotated[self.selection.items], reason)
 
-    def collate(self, samples: Sequence[dict[str, Any]], rows: Array, valid: Array) -> Any:
-        images = [sample["image"] for sample in samples]
-        wrap = self._normalized if self._options.layout == "chw" else Tensor
-        is_even = "image" not in self.lists
-        if is_even and len(shapes := {image.shape for image in images}) > 1:
-            raise uneven_error("image", [f"of the shape {shape}" for shape in shapes])
-        return {
-            **self._field_columns(samples),
-            "image": wrap(images) if is_even else [wrap(image) for image in images],
-            "index": rows,
-            "valid": valid,
-        }
-
-    def telling_rows(self) -> list[int]:
+    def _odd_rows(self) -> tuple[int, ...] | None:
         """Two whose pictures come out in different sizes, if there are any."""
-        if self._options.size:
-            return []
-        sizes, side = self._sizes[self.selection.items], self._options.resize
+        if (sizes := self._source.index_columns.get("size")) is None or not sizes.any():
+            return ()
+        sizes, side = sizes[self.selection.items], self._options.resize
         known = np.flatnonzero(sizes.all(axis=1))
         others = known[(sizes[known] != sizes[known[:1]]).any(axis=1)]
 
@@ -96,44 +90,40 @@ class ImageRecipe(PhotoRecipe):
             return covering((height, width), (side, side)) if side else (height, width)
 
         odd = (row for row in map(int, others) if resized(row) != resized(known[0]))
-        return [] if (row := next(odd, None)) is None else [int(known[0]), row]
+        return None if (row := next(odd, None)) is None else (int(known[0]), row)
 
-    def choose_lists(self, uneven: frozenset[str] | None, tried: ImageOptions) -> frozenset[str]:
-        options = self._options
-        if uneven is not None and (options.size, options.resize) == (tried.size, tried.resize):
-            return uneven
-        is_uneven = not options.size and (self.telling_rows() or not self._sizes.any())
-        return (uneven or frozenset()) - {"image"} | ({"image"} if is_uneven else set())
-
-    def meta(self) -> dict[str, Any]:
-        size = self._options.size or (None, None)
-        shape = [3, *size] if self._options.layout == "chw" else [*size, 3]
-        return {"shapes": {"image": shape}, "classes": self._images.classes()}
+    def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
+        number, is_flipped = int(self.selection.items[row]), self._draw_flip(rng)
+        item = self._source.read_item(number)
+        sample = self._sample(item, *self._geometry(item, rng, is_flipped))
+        if self._moves:
+            self._source.refuse_what_cannot_follow(number, item)
+        return sample | {"fields": {"label": 0, **sample["fields"]}}
 
     def warm_up(self) -> None:
         if self._options.size or self._options.resize:
             super().warm_up()
 
-    def _planes(self, item: int, rng: np.random.Generator) -> Array:
-        options, size = self._options, self._options.size
-        if size and self._crop == "random_resized":
-            return self._random_resized(item, size, rng)
-        side = options.resize or 0
+    def _geometry(
+        self, item: Item, rng: np.random.Generator, is_flipped: bool
+    ) -> tuple[View, ResizedCrop]:
+        options, size, side = self._options, self._options.size, self._options.resize or 0
+        if size and self._mode == "random_resized":
+            # Even the smallest box must keep its detail.
+            narrowest = min(options.crop_ratio[0], 1 / options.crop_ratio[1])
+            side = math.ceil(max(size) / (narrowest * math.sqrt(options.crop_area[0])))
+            view = self._view(item, (side, side), is_kept=True)
+            picture, original, by = view.opened
+            (top, left), (height, width) = _draw_box(rng, picture.shape, options)
+            box, window = (
+                ((top * by, left * by), (height * by, width * by)),
+                Window(size, (0, 0), size),
+            )
+            return view, ResizedCrop(original, window, options.interpolation, is_flipped, box=box)
         least = (max(size[0], side), max(size[1], side)) if size else (side, side)
-        if not any(least):
-            return planes(self._load(item, None, self._cache()).picture.whole())
-        choose = functools.partial(random_corner, rng) if self._crop == "random" else None
-        return self._cut(item, least, least, size, choose).planes
-
-    def _random_resized(self, item: int, size: Pair, rng: np.random.Generator) -> Array:
-        options = self._options
-        # Even the smallest box must keep its detail.
-        narrowest = min(options.crop_ratio[0], 1 / options.crop_ratio[1])
-        side = math.ceil(max(size) / (narrowest * math.sqrt(options.crop_area[0])))
-        picture = self._load(item, (side, side), self._cache()).picture
-        corner, box = _draw_box(rng, picture.shape, options)
-        part = Photo(picture.cropped(corner, box), box)
-        return cut(part, Window(size, (0, 0), size), options.interpolation)
+        view = self._view(item, least if any(least) else None, is_kept=not any(least))
+        drawing = rng if self._mode == "random" else None
+        return view, self._crop(view, least if any(least) else view.size, size, drawing, is_flipped)
 
 
 def _draw_box(rng: np.random.Generator, shape: Pair, options: ImageOptions) -> tuple[Pair, Pair]:
@@ -148,13 +138,3 @@ def _draw_box(rng: np.random.Generator, shape: Pair, options: ImageOptions) -> t
     height, width = round(shape[1] / narrowest) or 1, round(shape[0] * widest) or 1
     box = min(shape[0], height), min(shape[1], width)
     return centred(shape, box), box
-
-
-def _annotated(source: Source) -> Selection:
-    if not isinstance(source, PoseSource):
-        raise InvalidInput("only_annotated needs a source of type coco; remove the option")
-    items = np.flatnonzero(np.diff(source.people.starts))
-    if not len(items):
-        raise InvalidInput("no photo has an annotation; remove the option only_annotated")
-    reason, count = "photos without an annotation (only_annotated)", len(source) - len(items)
-    return Selection(items, left_out={reason: count} if count else {})

@@ -1,10 +1,17 @@
 """What every source offers."""
 
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import Options
+from batchwell_service.data import kinds
+from batchwell_service.data.imaging.picture import Pair, Picture
 from batchwell_service.data.index import LOCAL, Index, Scan
+from batchwell_service.data.items import Item, Photo, apart_from
+from batchwell_service.data.reader import Reader
 from batchwell_service.sources.checksums import BYTES, Parts, checksum_of
 from batchwell_service.sources.images import Images
 
@@ -12,7 +19,7 @@ _DIGESTS = f"{LOCAL}digests"
 
 
 class Source(ABC):
-    """Random access to raw samples, called items.
+    """Random access to items: dicts of named fields, each of a kind.
 
     A method that reads an item raises BadSample if it never will succeed, Changed if the data
     differ from the index, and OSError for what may pass.
@@ -21,6 +28,8 @@ class Source(ABC):
     options_type: ClassVar[type[Options]] = Options
     index_version: ClassVar[int] = 1  # raise it when scan() stores something else
     scans_in_trial: ClassVar[bool] = False  # its scan runs the user's samples, and takes `attempt`
+    is_cacheable: ClassVar[bool] = False  # its photos come from `item_reader`, and have versions
+    other_kind: ClassVar[kinds.Kind] = kinds.Kind()  # of the fields that `field_kinds` lacks
 
     @classmethod
     @abstractmethod
@@ -42,9 +51,19 @@ class Source(ABC):
         """The user's callables that the options name, each as `module:name`."""
         return []
 
+    @classmethod
+    def list_fields(cls, options: Any) -> Sequence[str]:
+        """The fields that the options declare to be a list in every batch."""
+        return ()
+
     def __init__(self, options: Any, index: Index) -> None:
         """Runs in every process, so it is quick and keeps no object per item."""
         self.options, self.index = options, index
+
+    @functools.cached_property
+    def item_reader(self) -> Reader:
+        """A worker process puts its own here, before anything is read."""
+        return Reader()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -53,15 +72,53 @@ class Source(ABC):
     def name(self, item: int) -> str:
         """What a person would call the item, such as its relative path."""
 
+    @functools.cached_property
+    def field_kinds(self) -> Mapping[str, kinds.Kind]:
+        """The kinds of its items' fields, by name. The main picture's name is `image`."""
+        return {"image": kinds.Picture()} if self._as_images else {}
+
+    def read_item(self, item: int) -> Item:
+        """Its fields. A picture is a `Photo`, which is read only if its pixels are asked for."""
+        if not (images := self._as_images):
+            raise InvalidInput(f"{type(self).__name__} gives no items; add read_item() to it")
+        photo = Photo(lambda *how: Picture.of(images.load(item, *how)), self._size_of(item))
+        return {"image": photo, **apart_from(images.fields(item), ["image"])}
+
+    @functools.cached_property
+    def index_columns(self) -> Mapping[str, Any]:
+        """What is known of all items without reading any, such as `size` and `repeats`."""
+        images = self._as_images
+        return {"size": images.sizes(), "repeats": images.repeats()} if images else {}
+
+    def set_facts(self) -> Mapping[str, Any]:
+        """JSON values about the whole set, such as `classes`."""
+        return {"classes": self._as_images.classes()} if self._as_images else {}
+
+    def read_ahead(self, items: list[int]) -> None:
+        """Says which items are about to be read, so that slow reads can overlap."""
+        if self._as_images:
+            self._as_images.prefetch(items)
+
     def as_images(self) -> Images | None:
-        """The items as pictures, if that is what they are."""
+        """A short way to give all of the above, for a source of plain pictures."""
         return None
+
+    @functools.cached_property
+    def _as_images(self) -> Images | None:
+        return self.as_images()
+
+    def _size_of(self, item: int) -> Pair:
+        sizes = self.index_columns.get("size")
+        return (0, 0) if sizes is None else tuple(sizes[item].tolist())
+
+    def refuse_what_cannot_follow(self, item: int, fields: Item) -> None:  # noqa: B027
+        """Asked where the picture is moved, and these fields of no known kind are not."""
 
     def checksums(self, code: str) -> dict[str, str]:
         """What checkpoints hold of the content. `code` is a fingerprint of the user's code."""
         return self.index.checksums
 
-    def version(self, item: int, is_cached: bool) -> object:
+    def item_version(self, item: int, is_cached: bool) -> object:
         """Changes whenever the item's files do, so that the cache serves nothing outdated."""
         return None
 

@@ -11,9 +11,9 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample, Changed, InvalidInput
 from batchwell_service.base.options import Url
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.data.reads import logged_read, watched
+from batchwell_service.data.reader import Reader
 from batchwell_service.data.storage import Entry, open_store
-from batchwell_service.data.storage.ahead import READ_AHEAD, Wish
+from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.data.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
 from batchwell_service.data.storage.base import MISSING as MISSING
 from batchwell_service.sources.checksums import Parts
@@ -63,14 +63,14 @@ class FileTable:
         states = map(Entry, self.sizes.tolist(), self._mtimes.tolist())
         return zip(self.names.all(), states, strict=True)
 
-    def read(self, number: int) -> bytes:
-        return logged_read(self._table, number, lambda: self.read_unlogged(number))
+    def read(self, reader: Reader, number: int) -> bytes:
+        return reader.logged(self._table, number, lambda: self.read_unlogged(reader, number))
 
-    def read_unlogged(self, number: int, span: Span | None = None) -> bytes:
+    def read_unlogged(self, reader: Reader, number: int, span: Span | None = None) -> bytes:
         """For a file that holds many samples, each of which the caller logs."""
         if not self._store.is_remote:
             return self._read(number, span)
-        return READ_AHEAD.take((self, number, span), lambda: self._read(number, span))
+        return reader.ahead.take((self, number, span), lambda: self._read(number, span))
 
     def parts(self) -> Parts:
         def read(number: int, start: int, length: int) -> bytes:
@@ -92,19 +92,24 @@ class FileTable:
         return Parts(spans[:, 1], read, version, self._store.is_remote)
 
     def _named_version(self, number: int) -> object:
-        return self.names[number], self.version(number, is_cached=False)
+        name = self.names[number]
+        return name, self._scanned(number) if self._store.is_remote else self._store.version(name)
 
-    def version(self, number: int, is_cached: bool, span: Span | None = None) -> bytes:
-        ask = functools.partial(self._store.version, self.names[number])
-        if not self._store.is_remote:
-            return watched(ask)
-        if is_cached:
-            return watched(lambda: READ_AHEAD.take((self, number, span, "version"), ask))
-        # No request is needed, since the read that follows refuses any other version.
+    def _scanned(self, number: int) -> bytes:
         return repr(Entry(int(self.sizes[number]), int(self._mtimes[number]))).encode()
 
+    def version(
+        self, reader: Reader, number: int, is_cached: bool, span: Span | None = None
+    ) -> bytes:
+        ask = functools.partial(self._store.version, self.names[number])
+        if not self._store.is_remote:
+            return reader.watched(ask)
+        if is_cached:
+            return reader.watched(lambda: reader.ahead.take((self, number, span, "version"), ask))
+        return self._scanned(number)  # the read that follows refuses any other version
+
     def wish(self, number: int, is_cached: bool, span: Span | None = None) -> Wish | None:
-        """What to tell READ_AHEAD of a coming sample, if it is worth a thread."""
+        """What to read ahead for a coming sample, if it is worth a thread."""
         if not self._store.is_remote:
             return None
         if is_cached:

@@ -1,14 +1,13 @@
-"""What an image recipe needs of a source."""
+"""What `Source.as_images` returns."""
 
 from abc import ABC, abstractmethod
 from typing import Any
 
 from batchwell.wire.batch import Array
-from batchwell_service.data.imaging.picture import Picture
 
 
 class Images(ABC):
-    """A source's items, seen as pictures. `Source.as_images()` returns one."""
+    """A source's items, as plain pictures with a few fields."""
 
     @abstractmethod
     def sizes(self) -> Array:
@@ -24,21 +23,12 @@ class Images(ABC):
         larger JPEG may then come back reduced, so scale by the result's own shape.
         """
 
-    def open_picture(
-        self, item: int, background: tuple[int, int, int], needed: tuple[int, int] | None
-    ) -> Picture:
-        """The same pixels, from a source that can decode just a part of them."""
-        return Picture.of(self.load(item, background, needed))
-
     @abstractmethod
     def fields(self, item: int) -> dict[str, Any]:
         """`path`, and where the source has them `label`, `caption`, `image_id` and others.
 
         Every item of a source has the same keys.
         """
-
-    def refuse_what_cannot_follow(self, item: int) -> None:  # noqa: B027
-        """Asked where the picture is resized, cropped or flipped, and its fields are not."""
 
     def repeats(self) -> Array | None:
         """For each item, how often an epoch holds it. None means once each."""

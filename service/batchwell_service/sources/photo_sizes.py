@@ -8,9 +8,9 @@ import numpy as np
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample
 from batchwell_service.base.findings import findings
-from batchwell_service.data.imaging.decode import open_with_pillow
 from batchwell_service.data.imaging.header import UNKNOWN, upright_size
 from batchwell_service.data.imaging.jpeg import read_jpeg_header
+from batchwell_service.data.imaging.opening import open_image
 from batchwell_service.data.scanning import with_progress
 
 # Opening every photo of a large set only to warn would make its first start many times slower.
@@ -20,7 +20,7 @@ PHOTOS_SAMPLED = 10_000
 def measure_photos(
     folder: Path, names: list[str], file_sizes: Array, declared: Array, exif: str
 ) -> tuple[Array, str, list[str]]:
-    """Returns heights and widths as `PoseSource.image` will give them, what the labels mean
+    """Returns heights and widths as the source will give the photos, what the labels mean
     where sizes don't tell ("upright" or "stored"), and notices.
     """
     is_declared: Array = declared.min(axis=1) > 0
@@ -73,6 +73,6 @@ def _header(path: str, file_size: int) -> tuple[int, int, int]:
         size = UNKNOWN
     if jpeg := read_jpeg_header(head):
         return *size, jpeg.orientation
-    with contextlib.suppress(BadSample), open_with_pillow(head) as (_, orientation):
+    with contextlib.suppress(BadSample), open_image(head) as (_, orientation):
         return *size, orientation
     return *size, 0

@@ -1,49 +1,26 @@
-"""What a pose recipe needs of a source, and what all pose sources share."""
+"""What all pose sources share."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample
+from batchwell_service.data import kinds
 from batchwell_service.data.imaging.decode import (
     Decoded,
     decode_image,
     open_plain_jpeg,
     warm_up_decoding,
 )
-from batchwell_service.data.imaging.picture import Picture
-from batchwell_service.data.index import Index
+from batchwell_service.data.imaging.picture import Pair, Picture
+from batchwell_service.data.index import Index, Texts
+from batchwell_service.data.items import Color, Item
+from batchwell_service.data.poses.people import Detections, People, Poses
 from batchwell_service.data.poses.skeleton import Skeleton
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.files import FileTable
-
-_WHITE = (255, 255, 255)
-
-
-class People(NamedTuple):
-    """Every annotation, by item and then in the file's order."""
-
-    starts: Array  # item i has the annotations starts[i] to starts[i + 1]
-    keypoints: Array  # (N, K, 3) float32: x, y, visibility; all 0 where unlabelled
-    labelled: Array  # how many keypoints each has
-    boxes: Array  # (N, 4): x, y, width, height
-    areas: Array
-    is_crowd: Array
-    ids: Array
-    category_ids: Array
-    owners: Array  # each one's own number; for a box drawn apart from its keypoints, theirs
-
-
-class Detections(NamedTuple):
-    """A detector's boxes, by item and then in the file's order."""
-
-    items: Array
-    boxes: Array
-    scores: Array
-    ids: Array  # places in the detector's file, from 0
-    category_ids: Array
 
 
 def pack_table(name: str, table: People | Detections) -> dict[str, Array]:
@@ -53,18 +30,38 @@ def pack_table(name: str, table: People | Detections) -> dict[str, Array]:
 class PoseSource(Source):
     """Its items are photos. Its options have `exif`."""
 
+    is_cacheable = True
+    field_kinds = {  # noqa: RUF012
+        "image": kinds.Picture(),
+        "path": kinds.Text(),
+        "image_id": kinds.Number(),
+        "keypoints": kinds.Keypoints(on_request=True),
+        "ignore_mask": kinds.Mask(on_request=True),
+    }
+
     def __init__(self, options: Any, index: Index, photo_folder: Path) -> None:
         super().__init__(options, index)
-        self.people = People(*(index[f"people.{name}"] for name in People._fields))
-        self.detections = None
-        if "detections.items" in index.arrays:
-            self.detections = Detections(*(index[f"detections.{n}"] for n in Detections._fields))
-        self.image_ids, self.skeleton = index["image_ids"], Skeleton(*index.facts["skeleton"])
-        self.joints = self.skeleton.joints
+
+        def table(name: str, kind: Any) -> Any:
+            is_there = f"{name}.ids" in index.arrays
+            return kind(*(index[f"{name}.{each}"] for each in kind._fields)) if is_there else None
+
+        self.poses = Poses(
+            table("people", People),
+            table("detections", Detections),
+            Skeleton(*index.facts["skeleton"]),
+            index.facts["objections"],
+            index["image_ids"],
+            *(
+                Texts(index.arrays, name) if f"{name}.bytes" in index.arrays else None
+                for name in ("image_keys", "segmentations")
+            ),
+        )
+        self.index_columns = {"size": index["photo_sizes"], "poses": self.poses}
         self._photos = FileTable(index, "photos", photo_folder)
 
     def __len__(self) -> int:
-        return len(self.image_ids)
+        return len(self.poses.image_ids)
 
     def name(self, item: int) -> str:
         return self._photos.names[item]
@@ -72,31 +69,30 @@ class PoseSource(Source):
     def notices(self) -> list[str]:
         return list(self.index.facts["notices"])
 
-    def objections(self) -> list[str]:
-        """Why its annotations should not be trained on, though its photos can be served."""
-        return list(self.index.facts["objections"])
+    def read_item(self, item: int) -> Item:
+        reader, people = self.item_reader, self.poses.people
+        read = functools.partial(self._photos.read, reader)
+        return {
+            "image": reader.photo(item, self._size_of(item), read, self._decode),
+            "path": self.name(item),
+            "image_id": int(self.poses.image_ids[item]),
+            "keypoints": people.keypoints[people.starts[item] : people.starts[item + 1]],
+            "ignore_mask": self._ignore_mask(item),
+        }
 
-    def id_columns(self, items: Array) -> dict[str, Any]:
-        """What names these photos in a batch."""
-        return {"image_id": self.image_ids[items]}
+    def _ignore_mask(self, item: int) -> Callable[[Pair], Array] | None:
+        """If the photo has a ready-made one, what reads it for the photo's shape: 1 = ignore."""
+        return None
 
-    def photo_sizes(self) -> Array:
-        """(N, 2) heights and widths, as `image` returns them. Both are 0 where unknown."""
-        return self.index["photo_sizes"]
-
-    def image(self, item: int) -> Array:
-        """BGR pixels, turned the way that the annotations mean."""
-        return self.picture(item).whole()
-
-    def picture(self, item: int, background: tuple[int, int, int] = _WHITE) -> Picture:
-        data, declared = self._photos.read(item), tuple(self.photo_sizes()[item].tolist())
-        picture = open_plain_jpeg(data)
+    def _decode(self, item: int, data: bytes, background: Color, needed: Pair | None) -> Picture:
+        """Turned the way that the annotations mean, and never reduced."""
+        picture, declared = open_plain_jpeg(data), self._size_of(item)
         if picture and (picture.shape == declared or not all(declared)):
             return picture
         return Picture.of(self._turned(decode_image(data, background), declared))
 
-    def version(self, item: int, is_cached: bool) -> bytes:
-        return self._photos.version(item, is_cached)
+    def item_version(self, item: int, is_cached: bool) -> bytes:
+        return self._photos.version(self.item_reader, item, is_cached)
 
     def warm_up(self) -> None:
         warm_up_decoding()
@@ -114,14 +110,3 @@ class PoseSource(Source):
         if declared == stored if is_told_by_size else self.index.facts["exif"] == "stored":
             return decoded.pixels
         return decoded.upright()
-
-    @abstractmethod
-    def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
-        """A uint8 (height, width) mask, 1 where any of these annotations lies."""
-
-    def has_ignore_mask(self, item: int) -> bool:
-        return False
-
-    def ignore_mask(self, item: int, shape: tuple[int, int]) -> Array | None:
-        """A ready-made uint8 mask, 1 = ignore, if the photo has one."""
-        return None

@@ -6,7 +6,7 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell_service.base.findings import findings
-from batchwell_service.sources.pose import People
+from batchwell_service.data.poses.people import People
 
 _AREA_PER_BOX = 0.53  # the share of its box that a COCO person covers, on average
 _MARGIN = 0.125  # what the usual padding of a crop adds to each side

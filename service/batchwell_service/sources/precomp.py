@@ -3,7 +3,6 @@
 import functools
 import mmap
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,9 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import DataPath, Options, suggest
 from batchwell_service.base.text import Encoding, read_text
+from batchwell_service.data import kinds
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.data.items import Item
 from batchwell_service.data.storage import open_store
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.checksums import Parts
@@ -91,12 +92,18 @@ class PrecompSource(Source):
 
     def __init__(self, options: PrecompOptions, index: Index) -> None:
         super().__init__(options, index)
-        self.captions = Texts(index.arrays, "captions")
-        self.per_image: int = index.facts["per_image"]
+        self._captions, facts = Texts(index.arrays, "captions"), index.facts
+        self._per_image: int = facts["per_image"]
+        self.index_columns = {"caption": self._captions}
+        self.field_kinds = {
+            "features": kinds.Array(shape=tuple(facts["shape"]), dtype=facts["dtype"]),
+            "image_index": kinds.Number(),
+            "caption": kinds.Text(),
+        }
         self._file, self._scanned = str(options.features_file), index[_STATS][0].tolist()
 
     def __len__(self) -> int:
-        return len(self.captions)
+        return len(self._captions)
 
     def name(self, item: int) -> str:
         return f"{self.options.captions_file.name}, line {item + 1}"
@@ -105,22 +112,28 @@ class PrecompSource(Source):
         """The rows are the captions, so a checkpoint also fits other features of them."""
         return {}
 
-    def features(self, image: int) -> Array:
-        """A read-only view of the mapped file."""
-        self._check_unchanged()
-        return self._features[image, ...]
+    def set_facts(self) -> dict[str, Any]:
+        left_out = {"captions beyond max_captions": self.index.facts["over_limit"]}
+        return {"captions_per_image": self._per_image, "left_out": left_out}
 
-    def prefetch(self, images: Iterable[int]) -> None:
+    def read_item(self, item: int) -> Item:
+        """The features are a read-only view of the mapped file."""
+        self._check_unchanged()
+        image = item // self._per_image
+        features = self._features[image, ...]
+        return {"features": features, "image_index": image, "caption": self._captions[item]}
+
+    def read_ahead(self, items: list[int]) -> None:
         """Has the kernel read the rows side by side, and not a page fault at a time."""
         try:
             self._check_unchanged()
-        except OSError:  # features() meets it too, where it is retried
+        except OSError:  # read_item() meets it too, where it is retried
             return
         array = self._features
         if array.flags.c_contiguous:
             memory: Any = array.base.base  # type: ignore[union-attr]
             size, header = array.strides[0], len(memory) - array.nbytes
-            for image in set(images):
+            for image in {item // self._per_image for item in items}:
                 page, within = divmod(header + image * size, mmap.PAGESIZE)
                 memory.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, within + size)
 

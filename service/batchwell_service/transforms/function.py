@@ -1,55 +1,54 @@
-"""The functions that `transforms:` lists."""
+"""A function of the user's in `transforms`: (sample, rng) -> sample."""
 
 import copy
-import functools
 import inspect
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
+import pydantic
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.data.collation import is_picture, is_torch_tensor
-from batchwell_service.pipeline.config import Transform
-from batchwell_service.usercode.errors import call
-from batchwell_service.usercode.importing import find_callable
-from batchwell_service.usercode.seeding import draws_in
+from batchwell_service.data.stacking import is_picture, is_torch_tensor
+from batchwell_service.transforms.base import Transform, TransformOptions
+from batchwell_service.usercode.importing import load
 
 
-class BoundTransform(NamedTuple):
-    entry: Transform
-    function: Callable[..., Any]
+class FunctionOptions(TransformOptions):
+    function: str
+    args: dict[str, Any] = pydantic.Field(default_factory=dict)
+    when: Literal["augment", "always"] | None = None
 
-    def apply(self, sample: Any, rng: np.random.Generator, place: str, augment: bool) -> Any:
-        name, when = self.entry.function, self.entry.when
-        what = f"the transform {name} on {place}"
-        run = functools.partial(call, what, self.function, sample, rng, **self.entry.args)
-        if not augment and when == "augment":
-            return sample
-        result, is_unclear = (run(), False) if augment or when else draws_in(run, rng)
-        if is_unclear:
+
+class Function(Transform):
+    options_type = FunctionOptions
+
+    @classmethod
+    def code_names(cls, options: FunctionOptions) -> list[str]:
+        return [options.function]
+
+    @classmethod
+    def check(cls, options: FunctionOptions) -> None:
+        try:
+            inspect.signature(load(options.function)).bind(None, None, **options.args)
+        except TypeError as error:
             raise InvalidInput(
-                f"the transform {name} draws random numbers under augment: false; write "
-                f"{{function: {name}, when: augment}} to leave it out there, or 'when: always' "
-                "to run it"
-            )
-        if result is None:
-            raise InvalidInput(f"{what} returned None; make it return the sample")
-        return result
+                f"{options.function!r} must take (sample, rng) and its 'args': {error}"
+            ) from None
+        except ValueError:  # compiled functions may have no signature
+            pass
 
+    def __init__(self, options: FunctionOptions, field_kinds: Any) -> None:
+        super().__init__(options, field_kinds)
+        self._function = load(options.function)
 
-def bind_transform(entry: Transform, folder: Path, where: str) -> BoundTransform:
-    function = find_callable(entry.function, folder, where)
-    try:
-        inspect.signature(function).bind(None, None, **entry.args)
-    except TypeError as error:
-        raise InvalidInput(
-            f"{where}: {entry.function!r} must take (sample, rng) and its 'args': {error}"
-        ) from None
-    except ValueError:  # compiled functions may have no signature
-        pass
-    return BoundTransform(entry, function)
+    def draw(self, rng: np.random.Generator) -> np.random.Generator:
+        return rng
+
+    def apply(self, sample: Any, drawn: np.random.Generator) -> Any:
+        return self._function(sample, drawn, **self.options.args)
+
+    def users_objects(self) -> Any:
+        return self._function
 
 
 def private_copy(sample: Any) -> Any:

@@ -14,7 +14,6 @@ from typing import Any
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import suggest
-from batchwell_service.usercode.fingerprints import code_fingerprint
 
 _NAME = re.compile(r"[\w-]+(\.[\w-]+)*(?<!\.py):\w+(\.\w+)*")
 _being_imported: set[tuple[int, str]] = set()  # by thread
@@ -36,14 +35,6 @@ def find_class(
         missing = ", ".join(sorted(vars(found)["__abstractmethods__"]))
         raise InvalidInput(f"{where}: {name!r} lacks methods; add {missing}")
     return found
-
-
-def find_type(
-    name: object, built_in: Mapping[str, str], base: type, folder: Path, where: str
-) -> tuple[Any, str]:
-    """The class and, if it is not built in, a fingerprint of its code."""
-    found = find_class(name, built_in, base, folder, where)
-    return found, "" if name in built_in else code_fingerprint([str(name)], sys.path)
 
 
 def find_callable(name: str, folder: Path, where: str) -> Any:

@@ -1,12 +1,10 @@
 """Seeds every generator that the user's code may draw from."""
 
-import contextlib
 import hashlib
 import itertools
 import random
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,22 +13,6 @@ from batchwell_service.usercode.generators import HeldGenerators, state_of
 
 T = TypeVar("T")
 _SEEDED_IF_IMPORTED = ("torch", "cv2")
-NONE_HELD = HeldGenerators({})
-
-
-@dataclass(eq=False)
-class _Run:
-    seed: str
-    held: HeldGenerators
-    fresh_generators: int = 0
-
-    def entropy(self, bits: int) -> int:
-        self.fresh_generators += 1
-        digest = hashlib.shake_128(f"{self.seed} fresh {self.fresh_generators}".encode())
-        return int.from_bytes(digest.digest(bits // 8), "little")
-
-
-_running: list[_Run] = []
 
 
 def seed_of(rng: np.random.Generator) -> str:
@@ -38,60 +20,56 @@ def seed_of(rng: np.random.Generator) -> str:
     return str(rng.bit_generator.state["state"]["state"])
 
 
-def seeded(
-    seed: str, work: Callable[[], T], held: HeldGenerators = NONE_HELD, lent: object = None
-) -> T:
-    """`lent` is a generator that `work` hands to the user's code, and that is left alone."""
-    for attempt in itertools.count():
-        libraries = _imported()
-        _seed_globals(seed)
-        held.seed(seed)
-        with _entered(_Run(seed, held)):
-            result = work()
-        # `work` may have drawn from a library that it imported or a generator that it made.
-        has_more = held is not NONE_HELD and held.has_found_more(lent) and attempt < 2
-        if _imported() == libraries and not has_more:
-            break
-    return result
+class Seeder:
+    def __init__(self, held: HeldGenerators | None = None) -> None:
+        self._held, self._seed, self._fresh_generators = held, "", 0
 
+    def run(self, seed: str, work: Callable[[], T], lent: object = None) -> T:
+        """`lent` is a generator that `work` hands to the user's code, and that is left alone."""
+        for attempt in itertools.count():
+            libraries = _imported()
+            _seed_globals(seed)
+            if self._held:
+                self._held.seed(seed)
+            self._seed, self._fresh_generators = seed, 0
+            # Where `default_rng()` gets its seed when it is given none.
+            numpys = vars(np.random.bit_generator)
+            entropy, numpys["randbits"] = numpys["randbits"], self._entropy
+            try:
+                result = work()
+            finally:
+                numpys["randbits"] = entropy
+            # `work` may have drawn from a library that it imported or a generator that it made.
+            has_more = self._held and self._held.has_found_more(lent) and attempt < 2
+            if _imported() == libraries and not has_more:
+                break
+        return result
 
-def draws_in(work: Callable[[], T], rng: np.random.Generator) -> tuple[T, bool]:
-    """Within a seeded call: what `work` returns, and whether it drew from any generator."""
-    run, torch, cv2 = _running[-1], sys.modules.get("torch"), sys.modules.get("cv2")
-    generators = [rng, random.random.__self__, np.random.random.__self__]  # type: ignore[attr-defined]
-    generators += [torch.default_generator] if torch else []
+    def draws_in(self, work: Callable[[], T], rng: np.random.Generator) -> tuple[T, bool]:
+        """Within `run`: what `work` returns, and whether it drew from any generator."""
+        torch, cv2 = sys.modules.get("torch"), sys.modules.get("cv2")
+        generators = [rng, random.random.__self__, np.random.random.__self__]  # type: ignore[attr-defined]
+        generators += [torch.default_generator] if torch else []
 
-    def states() -> list[Any]:
-        return [run.fresh_generators, *run.held.states(), *map(state_of, generators)]
+        def states() -> list[Any]:
+            held = self._held.states() if self._held else []
+            return [self._fresh_generators, *held, *map(state_of, generators)]
 
-    def next_of_opencv() -> float:
-        """It shows no state, but its next number does."""
-        return float(cv2.randu(np.zeros(1), 0, 1)[0]) if cv2 else 0.0
+        def next_of_opencv() -> float:
+            """It shows no state, but its next number does."""
+            return float(cv2.randu(np.zeros(1), 0, 1)[0]) if cv2 else 0.0
 
-    start = int(next_of_opencv() * 2**31)
-    _seed_opencv(start)
-    before = [*states(), next_of_opencv()]
-    _seed_opencv(start)
-    result = work()
-    return result, [*states(), next_of_opencv()] != before
+        start = int(next_of_opencv() * 2**31)
+        _seed_opencv(start)
+        before = [*states(), next_of_opencv()]
+        _seed_opencv(start)
+        result = work()
+        return result, [*states(), next_of_opencv()] != before
 
-
-def current_run() -> object:
-    """The same object throughout one seeded call, and never again."""
-    return _running[-1] if _running else object()
-
-
-@contextlib.contextmanager
-def _entered(run: _Run) -> Iterator[None]:
-    # Where `default_rng()` gets its seed when it is given none.
-    numpys = vars(np.random.bit_generator)
-    entropy, numpys["randbits"] = numpys["randbits"], run.entropy
-    _running.append(run)
-    try:
-        yield
-    finally:
-        _running.pop()
-        numpys["randbits"] = entropy
+    def _entropy(self, bits: int) -> int:
+        self._fresh_generators += 1
+        digest = hashlib.shake_128(f"{self._seed} fresh {self._fresh_generators}".encode())
+        return int.from_bytes(digest.digest(bits // 8), "little")
 
 
 def _imported() -> list[str]:

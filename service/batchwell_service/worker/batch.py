@@ -12,9 +12,9 @@ import numpy as np
 from batchwell.wire.batch import MAX_BATCH_BYTES, BadRow, Envelope, Packed
 from batchwell.wire.errors import BadSample, Error, InvalidInput, Unavailable
 from batchwell_service.broker.task import Task
+from batchwell_service.data.collation import order_of
 from batchwell_service.data.draws import sample_rng
-from batchwell_service.data.reads import ReadLog, logging_reads
-from batchwell_service.data.stages import timed
+from batchwell_service.data.reader import ReadLog
 from batchwell_service.pipeline import Variant
 from batchwell_service.worker.activity import Activity
 
@@ -36,7 +36,7 @@ class BatchMaker:
     def batch(self) -> Envelope:
         task, samples, size = self.task, [], 0
         rows, valid, bad = list(task.rows), list(task.valid), []
-        self.variant.recipe.prefetch(task.rows)
+        self.variant.maker.read_ahead(task.rows)
         # Made together: between samples, which flush the processor's caches, each costs thrice.
         self._unused_rngs = {draw: sample_rng(task.seed, task.epoch, draw) for draw in task.draws}
         for place, (row, draw) in enumerate(zip(task.rows, task.draws, strict=True)):
@@ -54,25 +54,24 @@ class BatchMaker:
                 raise InvalidInput("a batch is over the limit of 2 GiB; lower batch_size")
         self.activity.leave_sample()
         self.variant.source.verify()
-        order = self.variant.recipe.order(samples)
+        order = order_of(samples, self.variant.recipe.field_kinds)
         samples = [samples[place] for place in order]
         rows, valid = [rows[place] for place in order], [valid[place] for place in order]
-        tree = self.variant.recipe.collate(samples, np.array(rows, np.int64), np.array(valid))
+        tree = self.variant.maker.batch(samples, np.array(rows, np.int64), np.array(valid))
         return Envelope(rows, valid, bad, tree)
 
     def sample(self, row: int, draw: int) -> Any:
         if reason := self.condemned.get((row, draw)):
             raise BadSample(reason)
+        maker, reader, task = self.variant.maker, self.variant.source.item_reader, self.task
         for pause in (*_RETRY_PAUSES, None):
             self.activity.enter_sample(row, draw)
+            reader.log = log = ReadLog(self.activity.signal_reading)
             try:
-                with logging_reads(ReadLog(self.activity.signal_reading)) as log:
-                    rng = self._unused_rngs.pop(draw, None) or sample_rng(
-                        self.task.seed, self.task.epoch, draw
-                    )
-                    sample = self.variant.recipe.make_in_group(row, rng, self.task.group)
-                with timed("encode"):
-                    sample = self.variant.recipe.pack_for_wire(sample)
+                rng = self._unused_rngs.pop(draw, None) or sample_rng(task.seed, task.epoch, draw)
+                sample = maker.sample(row, rng, task.group)
+                with reader.stages["encode"]:
+                    sample = maker.packed(sample)
                 break
             except Error:
                 raise

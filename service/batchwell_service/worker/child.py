@@ -14,8 +14,8 @@ import msgspec
 import psutil
 
 from batchwell.wire.errors import Error
-from batchwell_service.app.tuning import worker_environment
 from batchwell_service.base.memory_file import memory_file
+from batchwell_service.base.processes import worker_environment
 from batchwell_service.broker.task import Failure, Result, Task
 from batchwell_service.pipeline import Pipeline
 from batchwell_service.worker.activity import Activity

@@ -17,14 +17,15 @@ import msgspec
 from batchwell.wire.encode import encode_batch
 from batchwell.wire.errors import BadSample, Changed, Error
 from batchwell.wire.frames import Buffer, Parts, count_and_size, data_frames
+from batchwell.wire.text import printable
 from batchwell_service.base.gathering import write_all
 from batchwell_service.base.processes import die_with
 from batchwell_service.broker.base import BrokerFull
-from batchwell_service.broker.task import Failure, Manifest, Result, printable
-from batchwell_service.data.current_cache import PictureCache, using_cache
+from batchwell_service.broker.task import Failure, Manifest, Result
+from batchwell_service.data.cache import PictureCache
 from batchwell_service.data.index import Index
-from batchwell_service.data.stages import BatchClock, timed
-from batchwell_service.data.storage.ahead import READ_AHEAD
+from batchwell_service.data.reader import Reader
+from batchwell_service.data.storage.ahead import ReadAhead
 from batchwell_service.pipeline import Blueprint, Pipeline
 from batchwell_service.usercode.edits import EditWatch
 from batchwell_service.worker.activity import Activity
@@ -43,18 +44,14 @@ class Worker:
         self._last_queue = ""
         self._activity = Activity(setup.activity_descriptor)
         self._hints = socket.socket(fileno=setup.hint_descriptor)
-        self._pipelines = {served.queue: _open(served) for served in setup.pipelines}
+        self._ahead = ReadAhead()
+        self._pipelines = {served.queue: _open(served, self._ahead) for served in setup.pipelines}
         self._edits = {
             queue: EditWatch(each.blueprint.code_files()) for queue, each in self._pipelines.items()
         }
         for pipeline in self._pipelines.values():
             with contextlib.suppress(Changed):  # its tasks will fail of it, and no others
-                pipeline.warm_up()
-        self._caches: dict[str, PictureCache] = {}
-        for each in setup.pipelines:
-            source = self._pipelines[each.queue].source
-            cache = PictureCache(each.cache_descriptor, len(source), source.version)
-            self._caches[each.queue] = cache
+                pipeline.default.maker.warm_up()
         self._uploader: Uploader | None = None
         if setup.redis_url:
             from batchwell_service.broker.redis import upload
@@ -63,8 +60,7 @@ class Worker:
 
     def run(self, job: Job, descriptor: int | None) -> Result:
         try:
-            with using_cache(self._caches[job.task.queue]):
-                return self._make(job, descriptor)
+            return self._make(job, descriptor)
         except Error as error:
             code: Any = "full" if isinstance(error, BrokerFull) else error.code
             return Failure(job.attempt, code, printable(str(error)))
@@ -79,30 +75,26 @@ class Worker:
         pipeline = self._pipelines[task.queue]
         variant = pipeline.variant(json.loads(task.overrides))
         if task.queue != self._last_queue:  # not every source begins a batch with `expect`
-            READ_AHEAD.expect([])
+            self._ahead.expect([])
             self._last_queue = task.queue
 
-        def wants_hints() -> bool:
-            # A user's recipe expects `prefetch` once, right before each batch.
-            return READ_AHEAD.is_in_use and not pipeline.blueprint.recipe_code
-
         def follow_hint() -> None:
-            if wants_hints() and (rows := rows_after(self._hints, task)):
-                with READ_AHEAD.extending():
-                    variant.recipe.prefetch(rows)
+            if self._ahead.is_in_use and (rows := rows_after(self._hints, task)):
+                with self._ahead.extending():
+                    variant.maker.read_ahead(rows)
 
+        (reader := pipeline.reader).begin_batch()
         condemned = {(row, draw): reason for row, draw, reason in job.condemned}
         maker = BatchMaker(variant, task, self._activity, condemned, follow_hint)
         if job.probe:
             with contextlib.suppress(BadSample):
                 maker.sample(*job.probe)
             return Manifest(job.attempt, 0, 0)
-        clock = BatchClock()
         try:
             envelope = maker.batch()
         finally:
             self._edits[task.queue].refuse_if_edited()
-        with timed("encode"):
+        with reader.stages["encode"]:
             pieces = encode_batch(envelope)
 
         def frames() -> Iterator[Parts]:
@@ -110,33 +102,34 @@ class Worker:
                 yield frame
                 self._activity.beat()
 
-        with timed("store"):
+        with reader.stages["store"]:
             if self._uploader:
                 self._uploader.link.learn_nodes(job.cluster_nodes)
                 self._uploader.put(task, job.attempt, frames)
             else:
                 _write(descriptor, frames())
         count, size = count_and_size(pieces)
-        bad, cache = len(envelope.bad), self._caches[task.queue]
         return Manifest(
             job.attempt,
             count,
             size,
-            bad,
+            len(envelope.bad),
             maker.digests,
-            clock.seconds(),
-            cache.hits,
-            cache.misses,
-            wants_hints(),
+            reader.seconds(),
+            reader.cache.hits,
+            reader.cache.misses,
+            self._ahead.is_in_use,
         )
 
 
-def _open(served: Served) -> Pipeline:
+def _open(served: Served, ahead: ReadAhead) -> Pipeline:
     blueprint = Blueprint.afresh(served.spec)
     indexes = [Index(os.fdopen(number, "rb")) for number in served.index_descriptors]
-    pipeline = Pipeline(blueprint, indexes)
+    pipeline = Pipeline(blueprint, indexes, reader=Reader(ahead))
     if pipeline.queue != served.queue:
         raise Error(f"the code of {pipeline.name!r} has changed since the start; restart Batchwell")
+    source = pipeline.source
+    pipeline.reader.cache = PictureCache(served.cache_descriptor, len(source), source.item_version)
     return pipeline
 
 

@@ -9,8 +9,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from batchwell import __version__
+from batchwell.wire.text import printable
 from batchwell_service.broker.base import Offer, WorkerInfo
-from batchwell_service.broker.task import Failure, Manifest, Result, Task, printable
+from batchwell_service.broker.task import Failure, Manifest, Result, Task
 from batchwell_service.worker.child import Death
 from batchwell_service.worker.messages import Job
 from batchwell_service.worker.pool import Pool
@@ -34,6 +35,9 @@ class Runner:
     def _capacity(self) -> int:
         """With slow reads, each process has a second task waiting, which it reads ahead for."""
         return len(self.pool.ready) * (2 if self._hinted_queue else 1)
+
+    async def start(self) -> None:
+        await self.pool.start()
 
     async def room(self) -> int:
         """Waits until there is room for further tasks, and says for how many."""

@@ -9,15 +9,15 @@ import pytest
 
 from batchwell import Error
 from batchwell_service.data.imaging import resampling, warp
-from batchwell_service.data.imaging.picture import Picture
-from batchwell_service.data.imaging.resize import Photo, Window, cut
+from batchwell_service.data.imaging.picture import Opened, Picture
+from batchwell_service.data.imaging.resize import Window, cut
 from tests.data.imaging.fences import fence_arrays, fenced
 from tests.harness.processes import environment
 
 
 @pytest.fixture(autouse=True)
 def _fences(monkeypatch):
-    dot = Photo(Picture.of(np.zeros((1, 1, 3), np.uint8)), (1, 1))
+    dot = Opened(Picture.of(np.zeros((1, 1, 3), np.uint8)), (1, 1))
     cut(dot, Window((2, 2), (0, 0), (2, 2)), "bilinear")
     fence_arrays(monkeypatch, np.random.default_rng(0), resampling, warp)
 
@@ -75,14 +75,14 @@ def test_a_crop_is_that_part_of_the_whole_resized_picture(name):
         pixels, resized = noise(rng, 150), tuple(rng.integers(1, 150, 2).tolist())
         shape, (top, left) = pixels.shape[:2], rng.integers(0, resized).tolist()
         size = tuple(rng.integers(1, (resized[0] - top + 1, resized[1] - left + 1)).tolist())
-        whole = cut(Photo(Picture.of(pixels), shape), Window(resized, (0, 0), resized), name)
-        part = cut(Photo(only_as_asked(pixels), shape), Window(resized, (top, left), size), name)
+        whole = cut(Opened(Picture.of(pixels), shape), Window(resized, (0, 0), resized), name)
+        part = cut(Opened(only_as_asked(pixels), shape), Window(resized, (top, left), size), name)
         assert np.array_equal(part, whole[:, top : top + size[0], left : left + size[1]])
 
 
 @pytest.mark.parametrize("level", [0, 1, 128, 255])
 def test_a_flat_picture_stays_flat_however_far_it_shrinks(level):
-    photo = Photo(Picture.of(np.full((3000, 2000, 3), level, np.uint8)), (3000, 2000))
+    photo = Opened(Picture.of(np.full((3000, 2000, 3), level, np.uint8)), (3000, 2000))
     assert (cut(photo, Window((3, 2), (0, 0), (3, 2)), "lanczos") == level).all()
 
 
@@ -111,7 +111,7 @@ for sampling in ("444", "420"):
     data = simplejpeg.encode_jpeg(texture((210, 330)), 90, "BGR", sampling)
     picture = decode.open_plain_jpeg(data)
     window = resize.Window((150, 235), (0, 0), (150, 235))
-    resized = resize.cut(resize.Photo(picture, picture.shape), window, "bilinear")
+    resized = resize.cut(resize.Opened(picture, picture.shape), window, "bilinear")
     warped = warp.warp_planes(picture, np.array([[1, 0.2, 9], [-0.2, 1, 9]]), (300, 300), (1, 2, 3))
     print(xxhash.xxh3_64_hexdigest(b"".join([resized, runs.pack_runs(warped).blocks])))
 """

@@ -10,7 +10,7 @@ import trustme
 
 from batchwell import BadSample, Loader
 from batchwell.wire.errors import Changed, InvalidInput
-from batchwell_service.data.reads import ReadLog, logging_reads
+from batchwell_service.data.reader import ReadLog
 from batchwell_service.data.storage import ahead
 from tests.harness.batches import digests, open_pipeline, undisturbed
 from tests.harness.image_sets import (
@@ -19,6 +19,7 @@ from tests.harness.image_sets import (
     jpeg,
     open_source,
     png,
+    sizes_of,
     tar_bytes,
     write_files,
 )
@@ -65,7 +66,7 @@ def assert_alike(remote, local):
     assert remote.index.content == local.index.content
     assert remote.options.portable() == local.options.portable()
     items = list(range(len(local)))
-    remote.prefetch(items)
+    remote.read_ahead(items)
     assert list(map(remote.read, items)) == list(map(local.read, items))
 
 
@@ -126,7 +127,7 @@ def test_credentials_come_from_a_profile_and_wrong_ones_are_named(s3, tmp_path, 
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     source = open_pipeline(file, "p").source
-    source.prefetch([0])
+    source.read_ahead([0])
     assert source.read(0) == IMAGES[NAMES[0]]
 
 
@@ -154,7 +155,7 @@ def test_what_a_web_server_cannot_do_is_explained(web):
     with pytest.raises(InvalidInput, match="does not serve byte ranges"):
         open_source("tar", f"{web.url}/0.tar")
     web.files |= {"a.png": png(), "metadata.jsonl": b'{"file_name": "a.png"}'}
-    assert open_source("folder", web.url).sizes().tolist() == [[32, 48]]
+    assert sizes_of(open_source("folder", web.url)).tolist() == [[32, 48]]
 
 
 def test_a_batchs_reads_are_all_under_way_at_once(web, tmp_path):
@@ -238,13 +239,13 @@ def test_faults_are_retried_and_an_outage_is_no_bad_sample(web):
     assert source.read(1) == png(1)
     for status in (503, 403):
         web.before = lambda name, status=status: status
-        source.prefetch([2, 2])
+        source.read_ahead([2, 2])
         with pytest.raises(OSError, match=r"0\.tar") as outage:
             source.read(2)
         assert "secret" not in str(outage.value)
     web.before, signals = lambda name: None, []
-    with logging_reads(ReadLog(signals.append)) as log:
-        assert source.read(2) == png(2)
+    source.item_reader.log = log = ReadLog(signals.append)
+    assert source.read(2) == png(2)
     assert (signals, len(log.digests)) == ([True, False], 1)
 
 

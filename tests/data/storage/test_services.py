@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.data.storage import aws, connection
-from tests.harness.image_sets import column, open_source, png, tar_bytes, write_files
+from tests.harness.image_sets import column, open_source, png, sizes_of, tar_bytes, write_files
 from tests.harness.processes import free_port, wait_until
 from tests.harness.storage import WebServer, s3_error, use_endpoint
 
@@ -151,7 +151,7 @@ def test_a_scan_waits_as_long_as_it_is_asked_to(server, victim):
         return None
 
     server.before = before
-    assert open_source("folder", URL).sizes().all()
+    assert sizes_of(open_source("folder", URL)).all()
     assert len(times) == 2 + victim.endswith("png")  # a picture is read again for the checksum
     assert times[1] - times[0] >= 1
 
@@ -162,7 +162,7 @@ def test_a_scan_outlasts_a_long_run_of_faults(server, monkeypatch):
         [503, 500, 429, 408, (200, {"Content-Length": 9, "Connection": "close"}, b"")] * 8
     )
     server.before = lambda name: name.endswith("3 +.png") and next(faults, None)
-    assert open_source("folder", URL).sizes().all()
+    assert sizes_of(open_source("folder", URL)).all()
     assert next(faults, None) is None
 
 

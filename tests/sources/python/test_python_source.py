@@ -168,4 +168,4 @@ def test_a_dataset_whose_length_has_changed_ends_the_stream(project):
     pipeline = open_pipeline(project.file({"paths": {"root": "."}}), "it")
     project.write("new.txt", "")
     with pytest.raises(Changed, match="now has 3 samples, and had 2"):
-        pipeline.default.recipe.warm_up()
+        pipeline.default.maker.warm_up()

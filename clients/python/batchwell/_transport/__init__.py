@@ -1,46 +1,12 @@
 """Chooses the transport for an address."""
 
-import contextlib
 import os
-import re
-from collections.abc import Sequence
-from urllib.parse import urlsplit
+from typing import Any
 
+from batchwell._ranks import local_world_size
 from batchwell._transport.base import Transport
+from batchwell.wire.addresses import parse_target
 from batchwell.wire.errors import Error, InvalidInput
-
-Target = str | os.PathLike[str] | Sequence[str]
-
-_DEFAULT_PORTS = {"grpc": 50051, "grpcs": 50051, "http": 80, "https": 443}
-_FORMS = "use grpc://HOST:PORT, grpcs://, http://, https:// or the path of a pipelines file"
-
-
-def parse_target(target: Target) -> list[str]:
-    """Gateway URLs, or the absolute path of one pipelines file. Opens nothing."""
-    if isinstance(target, str | os.PathLike):
-        text = os.fspath(target)
-        if re.fullmatch(r"[\w.\-\[\]:]+:\d+", text):
-            raise InvalidInput(f"the address {text!r} has no scheme; write grpc://{text}")
-        if "://" not in text:
-            return [os.path.abspath(os.path.expanduser(text))]
-        target = text.split(",")
-    if not isinstance(target, Sequence) or not target:
-        raise InvalidInput(f"{target!r} is not an address; {_FORMS}")
-    return [_checked_url(str(address).strip()) for address in target]
-
-
-def _checked_url(address: str) -> str:
-    problem = _FORMS
-    with contextlib.suppress(ValueError):
-        url = urlsplit(address)
-        is_plain = address.isprintable() and "@" not in url.netloc
-        if url.scheme in _DEFAULT_PORTS and url.hostname and is_plain:
-            port = "" if url.port is not None else f":{_DEFAULT_PORTS[url.scheme]}"
-            problem = f"{url.hostname!r} is not a host name"
-            # The codec is the one that sockets use. It refuses an empty label and a long one.
-            if re.fullmatch(rb"[\w.:%-]+", url.hostname.encode("idna")):
-                return f"{url.scheme}://{url.netloc.rstrip(':')}{port}{url.path.rstrip('/')}"
-    raise InvalidInput(f"{address!r} is not an address; {problem}")
 
 
 def remote_transport(address: str, token: str | None) -> Transport:
@@ -56,6 +22,17 @@ def remote_transport(address: str, token: str | None) -> Transport:
     return HttpTransport(address, token)
 
 
+def gateway_status(address: str, token: str | None = None, timeout: float = 5) -> Any:
+    """What `/v1/status` gives: a gateway's pipelines, workers and trainers."""
+    if "://" not in (url := parse_target(address)[0]):
+        raise InvalidInput(f"{address!r} is not an address; write it like http://127.0.0.1:8080")
+    transport = remote_transport(url, token or os.environ.get("BATCHWELL_TOKEN"))
+    try:
+        return transport.status(timeout)
+    finally:
+        transport.close()
+
+
 def connect(address: str, pipeline: str, token: str | None, workers: int | None) -> Transport:
     if "://" in address:
         return remote_transport(address, token)
@@ -66,4 +43,4 @@ def connect(address: str, pipeline: str, token: str | None, workers: int | None)
             f"local mode needs the service's packages ({error.name} is missing); "
             "install Batchwell with its [service] extra, or give a gateway's address"
         ) from None
-    return LocalTransport(address, pipeline, workers)
+    return LocalTransport(address, pipeline, workers, local_world_size)

@@ -3,10 +3,12 @@
 import json
 from typing import Any
 
-from batchwell.v1 import batchwell_pb2 as pb
+from batchwell.v1 import batchwell_pb2
 from batchwell.wire.errors import InvalidInput, WireError
 from batchwell.wire.frames import MAX_FRAME, Buffer
 from batchwell.wire.messages import Description, Report, Request
+
+pb = batchwell_pb2
 
 SERVICE = "batchwell.v1.Batchwell"
 STATUS_OF_CODE = {

@@ -14,3 +14,8 @@ def one_line(text: str) -> str:
 def safe_lines(text: str) -> str:
     """Like one_line, but keeps line breaks, for a message that may hold a traceback."""
     return "\n".join(map(one_line, text.split("\n")))
+
+
+def printable(text: str) -> str:
+    """File names need not be valid UTF-8, but messages must."""
+    return text.encode(errors="backslashreplace").decode()[:20_000]

@@ -1,7 +1,6 @@
 """The one decoder: any ordinary image file to three uint8 channels, as a person sees it."""
 
 import os
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -15,14 +14,11 @@ from batchwell_service.data.imaging.baseline.layout import read_layout
 from batchwell_service.data.imaging.formats.libjpeg import decode_jpeg
 from batchwell_service.data.imaging.jpeg import JpegHeader, read_jpeg_header
 from batchwell_service.data.imaging.levels import to_eight_bits
-from batchwell_service.data.imaging.limits import MAX_PIXELS as MAX_PIXELS
 from batchwell_service.data.imaging.limits import check_size
 from batchwell_service.data.imaging.opening import open_image
-from batchwell_service.data.imaging.picture import Box, Picture
+from batchwell_service.data.imaging.picture import Box, Picture, reduction_for
 from batchwell_service.data.imaging.profiles import to_srgb, transform_for
-from batchwell_service.data.stages import timed
 
-open_with_pillow = open_image
 _WHITE = (255, 255, 255)
 _DECODER_VARIABLE = "BATCHWELL_JPEG_DECODER"
 _PIXELS_AT_ONCE = 1 << 20
@@ -52,16 +48,6 @@ def decode_image(
     RGB and grey profiles apply only with `color_profiles`: the loaders that most models were
     trained with ignore them. CMYK numbers mean little without theirs, so it always applies.
     """
-    with timed("decode"):
-        return _decode(data, background, needed, color_profiles)
-
-
-def _decode(
-    data: bytes,
-    background: tuple[int, int, int],
-    needed: tuple[int, int] | None,
-    color_profiles: bool,
-) -> Decoded:
     header = read_jpeg_header(data)
     if header is None:
         with open_image(data) as (opened, orientation):
@@ -100,9 +86,8 @@ def open_plain_jpeg(
     def part(box: Box) -> Array:
         from batchwell_service.data.imaging.baseline.decoder import decode_part
 
-        with timed("decode"):
-            pixels = decode_part(data, layout, box)
-            return decode_jpeg(data, header) if pixels is None else pixels
+        pixels = decode_part(data, layout, box)
+        return decode_jpeg(data, header) if pixels is None else pixels
 
     return Picture((header.height, header.width), part)
 
@@ -122,12 +107,6 @@ def _uses_own_decoder() -> bool:
 def _reduction(header: JpegHeader, needed: tuple[int, int] | None) -> int:
     upright = (header.height, header.width)[:: -1 if header.orientation >= 5 else 1]
     return 1 if header.is_lossless else reduction_for(upright, needed)
-
-
-def reduction_for(size: Sequence[int], needed: tuple[int, int] | None) -> int:
-    """Nearer to the output's size, the decoder's cruder filter would show."""
-    room = min(size[0] / max(needed[0], 1), size[1] / max(needed[1], 1)) if needed else 0
-    return next((scale for scale in (8, 4, 2) if 2 * scale <= room), 1)
 
 
 def _to_bgr(image: Image.Image, background: tuple[int, int, int], profile: bytes | None) -> Array:

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 from batchwell.wire.errors import BadSample
 from batchwell_service.data.imaging.formats import png, tiff
 from batchwell_service.data.imaging.formats.jpeg2000 import load_jpeg2000
-from batchwell_service.data.imaging.formats.settings import pillow_setting
+from batchwell_service.data.imaging.formats.settings import pillow_setting, quiet_pillow
 from batchwell_service.data.imaging.jpeg import EXIF_ORIENTATION
 from batchwell_service.data.imaging.limits import MAX_PIXELS
 
@@ -30,10 +29,6 @@ _PROBLEMS = {
     rb"": "the file is not an image of a known format",
 }
 
-# Pillow's remarks on odd files name no file, and its pixel limit is not ours. A lasting filter,
-# since catch_warnings is unsafe in the threads of a scan.
-warnings.filterwarnings("ignore", module=r"PIL\.")
-
 
 class Opened(NamedTuple):
     width: int
@@ -46,7 +41,8 @@ class Opened(NamedTuple):
 def open_image(data: bytes) -> Iterator[tuple[Opened, int]]:
     """The image, not yet decoded, and its orientation. Failures inside become BadSample."""
     try:
-        yield _open(data)
+        with quiet_pillow():
+            yield _open(data)
     except (BadSample, MemoryError):
         raise
     except UnidentifiedImageError:

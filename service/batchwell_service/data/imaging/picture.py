@@ -1,6 +1,6 @@
 """A picture whose size is known, and whose pixels may be decoded only once a part is asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 
+Pair = tuple[int, int]  # height and width, or top and left
 Box = tuple[int, int, int, int]  # top, left, bottom, right; it may reach beyond the picture
 
 
@@ -23,7 +24,7 @@ class Picture(NamedTuple):
         kind, shape = getattr(pixels, "dtype", type(pixels).__name__), np.shape(pixels)
         if kind != np.uint8 or shape[2:] != (3,) or 0 in shape:
             raise InvalidInput(
-                "a source's load() must return uint8 pixels of shape (height, width, 3), "
+                "a source's pictures must be uint8 pixels of shape (height, width, 3), "
                 f"not {kind} of shape {shape}"
             )
         return cls((pixels.shape[0], pixels.shape[1]), lambda box: pixels)
@@ -39,3 +40,15 @@ class Picture(NamedTuple):
             return self.part(moved)[top : top + height, left : left + width]
 
         return Picture(shape, part)
+
+
+class Opened(NamedTuple):
+    picture: Picture
+    size: Pair  # the file's
+    reduction: int = 1  # how many of the file's pixels lie along the side of one of these
+
+
+def reduction_for(size: Sequence[int], needed: tuple[int, int] | None) -> int:
+    """Nearer to the output's size, the decoder's cruder filter would show."""
+    room = min(size[0] / max(needed[0], 1), size[1] / max(needed[1], 1)) if needed else 0
+    return next((scale for scale in (8, 4, 2) if 2 * scale <= room), 1)

@@ -5,19 +5,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell_service.data.imaging.picture import Picture
+from batchwell_service.data.imaging.picture import Opened, Pair
 from batchwell_service.data.imaging.warp import planes
 
 Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest"]
-Pair = tuple[int, int]  # height and width, or top and left
 
 _RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
-
-
-class Photo(NamedTuple):
-    picture: Picture
-    size: Pair  # the file's
-    reduction: int = 1  # how many of the file's pixels lie along the side of one of these
 
 
 class Window(NamedTuple):
@@ -39,7 +32,7 @@ def centred(resized: Pair, size: Pair) -> Pair:
     return round((resized[0] - size[0]) / 2), round((resized[1] - size[1]) / 2)
 
 
-def cut(photo: Photo, window: Window, interpolation: Interpolation) -> Array:
+def cut(photo: Opened, window: Window, interpolation: Interpolation) -> Array:
     """The window as (3, H, W) planes. The rest of the resized picture is never computed."""
     picture = photo.picture
     if window.resized == picture.shape:

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell_service.data.imaging.resize import Pair, centred
+from batchwell_service.data.imaging.picture import Pair
+from batchwell_service.data.imaging.resize import centred
 
 _SIDE = 64
 _BLUR = 0.045 * _SIDE

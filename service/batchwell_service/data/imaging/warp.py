@@ -72,10 +72,6 @@ def _reach(row: tuple[float, ...], size: tuple[int, int]) -> tuple[int, int]:
     return math.floor(low) - 1, math.floor(high) + 3
 
 
-def warm_up_warping() -> None:
-    warp_planes(Picture.of(np.zeros((1, 1, 3), np.uint8)), np.eye(2, 3), (1, 1), (0, 0, 0))
-
-
 def planes(image: Array) -> Array:
     """(H, W, 3) to (3, H, W), several times quicker than numpy's transpose."""
     result = np.empty((3, *image.shape[:2]), np.uint8)

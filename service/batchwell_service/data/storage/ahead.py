@@ -74,6 +74,3 @@ class ReadAhead:
             key, size, read = self._waiting.pop(next(iter(self._waiting)))
             self._started[key] = size, self._threads.submit(read)
             self._bytes += size
-
-
-READ_AHEAD = ReadAhead()  # one a process, so that its bound holds for any number of sources

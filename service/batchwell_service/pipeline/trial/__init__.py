@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from batchwell.wire.errors import InvalidInput, error_from_code
-from batchwell_service.app.tuning import worker_environment
+from batchwell_service.base.processes import worker_environment
 from batchwell_service.data.index import Index
 from batchwell_service.pipeline.config import Findings, PipelineSpec
 from batchwell_service.pipeline.trial.messages import At, Done, Failed, Note, Order, Report

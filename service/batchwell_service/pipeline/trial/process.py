@@ -14,12 +14,11 @@ from typing import Any
 import msgspec
 
 from batchwell.wire.errors import Error, Unavailable
+from batchwell.wire.text import printable
 from batchwell_service.base.processes import die_with
-from batchwell_service.broker.task import printable
 from batchwell_service.data.index import Index
 from batchwell_service.pipeline import Blueprint, Pipeline
 from batchwell_service.pipeline.config import Findings
-from batchwell_service.pipeline.maker import UserCodeRecipe
 from batchwell_service.pipeline.trial.messages import At, Done, Failed, Note, Order, Report
 from batchwell_service.usercode.fingerprints import digests_of
 
@@ -51,11 +50,9 @@ class Trial(logging.Handler):
         given = [Index(os.fdopen(number, "rb")) for number in order.index_descriptors]
         scanned = [] if given else blueprint.current_indexes(Path(order.cache_dir), attempt=attempt)
         pipeline = Pipeline(blueprint, given or scanned)
-        pipeline.warm_up()
-        recipe = pipeline.default.recipe
-        assert isinstance(recipe, UserCodeRecipe)
+        pipeline.default.maker.warm_up()
         folders = [str(spec.file.parent), *(spec.import_path or ())]
-        lists = recipe.uneven_fields(attempt)
+        lists = pipeline.default.maker.uneven_fields(attempt)
         modules = digests_of(sys.modules.keys() - own_modules, folders, start)
         findings = Findings(lists=lists, modules=modules)
         return Done([os.fsencode(each.file.name) for each in scanned], findings.model_dump_json())

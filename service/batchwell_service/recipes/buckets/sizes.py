@@ -7,7 +7,7 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.data.imaging.resize import Pair
+from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.recipes.buckets.options import MAX_SIDE, BucketsOptions
 
 _DENSITIES = (256 * 256,)

@@ -1,22 +1,23 @@
 """The captions recipe."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from batchwell.wire.batch import Array, Tensor
+from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data import kinds
 from batchwell_service.data.index import LOCAL, Index, Scan
-from batchwell_service.recipes.base import Selection
+from batchwell_service.data.selection import Selection
+from batchwell_service.recipes.base import Needs
 from batchwell_service.recipes.captions.features import converted
 from batchwell_service.recipes.captions.grouping import length_groups, padding
 from batchwell_service.recipes.captions.options import CaptionsOptions
 from batchwell_service.recipes.captions.tokenizers import HubTokenizer, WordTokenizer
 from batchwell_service.recipes.indexed import IndexedRecipe
-from batchwell_service.sources.precomp import PrecompSource
+from batchwell_service.sources.base import Source
 
 _MADE_FROM = f"{LOCAL}made_from"  # local, since a library's release may respell its tokenizer
 _CAPTIONS_AT_ONCE = 10_000
@@ -25,6 +26,9 @@ _MANY_UNKNOWN = 0.05
 
 class CaptionsRecipe(IndexedRecipe):
     options_type = CaptionsOptions
+    source_needs = Needs(
+        {"features": kinds.Array}, ["caption"], "features; use the source 'precomp'"
+    )
     index_version = 2
 
     @classmethod
@@ -32,9 +36,7 @@ class CaptionsRecipe(IndexedRecipe):
         return options.model_dump(mode="json", include={"vocab", "tokenizer", "max_length"})
 
     @classmethod
-    def scan(cls, options: CaptionsOptions, source: Any, previous: Index | None) -> Scan | Index:
-        if not isinstance(source, PrecompSource):
-            raise InvalidInput("the captions recipe needs features; use the source 'precomp'")
+    def scan(cls, options: CaptionsOptions, source: Source, previous: Index | None) -> Scan | Index:
         tokenizer = (
             WordTokenizer(options.vocab, options.max_length)
             if options.vocab
@@ -43,7 +45,7 @@ class CaptionsRecipe(IndexedRecipe):
         made_from = fingerprint(source.index.identity, tokenizer.definition).encode()
         if previous and previous[_MADE_FROM].tobytes() == made_from:
             return previous
-        captions, parts, lengths = source.captions.all(), [], [0]
+        captions, parts, lengths = list(source.index_columns["caption"]), [], [0]
         for start in range(0, len(captions), _CAPTIONS_AT_ONCE):
             encoded = tokenizer.encode(captions[start : start + _CAPTIONS_AT_ONCE])
             parts.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))
@@ -61,25 +63,24 @@ class CaptionsRecipe(IndexedRecipe):
         }
         return Scan(fingerprint(tokenizer.ids), arrays, facts)
 
-    def __init__(self, options: CaptionsOptions, source: PrecompSource, index: Index) -> None:
-        self.options, self._source, self._facts = options, source, index.facts
+    def __init__(self, options: CaptionsOptions, source: Source, index: Index) -> None:
+        self._source, self._facts = source, index.facts
         self._tokens, self._starts = index["tokens"], index["starts"]
-        stored = source.index.facts
-        self._dtype = np.dtype(stored["dtype"] if options.dtype == "stored" else options.dtype)
-        over_limit = stored["over_limit"]
-        self.selection = Selection(
-            np.arange(len(source)),
-            length_groups(np.diff(self._starts), options.length_groups),
-            {"captions beyond max_captions": over_limit} if over_limit else {},
-        )
-
-    def prefetch(self, rows: Sequence[int]) -> None:
-        self._source.prefetch(row // self._source.per_image for row in rows)
+        self._stored = cast(kinds.Array, source.field_kinds["features"])
+        self._dtype = np.dtype(self._stored.dtype if options.dtype == "stored" else options.dtype)
+        rows = Selection.of(len(source)).noting(source.set_facts().get("left_out", {}))
+        self.selection = rows.grouped(length_groups(np.diff(self._starts), options.length_groups))
+        self.field_kinds = {
+            "features": kinds.Array(),
+            "tokens": kinds.Tokens(pad_id=self._facts["pad_id"]),
+            "image_index": kinds.Array(dtype="int64"),
+        }
 
     def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        image = row // self._source.per_image
+        item = self._source.read_item(row)
+        image = item.get("image_index", row)
         try:
-            features = converted(self._source.features(image), self._dtype)
+            features = converted(item["features"], self._dtype)
         except FloatingPointError:
             raise InvalidInput(
                 f"the features of image {image} are too large for {self._dtype}; set 'dtype' to "
@@ -88,33 +89,14 @@ class CaptionsRecipe(IndexedRecipe):
         tokens = self._tokens[self._starts[row] : self._starts[row + 1]]
         return {"features": features, "tokens": tokens, "image_index": image}
 
-    def order(self, samples: Sequence[Any]) -> Sequence[int]:
-        return sorted(range(len(samples)), key=lambda place: -len(samples[place]["tokens"]))
-
-    def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> dict[str, Any]:
-        order = list(self.order(samples))
-        samples = [samples[place] for place in order]
-        lengths = np.array([len(sample["tokens"]) for sample in samples], np.int64)
-        tokens = np.full((len(samples), lengths[0]), self._facts["pad_id"], np.int64)
-        for line, length, sample in zip(tokens, lengths, samples, strict=True):
-            line[:length] = sample["tokens"]
-        return {
-            "features": Tensor([np.asarray(sample["features"]) for sample in samples]),
-            "tokens": tokens,
-            "lengths": Tensor(lengths, host=True),  # pack_padded_sequence wants them there
-            "image_index": np.array([sample["image_index"] for sample in samples], np.int64),
-            "index": rows[order],
-            "valid": valid[order],
-        }
-
     def meta(self) -> dict[str, Any]:
         return {
             "vocab_size": self._facts["vocab_size"],
             "pad_id": self._facts["pad_id"],
             "longest": int(np.diff(self._starts).max()),
-            "feature_shape": self._source.index.facts["shape"],
+            "feature_shape": list(self._stored.shape or ()),
             "feature_dtype": self._dtype.name,
-            "captions_per_image": self._source.per_image,
+            "captions_per_image": self._source.set_facts().get("captions_per_image", 1),
         }
 
     def notices(self) -> list[str]:

@@ -1,28 +1,26 @@
 """Draws one sample's augmentation, and folds its geometry into a single affine map."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell_service.data import draws
+from batchwell_service.data.geometry import Warp
 from batchwell_service.data.imaging import warp
 from batchwell_service.recipes.openpose.options import OpenPoseOptions
-from batchwell_service.recipes.recoloring import HsvShift, draw_hsv_shift
+from batchwell_service.transforms.hsv_shift import HsvShift, Shift
 
 _SIGMAS_IN_MAX_ROTATION = 3
 
 
-class Augmentation(NamedTuple):
-    transform: Array
-    is_flipped: bool = False
-    hsv_shift: HsvShift | None = None
-
-
 def draw_augmentation(
-    poses: Array, options: OpenPoseOptions, rng: np.random.Generator, can_flip: bool = True
-) -> Augmentation:
+    poses: Array,
+    options: OpenPoseOptions,
+    recoloring: HsvShift,
+    rng: np.random.Generator,
+    can_flip: bool,
+) -> tuple[Warp, Shift | None]:
     """Every draw is always made, so that changing one option leaves the others' values alone."""
     # A photo has few people, so plain numbers are quicker here than arrays.
     people = [[(x, y) for x, y, visibility in pose if visibility > 0] for pose in poses.tolist()]
@@ -30,7 +28,7 @@ def draw_augmentation(
     turn = draws.truncated_normal(rng, _SIGMAS_IN_MAX_ROTATION) / _SIGMAS_IN_MAX_ROTATION
     person = people[draws.integer(rng, 0, len(people) - 1)]
     offset = [draws.uniform(rng, -options.max_offset, options.max_offset) for _ in "xy"]
-    hsv_shift = draw_hsv_shift(options, rng)
+    hsv_shift = recoloring.draw(rng)
     is_flipped = draws.chance(rng, options.flip_probability) and can_flip
 
     # The crop is centred on the person's box as it lies after scaling and turning.
@@ -40,12 +38,8 @@ def draw_augmentation(
     for (a, b), shift, side in zip(linear, offset, (width, height), strict=True):
         along = [a * x + b * y for x, y in person]
         rows.append((a, b, (side - 1) / 2 - ((min(along) + max(along)) / 2 + shift)))
-    transform = np.array(rows)
-    return Augmentation(
-        warp.mirrored(transform, width) if is_flipped else transform,
-        is_flipped,
-        hsv_shift,
-    )
+    matrix = warp.mirrored(np.array(rows), width) if is_flipped else np.array(rows)
+    return Warp(matrix, options.size, options.padding, is_flipped), hsv_shift
 
 
 def _scale_range(

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell_service.data.current_cache import current_cache
+from batchwell_service.data.items import Item
+from batchwell_service.data.poses.people import Poses
 from batchwell_service.recipes.openpose.options import OpenPoseOptions
-from batchwell_service.sources.pose import PoseSource
 
 
 class Region(NamedTuple):
@@ -18,36 +18,30 @@ class Region(NamedTuple):
 
 
 def ignored_region(
-    source: PoseSource, item: int, is_counted: Array, shape: tuple[int, int]
+    poses: Poses, item: Item, people: range, is_counted: Array, shape: tuple[int, int]
 ) -> Region | None:
-    first, end = source.people.starts[item : item + 2].tolist()
-    if is_counted[first:end].all() and not source.has_ignore_mask(item):
+    """`people` are the item's annotations."""
+    read_mask, (_, _, cache, number) = item.get("ignore_mask"), item["image"]
+    if is_counted[people.start : people.stop].all() and not read_mask:
         return None
-    cache = current_cache()
-    if entry := cache.peek(item, "ignored"):
+    if entry := cache.peek(number, "ignored"):
         return Region(entry.array[0], entry.size) if entry.array.size else None
-    ignored = _ignored_pixels(source, item, is_counted, shape)
-    left, top, width, height = (0,) * 4 if ignored is None else cv2.boundingRect(ignored)
-    mask = np.empty((0, 0), np.uint8)
-    if ignored is not None:
-        mask = ignored[top : top + height, left : left + width] * np.uint8(255)
+    ignored = read_mask(shape) if read_mask else _ignored_pixels(poses, people, is_counted, shape)
+    left, top, width, height = cv2.boundingRect(ignored)
+    mask = ignored[top : top + height, left : left + width] * np.uint8(255)
     if cache.admits(mask.size):
-        cache.keep(item, "ignored", mask[None], (top, left))
+        cache.keep(number, "ignored", mask[None], (top, left))
     return Region(mask, (top, left)) if mask.size else None
 
 
 def _ignored_pixels(
-    source: PoseSource, item: int, is_counted: Array, shape: tuple[int, int]
-) -> Array | None:
+    poses: Poses, people: range, is_counted: Array, shape: tuple[int, int]
+) -> Array:
     """People who don't count, and each crowd less what the annotations before it cover."""
-    if source.has_ignore_mask(item):
-        return source.ignore_mask(item, shape)
-    first, end = source.people.starts[item : item + 2].tolist()
-    uncounted = [each for each in range(first, end) if not is_counted[each]]
-    is_crowd = source.people.is_crowd
-    ignored = source.region([each for each in uncounted if not is_crowd[each]], shape)
+    uncounted, is_crowd = [each for each in people if not is_counted[each]], poses.people.is_crowd
+    ignored = poses.region([each for each in uncounted if not is_crowd[each]], shape)
     for crowd in (each for each in uncounted if is_crowd[each]):
-        ignored |= source.region([crowd], shape) > source.region(range(first, crowd), shape)
+        ignored |= poses.region([crowd], shape) > poses.region(range(people.start, crowd), shape)
     return ignored
 
 

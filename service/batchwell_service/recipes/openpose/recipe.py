@@ -1,108 +1,81 @@
 """The `openpose` recipe."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from batchwell.wire.batch import Array, Normalization, Tensor
-from batchwell_service.data.imaging import warp
-from batchwell_service.recipes.base import Recipe, Selection
+from batchwell.wire.batch import Array
+from batchwell_service.data import kinds
+from batchwell_service.data.geometry import Warp
+from batchwell_service.data.imaging.warp import fit_inside
+from batchwell_service.data.items import View
+from batchwell_service.data.poses.filters import filter_people
+from batchwell_service.data.selection import Selection
 from batchwell_service.recipes.openpose import masks
-from batchwell_service.recipes.openpose.augmentation import Augmentation, draw_augmentation
+from batchwell_service.recipes.openpose.augmentation import draw_augmentation
 from batchwell_service.recipes.openpose.options import OpenPoseOptions
-from batchwell_service.recipes.openpose.picture import pose_panels
 from batchwell_service.recipes.openpose.skeleton import Joints
-from batchwell_service.recipes.packing import warm_up_packing, with_packed
-from batchwell_service.recipes.people import cached_photo, filter_people, require_pose_source
-from batchwell_service.recipes.recoloring import recolor, warm_up_recoloring
+from batchwell_service.recipes.pose import PoseRecipe
+from batchwell_service.sources.base import Source
 
 
-class OpenPoseRecipe(Recipe):
+class OpenPoseRecipe(PoseRecipe):
     options_type = OpenPoseOptions
     output_version = 2
-    can_cache = True
-    picture = staticmethod(pose_panels)
 
-    def __init__(self, options: OpenPoseOptions, source: Any) -> None:
-        self._options, self._source = options, require_pose_source(source, "openpose")
-        people, self._joints = self._source.people, Joints(self._source.skeleton)
+    def __init__(self, options: OpenPoseOptions, source: Source) -> None:
+        super().__init__(options, source)
+        self._options, self._joints = options, Joints(self._poses.skeleton)
         self._is_counted, dropped, self._left_out_examples = filter_people(
-            self._source, options.min_keypoints, options.min_area
+            self._poses, source.name, options.min_keypoints, options.min_area
         )
+        people = self._poses.people
         self._is_trained = self._is_counted[people.owners]  # with boxes that were drawn apart
         per_photo = np.diff(np.concatenate(([0], np.cumsum(self._is_counted)))[people.starts])
         self._most_people = int(per_photo.max())
-        left_out = {"photos without a person who counts": int((per_photo == 0).sum()), **dropped}
-        self.selection = Selection(
-            np.flatnonzero(per_photo),
-            left_out={reason: count for reason, count in left_out.items() if count},
-        )
-
-    def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        options, source, item = self._options, self._source, int(self.selection.items[row])
-        photo = cached_photo(source, item)
-        people = slice(*source.people.starts[item : item + 2])
-        counted = source.people.keypoints[people][self._is_counted[people]]
-        poses = self._joints.poses(counted)
-        if options.augment:
-            transform, is_flipped, hsv_shift = draw_augmentation(
-                poses, options, rng, bool(len(self._joints.mirror))
-            )
-        else:
-            transform, is_flipped, hsv_shift = Augmentation(
-                warp.fit_inside(photo.shape, options.size)
-            )
-
-        image = warp.warp_planes(photo, transform, options.size, options.padding[::-1])
-        recolor(image, hsv_shift)
-        poses[..., :2] = warp.apply(transform, poses[..., :2]) * (poses[..., 2:] > 0)
-        keypoints = np.zeros((self._most_people, *poses.shape[1:]), np.float32)
-        keypoints[: len(poses)] = poses[:, self._joints.mirror] if is_flipped else poses
-        ignored = masks.ignored_region(source, item, self._is_trained, photo.shape)
-        return {
-            "image": image[:: 1 if options.channel_order == "bgr" else -1],
-            **self._targets(keypoints[: len(poses)]),
-            "ignore_mask": masks.loss_weights(ignored, transform, options),
-            "keypoints": keypoints,
-            "transform": transform.astype(np.float32),
+        rows = Selection.of(len(source)).where(per_photo > 0, "photos without a person who counts")
+        self.selection = rows.noting(dropped)
+        joints, limbs = len(self._joints.skeleton.joints), len(self._joints.limbs)
+        stride, grid = options.stride, options.grid
+        cells: Any = {"step": (stride, stride), "offset": (stride - 1) / 2, "is_sparse": True}
+        self.field_kinds = {
+            "image": self._picture,
+            "pafs": kinds.Vectors(shape=(2 * limbs, *grid), **cells),
+            "heatmaps": kinds.Heatmaps(shape=(joints + 1, *grid), has_background=True, **cells),
+            "ignore_mask": kinds.Weights(shape=grid, **cells),
+            "keypoints": kinds.Keypoints(shape=(self._most_people, joints, 3), is_sparse=True),
+            "transform": kinds.Array(shape=(2, 3)),
         }
 
-    def pack_for_wire(self, sample: dict[str, Any]) -> dict[str, Any]:
-        return with_packed(sample, ("image", "pafs", "heatmaps"))
-
-    def collate(self, samples: Sequence[dict[str, Any]], rows: Array, valid: Array) -> Any:
-        def column(key: str) -> list[Array]:
-            return [sample[key] for sample in samples]
-
-        normalization = Normalization(self._options.mean, self._options.std)
-        weights = np.stack(column("ignore_mask")) * valid[:, None, None]
+    def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
+        options, number, mirror = self._options, int(self.selection.items[row]), self._joints.mirror
+        item = self._source.read_item(number)
+        view, people = View(item["image"]), range(*self._poses.people.starts[number : number + 2])
+        shape = view.size
+        poses = self._joints.poses(item["keypoints"][self._is_counted[people.start : people.stop]])
+        if options.augment:
+            geometry, shift = draw_augmentation(
+                poses, options, self._recoloring, rng, len(mirror) > 0
+            )
+        else:
+            geometry, shift = (
+                Warp(fit_inside(shape, options.size), options.size, options.padding),
+                None,
+            )
+        image = self._image(view, geometry, shift)
+        keypoints = np.zeros((self._most_people, *poses.shape[1:]), np.float32)
+        keypoints[: len(poses)] = geometry.keypoints(poses, mirror)
+        ignored = masks.ignored_region(self._poses, item, people, self._is_trained, shape)
         return {
-            "image": Tensor(column("image"), normalization=normalization),
-            "pafs": Tensor(column("pafs"), "lz4"),
-            "heatmaps": Tensor(column("heatmaps"), "lz4"),
-            "ignore_mask": Tensor(weights, "lz4"),
-            "keypoints": Tensor(np.stack(column("keypoints")), "lz4"),
-            "transform": np.stack(column("transform")),
-            **self._source.id_columns(self.selection.items[rows]),
-            "index": rows,
-            "valid": valid,
+            **image,
+            **self._targets(keypoints[: len(poses)]),
+            "ignore_mask": masks.loss_weights(ignored, geometry.matrix, options),
+            "keypoints": keypoints,
+            "transform": geometry.matrix.astype(np.float32),
         }
 
     def meta(self) -> dict[str, Any]:
-        skeleton, grid = self._joints.skeleton, self._options.grid
-        joints = len(skeleton.joints)
-        return {
-            "shapes": {
-                "image": [3, *self._options.size],
-                "pafs": [2 * len(skeleton.limbs), *grid],
-                "heatmaps": [joints + 1, *grid],
-                "ignore_mask": list(grid),
-                "keypoints": [self._most_people, joints, 3],
-                "transform": [2, 3],
-            },
-            "skeleton": skeleton.described(),
-        }
+        return {"skeleton": self._joints.skeleton.described()}
 
     def notices(self) -> list[str]:
         skeleton = self._joints.skeleton
@@ -114,9 +87,7 @@ class OpenPoseRecipe(Recipe):
         ]
 
     def warm_up(self) -> None:
-        warp.warm_up_warping()
-        warm_up_recoloring()
-        warm_up_packing()
+        super().warm_up()
         self._targets(np.zeros((1, len(self._joints.skeleton.joints), 3), np.float32))
 
     def _targets(self, keypoints: Array) -> dict[str, Array]:

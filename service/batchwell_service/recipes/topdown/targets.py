@@ -1,32 +1,40 @@
 """Encodes one person's keypoints as mmpose's codecs do."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from batchwell.wire.batch import Array
+from batchwell_service.data import kinds
 from batchwell_service.recipes.topdown.options import TopDownOptions
 
 
 class Encoder:
     def __init__(self, options: TopDownOptions, joints: int) -> None:
         self._options = options
-        self.shapes: dict[str, list[int]] = {}
+        self.field_kinds: dict[str, Any] = {}
         if options.target == "simcc":
-            rows, columns = options.bins
-            self.shapes = {"simcc_x": [joints, columns], "simcc_y": [joints, rows]}
+            step = (1 / options.simcc_split_ratio,) * 2
+            self.field_kinds = {
+                f"simcc_{axis}": kinds.Profiles(
+                    shape=(joints, bins), axis=axis, step=step, is_sparse=True
+                )
+                for axis, bins in zip("xy", options.bins[::-1], strict=True)
+            }
         elif options.target != "none":
-            self.shapes = {"heatmaps": [joints, *options.grid]}
             ends = int(options.target == "udp")  # it aligns the first and last cells' centres
             pixels, cells = (np.array(each[::-1]) - ends for each in (options.size, options.grid))
             self._pixels_per_cell = (pixels / cells).astype(np.float32)
+            step, shape = tuple((pixels / cells).tolist()), (joints, *options.grid)
+            self.field_kinds = {"heatmaps": kinds.Heatmaps(shape=shape, step=step, is_sparse=True)}
 
     def encode(self, keypoints: Array) -> dict[str, Array]:
         """`keypoints` is float32 (K, 3), in the input's pixels."""
         from batchwell_service.recipes.topdown import kernels
 
         options, weights = self._options, (keypoints[:, 2] > 0).astype(np.float32)
-        targets = {key: np.zeros(shape, np.float32) for key, shape in self.shapes.items()}
+        targets = {key: np.zeros(kind.shape, np.float32) for key, kind in self.field_kinds.items()}
         if options.target == "simcc":
             bins = np.rint(keypoints[:, :2] * options.simcc_split_ratio).astype(np.float64)
             across, down = targets.values()

@@ -10,9 +10,9 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.findings import finding, findings
 from batchwell_service.data.poses.joint_names import WHOLEBODY_PARTS
+from batchwell_service.data.poses.people import People
 from batchwell_service.sources.coco.annotation_file import Annotation, Id, plain_id
 from batchwell_service.sources.coco.keypoints import read_keypoints
-from batchwell_service.sources.pose import People
 from batchwell_service.sources.pose_boxes import mend_people
 
 

@@ -1,10 +1,11 @@
 """The `coco` source."""
 
+import functools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import DataPath
 from batchwell_service.base.text import Encoding
 from batchwell_service.data.imaging.decode import decode_image
+from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.data.poses.regions import rasterize
 from batchwell_service.data.poses.skeleton import Name, SkeletonOptions
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.coco.annotation_file import CocoFile, Image, plain_id, read_json
@@ -74,35 +75,25 @@ class CocoSource(PoseSource):
     def __init__(self, options: CocoOptions, index: Index) -> None:
         super().__init__(options, index, options.images)
         self._masks = FileTable(index, "masks", options.masks) if options.masks else None
-        self._segmentations = Texts(index.arrays, "segmentations")
-        self._keys = Texts(index.arrays, "image_keys")
 
-    def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
-        outlines = ((self._segmentations[each], self.people.boxes[each]) for each in people)
-        return rasterize(outlines, shape)
+    def item_version(self, item: int, is_cached: bool) -> bytes:
+        mask = self._masks.version(self.item_reader, item, is_cached) if self._masks else b""
+        return super().item_version(item, is_cached) + b", " + mask
 
-    def id_columns(self, items: Array) -> dict[str, Any]:
-        columns = super().id_columns(items)
-        if len(self._keys):
-            columns["image_key"] = [json.loads(self._keys[item]) for item in items.tolist()]
-        return columns
-
-    def version(self, item: int, is_cached: bool) -> bytes:
-        mask = self._masks.version(item, is_cached) if self._masks else b""
-        return super().version(item, is_cached) + b", " + mask
-
-    def has_ignore_mask(self, item: int) -> bool:
-        return self._masks is not None and bool(self._masks.sizes[item] != MISSING)
-
-    def ignore_mask(self, item: int, shape: tuple[int, int]) -> Array | None:
+    def _ignore_mask(self, item: int) -> Callable[[Pair], Array] | None:
         if self._masks is None or self._masks.sizes[item] == MISSING:
             return None
+        return functools.partial(self._read_mask, self._masks, item)
+
+    def _read_mask(self, masks: FileTable, item: int, shape: Pair) -> Array:
         try:
-            mask = decode_image(self._masks.read(item), background=(0, 0, 0)).pixels
+            data = masks.read(self.item_reader, item)
+            with self.item_reader.stages["decode"]:
+                mask = decode_image(data, background=(0, 0, 0)).pixels
             if mask.shape[:2] != shape:
                 raise BadSample("its size is not the photo's")
         except BadSample as error:
-            raise BadSample(f"its mask {self._masks.names[item]}: {error}") from None
+            raise BadSample(f"its mask {masks.names[item]}: {error}") from None
         return ((mask[..., 0] | mask[..., 1] | mask[..., 2]) > 0).view(np.uint8)
 
 

@@ -1,13 +1,13 @@
 """The `folder` source."""
 
 import bisect
+import functools
 import itertools
 import os
 from typing import Any
 
 import numpy as np
 
-from batchwell.wire.batch import Array
 from batchwell_service.data.index import Index, Scan
 from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.sources.annotations import Annotations
@@ -48,11 +48,11 @@ class FolderSource(ImageSet):
 
     def read(self, item: int) -> bytes:
         folder, number = self._locate(item)
-        return self._tables[folder].read(number)
+        return self._tables[folder].read(self.item_reader, number)
 
-    def version(self, item: int, is_cached: bool) -> bytes:
+    def item_version(self, item: int, is_cached: bool) -> bytes:
         folder, number = self._locate(item)
-        return self._tables[folder].version(number, is_cached)
+        return self._tables[folder].version(self.item_reader, number, is_cached)
 
     def wish(self, item: int, is_cached: bool) -> Wish | None:
         folder, number = self._locate(item)
@@ -67,13 +67,15 @@ class FolderSource(ImageSet):
             **self._annotations[item],
         }
 
-    def repeats(self) -> Array | None:
+    @functools.cached_property
+    def index_columns(self) -> dict[str, Any]:
         each = [folder.repeats * self.options.repeats for folder in self.options.path]
-        return np.repeat(each, np.diff(self._starts)) if max(each) > 1 else None
+        repeats = np.repeat(each, np.diff(self._starts)) if max(each) > 1 else None
+        return {"size": self.index["sizes"], "repeats": repeats}
 
-    def classes(self) -> list[str]:
+    def set_facts(self) -> dict[str, Any]:
         facts = self.index.facts
-        return [] if "label" in facts["fields"] else list(facts["classes"])
+        return {"classes": [] if "label" in facts["fields"] else facts["classes"]}
 
 
 def _tables(

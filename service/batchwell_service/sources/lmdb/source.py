@@ -18,7 +18,6 @@ from batchwell_service.base.text import Encoding, read_text
 from batchwell_service.data.imaging.header import IMAGE_SUFFIXES, UNKNOWN
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.journal import Journal, current_journal, key_of
-from batchwell_service.data.reads import logged_read, watched
 from batchwell_service.data.scanning import in_parallel_if_slow, with_progress
 from batchwell_service.data.storage import Entry, open_store
 from batchwell_service.sources.checksums import Parts
@@ -86,10 +85,10 @@ class LmdbSource(ImageSet):
         return {"path": self._keys[item]}
 
     def read(self, item: int) -> bytes:
-        return logged_read("values", int(item), lambda: self._read(item))
+        return self.item_reader.logged("values", int(item), lambda: self._read(item))
 
-    def version(self, item: int, is_cached: bool) -> bytes:
-        return watched(lambda: self._store.version(self._file.name))
+    def item_version(self, item: int, is_cached: bool) -> bytes:
+        return self.item_reader.watched(lambda: self._store.version(self._file.name))
 
     def _read(self, item: int) -> bytes:
         if not (entry := self._store.stat(self._file.name)):

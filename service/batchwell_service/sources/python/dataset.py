@@ -4,13 +4,13 @@ import functools
 from typing import Any
 
 from batchwell.wire.errors import Error, InvalidInput
-from batchwell_service.data.collation import is_picture
+from batchwell_service.data.stacking import is_picture
 from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.sources.python.summary import field_digests
 from batchwell_service.usercode.errors import call
 from batchwell_service.usercode.generators import HeldGenerators
 from batchwell_service.usercode.importing import load
-from batchwell_service.usercode.seeding import seeded
+from batchwell_service.usercode.seeding import Seeder
 from batchwell_service.usercode.settings import packages_of
 
 MAX_SAMPLES = 2**31 - 1
@@ -23,7 +23,7 @@ class Dataset:
         keywords = options.args | self._paths
         try:
             # One seed everywhere, so that all workers agree on a random split or shuffle.
-            self.users = seeded("factory", lambda: call(name, load(name), **keywords))
+            self.users = Seeder().run("factory", lambda: call(name, load(name), **keywords))
             if not (hasattr(self.users, "__len__") and hasattr(self.users, "__getitem__")):
                 raise InvalidInput(
                     f"{name} returned a {type(self.users).__name__}; return an object with "
@@ -49,15 +49,15 @@ class Dataset:
 
     def digests(self, item: int) -> dict[str, str]:
         """What a sample's fields hold under one fixed seed."""
-        sample = seeded(f"content {item}", lambda: self.decoded(item), self.held)
+        sample = self.seeder.run(f"content {item}", lambda: self.decoded(item))
         try:
             return field_digests(sample, self._paths.values())
         except Exception:  # an object that only the user's `collate` can read
             return {}
 
     @functools.cached_property
-    def held(self) -> HeldGenerators:
-        return HeldGenerators({"dataset": self.users}, packages_of([self.name]))
+    def seeder(self) -> Seeder:
+        return Seeder(HeldGenerators({"dataset": self.users}, packages_of([self.name])))
 
 
 def _load_pictures(value: Any) -> None:

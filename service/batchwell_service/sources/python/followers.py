@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwell_service.data.collation import is_picture, is_torch_tensor
+from batchwell_service.data.stacking import is_picture, is_torch_tensor
 
 _COORDINATES = re.compile(
     r"(^|_)(b?box(es)?|bndbox|keypoints?|kpts|joints|landmarks|points|polygons?|segmentations?)$"

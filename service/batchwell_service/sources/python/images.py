@@ -1,6 +1,6 @@
 """Finds the image in a user's sample, for the recipes that work on images."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import cv2
@@ -9,74 +9,34 @@ from PIL import Image
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.data.collation import is_torch_tensor
 from batchwell_service.data.imaging.decode import to_rgb
-from batchwell_service.data.index import Index
-from batchwell_service.sources.images import Images
-from batchwell_service.sources.python.followers import bound_to_picture
+from batchwell_service.data.imaging.picture import Pair, Picture
+from batchwell_service.data.items import Color, Item, Photo, apart_from
+from batchwell_service.data.stacking import is_torch_tensor
 from batchwell_service.sources.python.options import PythonOptions
-from batchwell_service.usercode.seeding import current_run
 
 _USUAL_KEYS = ("image", "images", "img", "pixel_values", "jpg", "png")
 _CHANNELS = (1, 3, 4)
 
 
-class SampleImages(Images):
-    def __init__(self, read: Callable[[int], Any], options: PythonOptions, index: Index) -> None:
-        self._read, self._field, self._index = read, options.image_field, index
-        self._unrelated = options.unrelated
-        self._last: tuple[Any, tuple[Any, dict[str, Any]]] | None = None
+def as_item(sample: Any, item: int, options: PythonOptions, scanned: Pair) -> Item:
+    """`scanned` is the image's size in the index, where a recipe has asked for that."""
+    image, fields = split_sample(sample, options.image_field)
+    if any(scanned) and scanned != size_of(image):
+        raise InvalidInput(  # the picture would be cropped to another picture's bucket
+            f"the image of sample {item} has the height and width {size_of(image)}, and had "
+            f"{scanned} in the scan or in sizes(); list the samples in one order everywhere (sort "
+            "sets and folder listings), and keep each image's size fixed"
+        )
+    photo = Photo(lambda background, _: _picture(image, item, background), size_of(image))
+    return {"image": photo, "path": f"sample {item}", **apart_from(fields, ["image"])}
 
-    def sizes(self) -> Array:
-        """All 0 unless the recipe said that it needs them."""
-        unknown = np.broadcast_to(0, (self._index.facts["length"], 2))
-        return self._index.arrays.get("sizes", unknown)
 
-    def load(
-        self, item: int, background: tuple[int, int, int], needed: tuple[int, int] | None = None
-    ) -> Array:
-        image = self._parts(item)[0]
-        self._refuse_another_size(item, size_of(image))
-        if not isinstance(image, Image.Image):
-            pixels = _eight_bits(_channels_last(image), item)
-            image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        return cv2.cvtColor(np.asarray(to_rgb(image, background, None)), cv2.COLOR_RGB2BGR)
-
-    def fields(self, item: int) -> dict[str, Any]:
-        fields = self._parts(item)[1]
-        for key in ("index", "valid"):
-            if key in fields:
-                raise InvalidInput(
-                    f"sample {item} has the field {key!r}, which this recipe reserves; rename it"
-                )
-        return {"path": f"sample {item}", **fields}
-
-    def refuse_what_cannot_follow(self, item: int) -> None:
-        image, fields = self._parts(item)
-        for key, value in fields.items():
-            if path := bound_to_picture(key, value, size_of(image), self._unrelated):
-                raise InvalidInput(
-                    f"the field {path!r} of sample {item} looks like a mask, a second picture or "
-                    "coordinates, and would not follow the image's resize, crop and flip; do "
-                    "those in your dataset and remove the recipe, or, if it need not follow, add "
-                    f"'unrelated: [{path}]' to the source"
-                )
-
-    def _refuse_another_size(self, item: int, size: tuple[int, int]) -> None:
-        """The picture would be cropped to another picture's bucket."""
-        scanned = tuple(self.sizes()[item].tolist())
-        if any(scanned) and scanned != size:
-            raise InvalidInput(
-                f"the image of sample {item} has the height and width {size}, and had {scanned} "
-                "in the scan or in sizes(); list the samples in one order everywhere (sort sets "
-                "and folder listings), and keep each image's size fixed"
-            )
-
-    def _parts(self, item: int) -> tuple[Any, dict[str, Any]]:
-        """One read serves both load() and fields(), so that they describe the same draw."""
-        if self._last is None or self._last[0] != (item, current_run()):
-            self._last = (item, current_run()), split_sample(self._read(item), self._field)
-        return self._last[1]
+def _picture(image: Any, item: int, background: Color) -> Picture:
+    if not isinstance(image, Image.Image):
+        pixels = _eight_bits(_channels_last(image), item)
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return Picture.of(cv2.cvtColor(np.asarray(to_rgb(image, background, None)), cv2.COLOR_RGB2BGR))
 
 
 def split_sample(sample: Any, field: int | str | None) -> tuple[Any, dict[str, Any]]:

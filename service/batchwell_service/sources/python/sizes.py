@@ -9,7 +9,6 @@ from batchwell.wire.errors import BadSample, InvalidInput
 from batchwell_service.sources.python.dataset import Dataset
 from batchwell_service.sources.python.images import size_of, split_sample
 from batchwell_service.usercode.errors import call
-from batchwell_service.usercode.seeding import seeded
 
 log = logging.getLogger("batchwell")
 _SPOT_CHECKS = 16
@@ -35,7 +34,7 @@ def image_sizes(dataset: Dataset, field: int | str | None, earlier: Array | None
 
 def _measure(dataset: Dataset, field: int | str | None, item: int) -> tuple[int, int]:
     try:
-        sample = seeded(f"size {item}", lambda: dataset[item], dataset.held)
+        sample = dataset.seeder.run(f"size {item}", lambda: dataset[item])
         return size_of(split_sample(sample, field)[0])
     except BadSample:
         return 0, 0

@@ -7,12 +7,14 @@ from typing import Any
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.base.hashing import fingerprint
-from batchwell_service.data.collation import collate, sendable
+from batchwell_service.data import kinds
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts
+from batchwell_service.data.items import Item
+from batchwell_service.data.stacking import sendable, stack
 from batchwell_service.sources.base import Source
-from batchwell_service.sources.images import Images
 from batchwell_service.sources.python.content import Content
 from batchwell_service.sources.python.dataset import Dataset
+from batchwell_service.sources.python.followers import bound_to_picture
 from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.sources.python.watch import ContentWatch
 from batchwell_service.usercode.attempts import Attempt
@@ -59,6 +61,10 @@ class PythonSource(Source):
     @classmethod
     def code_names(cls, options: PythonOptions) -> list[str]:
         return [options.factory, *filter(None, [options.collate])]
+
+    @classmethod
+    def list_fields(cls, options: PythonOptions) -> Sequence[str]:
+        return options.ragged
 
     @functools.cached_property
     def _dataset(self) -> Dataset:
@@ -115,15 +121,36 @@ class PythonSource(Source):
 
     def collate(self, samples: Sequence[Any], rows: Array, lists: Collection[str]) -> Any:
         if not (name := self.options.collate):
-            return collate(samples, self.options.ragged, lists)
+            return stack(samples, self.options.ragged, lists)
         return sendable(call(f"{name} on the samples {rows.tolist()}", load(name), list(samples)))
 
-    def as_images(self) -> Images:
-        from batchwell_service.sources.python.images import SampleImages
-
+    @functools.cached_property
+    def field_kinds(self) -> dict[str, kinds.Kind]:
         if self.options.collate:
             raise InvalidInput("this recipe collates by itself; remove 'collate'")
-        return SampleImages(self.__getitem__, self.options, self.index)
+        return {"image": kinds.Picture()}
+
+    @functools.cached_property
+    def index_columns(self) -> dict[str, Any]:
+        return {"size": self.index.arrays.get("sizes")}
+
+    def read_item(self, item: int) -> Item:
+        from batchwell_service.sources.python.images import as_item
+
+        return as_item(self[item], item, self.options, self._size_of(item))
+
+    def refuse_what_cannot_follow(self, item: int, fields: Item) -> None:
+        size = fields["image"].size
+        for key, value in fields.items():
+            if key != "image" and (
+                path := bound_to_picture(key, value, size, self.options.unrelated)
+            ):
+                raise InvalidInput(
+                    f"the field {path!r} of sample {item} looks like a mask, a second picture or "
+                    "coordinates, and would not follow the image's resize, crop and flip; do "
+                    "those in your dataset and remove the recipe, or, if it need not follow, add "
+                    f"'unrelated: [{path}]' to the source"
+                )
 
 
 class MeasuredPythonSource(PythonSource):

@@ -13,7 +13,7 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell_service.base.hashing import fingerprint
-from batchwell_service.data.collation import is_picture, is_torch_tensor
+from batchwell_service.data.stacking import is_picture, is_torch_tensor
 
 _FOLDERS = re.compile(r"(?<![\w.])(?:/[^/\s]*)*/")
 _BLOCKS, _LEVELS = 4, 64

@@ -1,11 +1,11 @@
 """The `tar` source."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from batchwell_service.data.index import Index, Scan, Texts
-from batchwell_service.data.reads import logged_read
 from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.sources.annotations import Annotations
 from batchwell_service.sources.checksums import Parts
@@ -45,12 +45,13 @@ class TarSource(ImageSet):
         return f"{self._shards.names[self._locate(item)[0]]}/{self._members[item]}"
 
     def read(self, item: int) -> bytes:
-        place = self._locate(item)
-        return logged_read("members", int(item), lambda: self._shards.read_unlogged(*place))
+        reader, place = self.item_reader, self._locate(item)
+        read = functools.partial(self._shards.read_unlogged, reader, *place)
+        return reader.logged("members", int(item), read)
 
-    def version(self, item: int, is_cached: bool) -> bytes:
+    def item_version(self, item: int, is_cached: bool) -> bytes:
         shard, span = self._locate(item)
-        return self._shards.version(shard, is_cached, span)
+        return self._shards.version(self.item_reader, shard, is_cached, span)
 
     def wish(self, item: int, is_cached: bool) -> Wish | None:
         shard, span = self._locate(item)

@@ -11,9 +11,9 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.findings import finding, findings
 from batchwell_service.base.text import read_text
+from batchwell_service.data.poses.people import People
 from batchwell_service.data.scanning import with_progress
 from batchwell_service.sources.coco.keypoints import MIN_VISIBILITY
-from batchwell_service.sources.pose import People
 from batchwell_service.sources.pose_boxes import mend_people
 from batchwell_service.sources.yolo.data_file import DataFile
 

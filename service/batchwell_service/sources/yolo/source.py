@@ -1,7 +1,6 @@
 """The `yolo` source."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +13,6 @@ from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import DataPath
 from batchwell_service.base.text import Encoding, read_text
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.data.poses.regions import rasterize
 from batchwell_service.data.poses.skeleton import Name, SkeletonOptions
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import (
@@ -69,9 +67,6 @@ class YoloSource(PoseSource):
 
     def __init__(self, options: YoloOptions, index: Index) -> None:
         super().__init__(options, index, Path(Texts(index.arrays, _FOLDER)[0]))
-
-    def region(self, people: Sequence[int], shape: tuple[int, int]) -> Array:
-        return rasterize((("[]", self.people.boxes[each]) for each in people), shape)
 
 
 def _data_file(path: Path) -> Path:

@@ -1,15 +1,14 @@
-"""Which of a pose source's people a recipe uses."""
+"""Which of a set's people a recipe uses."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.findings import examples
-from batchwell_service.data.current_cache import current_cache
-from batchwell_service.data.imaging.picture import Picture
-from batchwell_service.sources.pose import People, PoseSource
+from batchwell_service.data.poses.people import People, Poses
 
 _PEOPLE_SAMPLED = 1000
 
@@ -20,17 +19,11 @@ class Filtered(NamedTuple):
     notices: list[str]  # with examples of them
 
 
-def require_pose_source(source: Any, recipe: str) -> PoseSource:
-    if not isinstance(source, PoseSource):
-        raise InvalidInput(
-            f"the {recipe} recipe needs keypoints; use a source of type coco or yolo"
-        )
-    return source
-
-
-def filter_people(source: PoseSource, min_keypoints: int, min_area: float | None) -> Filtered:
-    people = source.people
-    for objection in source.objections():
+def filter_people(
+    poses: Poses, name_of: Callable[[int], str], min_keypoints: int, min_area: float | None
+) -> Filtered:
+    people = poses.people
+    for objection in poses.objections:
         raise InvalidInput(objection)
     _require_keypoints(people)
     filters = {
@@ -44,7 +37,7 @@ def filter_people(source: PoseSource, min_keypoints: int, min_area: float | None
 
     def describe(number: int) -> str:
         item = int(np.searchsorted(people.starts, number, "right")) - 1
-        return f"annotation {people.ids[number]} of {source.name(item)!r}"
+        return f"annotation {people.ids[number]} of {name_of(item)!r}"
 
     is_counted, dropped, notices = np.ones(len(people.areas), bool), {}, []
     for reason, fails in filters.items():
@@ -78,7 +71,3 @@ def _require_keypoints(people: People) -> None:
             "nearly all keypoints lie between 0 and 1, so they are shares of the photo; "
             "multiply them by its width and height to give pixels"
         )
-
-
-def cached_photo(source: PoseSource, item: int) -> Picture:
-    return current_cache().picture(item, (), lambda: source.picture(item))

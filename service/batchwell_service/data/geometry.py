@@ -1,0 +1,135 @@
+"""One affine map from a photo to a sample, which every field follows by its kind."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample, InvalidInput
+from batchwell_service.data import kinds
+from batchwell_service.data.imaging import warp
+from batchwell_service.data.imaging.picture import Opened, Pair
+from batchwell_service.data.imaging.resize import Interpolation, Window, cut
+from batchwell_service.data.items import Color, View
+
+FOLLOWING = (kinds.Picture, kinds.Mask, kinds.Boxes, kinds.Keypoints)
+_MOST_CROPS_KEPT = 64  # by area; a very thin picture would be huge if it were resized whole
+
+
+class Geometry(ABC):
+    matrix: Array  # (2, 3), from the photo's pixel centres to the sample's, with any flip
+    size: Pair  # the sample's
+    is_flipped: bool
+
+    @abstractmethod
+    def picture(self, view: View) -> Array:
+        """(3, H, W) BGR planes, resampled once from only the pixels that they show."""
+
+    def keypoints(self, points: Array, mirror: Any) -> Array:
+        if self.is_flipped and mirror is None:
+            raise InvalidInput("keypoints cannot be flipped without a 'mirror'; give them one")
+        moved = points.take(mirror, -2) if self.is_flipped else points.copy()
+        moved[..., :2] = warp.apply(self.matrix, moved[..., :2]) * (moved[..., 2:] > 0)
+        return moved
+
+    def boxes(self, boxes: Array) -> Array:
+        """Each one's hull, cut to the sample. None is dropped, so that their labels still match."""
+        corners = np.reshape(boxes, (-1, 4))[:, [[0, 1], [2, 1], [0, 3], [2, 3]]]
+        moved = (warp.apply(self.matrix, corners - 0.5) + 0.5).clip(0, self.size[::-1])
+        return np.hstack([moved.min(axis=1), moved.max(axis=1)]).astype(np.float32)
+
+    def mask(self, mask: Array, fill: int) -> Array:
+        """Each pixel takes the value of the nearest one."""
+        rows, columns = np.ogrid[: self.size[0], : self.size[1]]
+        x, y = (
+            np.floor(a * columns + b * rows + (shift + 0.5)).astype(np.intp)
+            for a, b, shift in cv2.invertAffineTransform(self.matrix)
+        )
+        is_inside = (x >= 0) & (x < mask.shape[1]) & (y >= 0) & (y < mask.shape[0])
+        nearest: Array = mask[y * is_inside, x * is_inside]
+        nearest[~is_inside] = fill
+        return nearest
+
+    def follow(self, name: str, value: Any, kind: kinds.Kind, leader: View) -> Any:
+        """A field of the item whose picture is `leader`."""
+        if isinstance(kind, kinds.Boxes):
+            return self.boxes(value)
+        if isinstance(kind, kinds.Keypoints):
+            return self.keypoints(np.asarray(value, np.float32), kind.mirror)
+        if isinstance(kind, kinds.Picture):
+            value = View(value, leader.background)
+        if (size := value.size if isinstance(value, View) else value.shape) != leader.size:
+            raise BadSample(f"its {name!r} has the shape {size}, and its picture {leader.size}")
+        return self.mask(value, kind.fill) if isinstance(kind, kinds.Mask) else self.picture(value)
+
+
+@dataclass
+class Warp(Geometry):
+    """Any affine map, with a bilinear filter."""
+
+    matrix: Array
+    size: Pair
+    padding: Color
+    is_flipped: bool = False
+    antialias: bool = True
+
+    def picture(self, view: View) -> Array:
+        picture, padding = view.opened.picture, self.padding[::-1]
+        return warp.warp_planes(picture, self.matrix, self.size, padding, self.antialias)
+
+
+@dataclass
+class ResizedCrop(Geometry):
+    """A map along the axes, with the filters of Pillow and torchvision."""
+
+    original: Pair  # the photo's size
+    window: Window
+    interpolation: Interpolation
+    is_flipped: bool = False
+    is_drawn: bool = False  # the window's corner will be another the next time
+    box: tuple[Pair, Pair] | None = None  # the corner and size of the part that is resized
+
+    def __post_init__(self) -> None:
+        self.size = self.window.size
+
+    @property
+    def matrix(self) -> Array:  # type: ignore[override]
+        (resized, corner, _), (start, part) = self.window, self.box or ((0, 0), self.original)
+        y, x = np.divide(resized, part)
+        top, left = (0.5 - np.array(start)) * (y, x) - 0.5 - corner
+        matrix = np.array([[x, 0, left], [0, y, top]])
+        return warp.mirrored(matrix, self.size[1]) if self.is_flipped else matrix
+
+    def picture(self, view: View) -> Array:
+        is_cached = view.photo.cache.is_on and not view.is_kept
+        planes = self._through_cache(view) if is_cached else self._cut(view.opened, self.window)
+        if self.is_flipped:
+            return cv2.flip(planes.reshape(-1, planes.shape[2]), 1).reshape(planes.shape)
+        return planes
+
+    def _cut(self, opened: Opened, window: Window) -> Array:
+        if self.box:
+            top, left, height, width = (each // opened.reduction for each in sum(self.box, ()))
+            # The box was drawn on a reduced picture, whose last pixel may reach past the file's.
+            rows, columns = opened.picture.shape
+            size = min(height, rows - top), min(width, columns - left)
+            opened = Opened(opened.picture.cropped((top, left), size), size)
+        return cut(opened, window, self.interpolation)
+
+    def _through_cache(self, view: View) -> Array:
+        """It gets the resized picture or, if the crop is always the same, only that."""
+        (_, _, cache, item), window = view.photo, self.window
+        kept = Window(window.resized, (0, 0), window.resized) if self.is_drawn else window
+        what, area = (kept, view.needed, view.background, self.interpolation), math.prod(kept.size)
+        if entry := cache.find(item, what):
+            planes = entry.array
+        elif area <= _MOST_CROPS_KEPT * math.prod(self.size) and cache.admits(3 * area):
+            cache.keep(item, what, planes := self._cut(view.opened, kept), self.original)
+        else:
+            return self._cut(view.opened, window)
+        top, left = window.corner if self.is_drawn else (0, 0)
+        return planes[:, top : top + self.size[0], left : left + self.size[1]]
