@@ -165,7 +165,7 @@ def test_the_hit_rate_is_the_share_that_fits_and_the_bound_holds(tmp_path):
 
 HALF_A_WRITE = """
 import os, signal, sys, numpy as np
-from batchwell_service.data.current_cache import PictureCache
+from batchwell_service.data.cache import PictureCache
 
 descriptor, writes_to_finish, number = map(int, sys.argv[1:])
 real, done = os.pwrite, []

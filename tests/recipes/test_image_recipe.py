@@ -144,7 +144,7 @@ def test_a_validation_stream_of_plain_pixels_reaches_a_trainer(figures, tmp_path
             for image_id, image in zip(batch["image_id"], batch["image"], strict=True)
         }
     annotated = np.flatnonzero(np.diff(source.poses.people.starts))
-    assert list(seen) == source.image_ids[annotated].tolist()
+    assert list(seen) == source.poses.image_ids[annotated].tolist()
     for item, image in zip(annotated, seen.values(), strict=True):
         assert image.dtype == np.uint8
         assert np.array_equal(image, pixels_of(source, item))

@@ -98,7 +98,7 @@ def test_a_flat_picture_stays_flat_however_far_it_shrinks(level):
     ],
 )
 def test_an_array_that_the_kernels_would_misread_is_no_picture(shape, dtype):
-    with pytest.raises(Error, match=r"load\(\) must return uint8 .*, not \w+ of shape"):
+    with pytest.raises(Error, match=r"pictures must be uint8 .*, not \w+ of shape"):
         Picture.of(np.zeros(shape, dtype))
 
 

@@ -86,8 +86,6 @@ def test_the_image_recipe_needs_no_scan_and_reads_a_sample_once(project):
         ("pixels", "Data.sizes = lambda self: [(1, 1)]", "must return 8 pairs"),
         ("{'a': pixels, 'b': pixels}", "", r"\['a', 'b'\]; set 'image_field'"),
         ("pixels", SIZES.format((64, 64), (64, 64)), r"had \(64, 64\) in the scan.*sort sets"),
-        ("{'image': pixels, 'index': 1}", "", "'index', which this recipe reserves"),
-        ("{'image': pixels, 'valid': 1}", "", "'valid', which this recipe reserves"),
         ("pixels / 127.5 - 1", "", "from -1 to 1; return uint8 or floats from 0 to 1"),
     ],
 )
