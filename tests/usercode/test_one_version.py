@@ -89,6 +89,12 @@ def test_a_module_that_is_found_through_importlib_counts_as_code(project):
             "Sizes.crop is 48 in this process, but 32",
         ),
         ("", "config.size()", "config.size = lambda: 48", "config.size was edited or replaced"),
+        (
+            "import torch; grow = torch.nn.Upsample(32)",
+            "grow.size",
+            "grow = torch.nn.Upsample(48)",
+            "train.grow is Upsample(size=48",
+        ),
         ("", "config.Sizes.crop", "config.Sizes.other = 48", "[32, 32]"),
     ],
 )

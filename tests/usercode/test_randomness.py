@@ -8,7 +8,13 @@ from batchwell.wire.errors import InvalidInput
 from tests.harness.batches import undisturbed
 
 KEEPERS = """
-    import functools, random, numpy as np, torch
+    import functools, random, threading, numpy as np, torch
+
+    LOCAL = threading.local()
+    LOCAL.rng = np.random.default_rng(0)
+
+    @functools.cache
+    def cached(): return np.random.default_rng(137)
 
     SHARED = np.random.default_rng(0)
 
@@ -31,7 +37,8 @@ KEEPERS = """
             return np.array([
                 index, self.steps[0].draw(), self.steps[99].draw(), self.by_name["a"].random(),
                 self.torch().item(), self.R.normal(), SHARED.random(), self.lazy.random(),
-                np.random.default_rng().random(),
+                np.random.default_rng().random(), random.Random().random(), cached().random(),
+                LOCAL.rng.random(), SHARED.spawn(1)[0].random(),
             ])
 
     def make_transform(own=np.random.default_rng(3)):
@@ -50,6 +57,11 @@ DRAWING = """
     def opencvs(sample, rng): return sample + cv2.randu(np.zeros(1), 0, 1)[0]
     def own(sample, rng): return sample + OWN.random()
     def fresh(sample, rng): return sample + np.random.default_rng().random()
+    def fresh_python(sample, rng): return sample + random.Random().random()
+    def spawned(sample, rng): return sample + rng.spawn(1)[0].random()
+    def importing(sample, rng):
+        import library
+        return sample + 1
 """
 
 
@@ -62,7 +74,16 @@ def test_generators_that_the_code_keeps_are_seeded_for_each_sample(project):
     assert len(np.unique(alone[:, 1:])) == alone[:, 1:].size
 
 
-@pytest.mark.parametrize("name", ["given", "pythons", "numpys", "opencvs", "own", "fresh"])
+def test_a_generator_that_a_library_makes_as_it_is_imported_is_no_draw(project):
+    project.write("mine.py", DRAWING)
+    project.write("library.py", "import numpy as np\nnp.random.default_rng()")
+    file = project.file(transforms="mine:importing", recipe={"augment": False})
+    assert next(undisturbed(file, "it", 4)).tolist() == [1] * 4
+
+
+@pytest.mark.parametrize(
+    "name", ["given", "pythons", "numpys", "opencvs", "own", "fresh", "fresh_python", "spawned"]
+)
 def test_a_function_that_draws_is_refused_under_augment_false(project, name):
     project.write("mine.py", DRAWING)
     file = project.file(transforms=["mine:plain", f"mine:{name}"], recipe={"augment": False})

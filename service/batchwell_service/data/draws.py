@@ -5,6 +5,7 @@ exactly one `rng.random()`.
 """
 
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,12 @@ _NORMAL = NormalDist()
 def sample_rng(seed: int, epoch: int, draw: int) -> np.random.Generator:
     words = np.array([seed, epoch, draw], "<u8").view("<u4")
     return np.random.Generator(np.random.PCG64(np.random.SeedSequence(words)))
+
+
+def rewind(rng: np.random.Generator) -> None:
+    """Makes a sample's generator as `sample_rng` gave it, in what it spawns too."""
+    bits: Any = rng.bit_generator
+    bits.__init__(np.random.SeedSequence(bits.seed_seq.entropy))
 
 
 def uniform(rng: np.random.Generator, low: float, high: float) -> float:

@@ -66,7 +66,7 @@ class Blueprint:
         names = [*source_names, *step_names, self.source_name, self.recipe_name]
         named = {name: load(name) for name in names if ":" in name}
         self.packages, self.has_user_code = packages_of(named), bool(named)
-        self._settle(settings_of(named, self.packages))
+        self._settle(settings_of(named, self.packages, with_unused=spec.import_path is not None))
         self._code_files: Digests = {}
         self._listed_files = files_fingerprint(
             entry.depends_on, folder, spec.where, self._code_files

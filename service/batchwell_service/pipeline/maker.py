@@ -59,13 +59,16 @@ class Maker:
     def sample(self, row: int, rng: np.random.Generator, group: int | None = None) -> Any:
         if not self._augment and (self._transforms or self._blueprint.has_user_code):
             # Such code cannot be told to stop drawing, but it can always draw the same.
-            rng.bit_generator.state = draws.sample_rng(0, 0, row).bit_generator.state
+            rng = draws.sample_rng(0, 0, row)
         if not self._blueprint.has_user_code:
             return self._make(row, rng, group)
-        start, self._seed = rng.bit_generator.state, seed_of(rng)
+        self._seed, is_used = seed_of(rng), False
 
         def work() -> Any:
-            rng.bit_generator.state = start  # the seeder may run this twice
+            nonlocal is_used
+            if is_used:  # the seeder may run this again
+                draws.rewind(rng)
+            is_used = True
             return self._make(row, rng, group)
 
         return self._seeder.run(self._seed, work, rng)

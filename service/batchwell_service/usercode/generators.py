@@ -66,7 +66,7 @@ def _seed(generator: Any, number: int) -> None:
     if isinstance(generator, random.Random):
         generator.seed(number)
     elif isinstance(generator, np.random.BitGenerator):
-        generator.state = type(generator)(number).state
+        type(generator).__init__(generator, number)  # also resets what `spawn` draws from
     elif not isinstance(generator, np.random.RandomState):
         generator.manual_seed(number % 2**63)
     elif isinstance(bits := generator._bit_generator, np.random.MT19937):
@@ -82,9 +82,9 @@ def state_of(generator: Any) -> Any:
     if isinstance(generator, np.random.RandomState):
         return _comparable(generator.get_state(legacy=False))
     if isinstance(generator, np.random.Generator):
-        return _comparable(generator.bit_generator.state)
+        generator = generator.bit_generator
     if isinstance(generator, np.random.BitGenerator):
-        return _comparable(generator.state)
+        return _comparable(generator.state), getattr(generator.seed_seq, "n_children_spawned", 0)
     return generator.get_state().numpy().tobytes()
 
 

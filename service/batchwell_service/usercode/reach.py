@@ -2,10 +2,13 @@
 
 import collections
 import contextlib
+import dis
 import functools
+import gc
 import itertools
 import logging
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from types import (
@@ -26,6 +29,7 @@ _MOST_OBJECTS = 200_000
 _MOST_RECORDS, _MOST_PLAIN_OBJECTS = 64, 1024  # of a long list, which would take seconds to walk
 _LEAVES = (str, bytes, int, float, type(None), PurePath, np.ndarray, np.generic, logging.Logger)
 _SEQUENCES = (list, tuple, collections.deque)
+_CACHED = type(functools.cache(int))
 Parts = Iterable[tuple[Any, Any]]
 
 
@@ -65,11 +69,20 @@ def names_in(code: CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+@functools.lru_cache(4096)
+def operands_of(code: CodeType, operation: str) -> frozenset[str]:
+    """The names that it uses in one way, such as LOAD_GLOBAL."""
+    inner = (operands_of(each, operation) for each in code.co_consts if isinstance(each, CodeType))
+    own = (str(each.argval) for each in dis.get_instructions(code) if each.opname == operation)
+    return frozenset(own).union(*inner)
+
+
 def _globals_of(function: FunctionType, packages: frozenset[str]) -> Iterator[tuple[str, Any]]:
     """Those that it names, in its own module and in the user's modules that it names."""
     names = names_in(function.__code__)
     package = function.__globals__.get("__package__")
     imported_inside = [*names, *(f"{package}.{name}" for name in names if package)]
+    loaded = names if "globals" in names else operands_of(function.__code__, "LOAD_GLOBAL")
     spaces = [function.__globals__]
     spaces += [vars(sys.modules[name]) for name in imported_inside if is_users(name, packages)]
     for space in spaces:
@@ -78,6 +91,8 @@ def _globals_of(function: FunctionType, packages: frozenset[str]) -> Iterator[tu
         module = file.parent.name if file.stem == "__init__" else file.stem
         for name in names:
             if name not in space or name.startswith("__"):
+                continue
+            if space is function.__globals__ and name not in loaded:  # an attribute's namesake
                 continue
             if not issubclass(type(value := space[name]), ModuleType):
                 yield f"{module}.{name}", value
@@ -101,11 +116,20 @@ def _parts(value: Any) -> Parts:
         return [("function", value.fget)]
     if issubclass(kind, functools.partial):
         return [("function", value.func), *enumerate(value.args), *value.keywords.items()]
+    if kind is _CACHED:  # its results, of which one may be a generator
+        held = (part for each in gc.get_referents(value) for part in _values(each))
+        return enumerate(part for part in held if not _is_data(type(part)))
+    if issubclass(kind, threading.local):
+        return dict(vars(value)).items()
     if issubclass(kind, type):
         return _class_parts(value)
     if issubclass(kind, ModuleType) or _is_ours(kind):
         return ()
     return [*_items(value), *_attributes(value).items(), *_slots(value), ("class", kind)]
+
+
+def _values(value: Any) -> Iterable[Any]:
+    return list(itertools.islice(value.values(), _MOST_RECORDS)) if type(value) is dict else [value]
 
 
 def _closure(function: FunctionType) -> Iterator[tuple[str, Any]]:

@@ -1,10 +1,11 @@
 """Seeds every generator that the user's code may draw from."""
 
+import contextlib
 import hashlib
 import itertools
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,23 +28,37 @@ class Seeder:
     def run(self, seed: str, work: Callable[[], T], lent: object = None) -> T:
         """`lent` is a generator that `work` hands to the user's code, and that is left alone."""
         for attempt in itertools.count():
-            libraries = _imported()
+            libraries, modules = _imported(), len(sys.modules)
             _seed_globals(seed)
             if self._held:
                 self._held.seed(seed)
             self._seed, self._fresh_generators = seed, 0
-            # Where `default_rng()` gets its seed when it is given none.
-            numpys = vars(np.random.bit_generator)
-            entropy, numpys["randbits"] = numpys["randbits"], self._entropy
-            try:
+            with self._seeding_fresh_generators():
                 result = work()
-            finally:
-                numpys["randbits"] = entropy
             # `work` may have drawn from a library that it imported or a generator that it made.
-            has_more = self._held and self._held.has_found_more(lent) and attempt < 2
-            if _imported() == libraries and not has_more:
+            has_more = bool(self._held and self._held.has_found_more(lent))
+            has_more |= self._fresh_generators > 0 and len(sys.modules) != modules
+            if _imported() == libraries and not (has_more and attempt < 2):
                 break
         return result
+
+    @contextlib.contextmanager
+    def _seeding_fresh_generators(self) -> Iterator[None]:
+        """Those that are made without a seed, which they would take from the system."""
+        numpys, pythons = vars(np.random.bit_generator), random.Random.seed
+
+        def seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+            caller = sys._getframe(2).f_globals.get("__name__", "")
+            # tempfile and its like rely on other names in each process.
+            is_users = a is None and caller.partition(".")[0] not in sys.stdlib_module_names
+            pythons(generator, self._entropy(128) if is_users else a, version)
+
+        entropy, numpys["randbits"] = numpys["randbits"], self._entropy
+        random.Random.seed = seed  # type: ignore[method-assign,assignment]
+        try:
+            yield
+        finally:
+            numpys["randbits"], random.Random.seed = entropy, pythons  # type: ignore[method-assign]
 
     def draws_in(self, work: Callable[[], T], rng: np.random.Generator) -> tuple[T, bool]:
         """Within `run`: what `work` returns, and whether it drew from any generator."""
@@ -63,8 +78,9 @@ class Seeder:
         _seed_opencv(start)
         before = [*states(), next_of_opencv()]
         _seed_opencv(start)
-        result = work()
-        return result, [*states(), next_of_opencv()] != before
+        modules, result = len(sys.modules), work()
+        # A library may make generators as it is imported. Then the next sample decides.
+        return result, [*states(), next_of_opencv()] != before and len(sys.modules) == modules
 
     def _entropy(self, bits: int) -> int:
         self._fresh_generators += 1

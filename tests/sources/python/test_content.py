@@ -10,6 +10,7 @@ import pytest
 
 from batchwell import BadSampleWarning, Loader
 from batchwell.wire.errors import Changed, InvalidInput
+from batchwell_service.sources.python.summary import field_digests
 from tests.harness.batches import open_pipeline, undisturbed
 
 ROWS = np.arange(400)
@@ -54,6 +55,41 @@ def test_other_samples_get_another_queue_and_a_copy_the_same(project):
     assert first.queue == copy.queue != second.queue
     assert first.checksums == copy.checksums
     assert "the fields ['process']" in first.notices()[0]
+
+
+def z_scored(rng, shape):
+    values = rng.normal(size=shape)
+    return (values - values.mean(-1, keepdims=True)) / values.std(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: z_scored(rng, (12, 500)),
+        lambda rng: z_scored(rng, (64, 64)).astype(np.float32),
+        lambda rng: np.eye(4)[rng.integers(0, 4, 40)],
+        lambda rng: 1.7e9 + 60 * float(rng.integers(10_000)),
+    ],
+    ids=["signals", "square", "one-hot", "times"],
+)
+def test_samples_with_equal_means_have_other_digests(make):
+    samples = [make(np.random.default_rng(seed)) for seed in range(20)]
+    assert len({field_digests(sample, ())[""] for sample in samples}) == 20
+
+
+def test_rounding_leaves_the_digests_of_signals_as_they_are():
+    for seed in range(20):
+        signal = z_scored(np.random.default_rng(seed), (12, 500))
+        assert field_digests(signal, ()) == field_digests(signal.astype(np.float32), ())
+
+
+@pytest.mark.parametrize("in_args", [True, False])
+def test_two_swapped_rows_show_in_a_table_that_paths_does_not_name(project, in_args):
+    file = with_array(project, {"args": {"path": str(project.folder / "x.npy")} if in_args else {}})
+    before = open_pipeline(file, "it").source.index.checksums
+    rewrite(project, np.r_[0, 2, 1, 3:400])
+    after = open_pipeline(file, "it").source.index.checksums
+    assert before.keys() == after.keys() and before != after
 
 
 def test_one_changed_row_of_a_file_that_the_factory_reads_shows(project):
@@ -115,7 +151,7 @@ def test_a_mapped_file_that_is_rewritten_ends_the_stream_at_once(project):
     os.utime(project.folder / "x.npy")
     next(batches)
     rewrite(project, ROWS[::-1])
-    with pytest.raises(Changed, match="sample 0 is not what it was"):
+    with pytest.raises(Changed, match=r"x\.npy is not what it was"):
         next(batches)
 
 

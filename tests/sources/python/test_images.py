@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from batchwell.wire.errors import InvalidInput
+from batchwell_service.sources.python.followers import bound_to_picture
 from tests.harness.batches import open_pipeline, undisturbed
 
 BUCKETS = {"type": "buckets", "density": [2048], "factor": 8, "ratios": [0.5], "crop": "center"}
@@ -146,7 +147,26 @@ def test_other_fields_and_an_unmoved_picture_need_no_declaration(project, fields
 
 
 def test_a_field_named_like_one_of_the_recipes_keys_arrives_with_a_prefix(project):
-    write(project, "{'img': pixels, 'image': 'a name', 'original_size': index}", 2)
+    write(project, "{'img': pixels, 'image': 'a name', 'original_size': index, 'index': 7}", 2)
     batch = next(undisturbed(project.file(recipe=BUCKETS), "it", 1, shuffle=False))
     assert (batch["source_image"], batch["source_original_size"].tolist()) == (["a name"], [0])
     assert batch["original_size"].tolist() == [[64, 128]]
+    assert (batch["index"].tolist(), batch["source_index"].tolist()) == ([0], [7])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_bound"),
+    [
+        ("label", np.zeros((3, 4)), True),
+        ("labels", [[0, 0.5, 0.5, 0.1, 0.1]], True),
+        ("bbox_xyxy", [1, 2, 3, 4], True),
+        ("keypoints_2d", np.zeros((17, 2)), True),
+        ("landmark", np.zeros(10), True),
+        ("mask", [[0] * 128] * 64, True),
+        ("label", np.zeros(4), False),
+        ("boxes_count", np.int64(3), False),
+        ("tokens", [[1, 2, 3]], False),
+    ],
+)
+def test_places_in_the_picture_are_told_by_name_and_shape(name, value, is_bound):
+    assert bool(bound_to_picture(name, value, (64, 128), ())) == is_bound

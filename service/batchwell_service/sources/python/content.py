@@ -19,7 +19,9 @@ from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.usercode.attempts import Attempt, spread
 from batchwell_service.usercode.modules import file_of, is_installed
 
-_SAMPLES, _CHECKED_FILES, _WATCHED_FILES = 16, 16, 64
+_SAMPLES, _CHECKED_FILES, _WATCHED_FILES = 16, 32, 64
+# Outside `paths`, other files may be settings or pickled caches that differ between machines.
+_TABLES = (".npy", ".npz", ".csv", ".tsv", ".jsonl", ".parquet", ".arrow", ".h5", ".hdf5")
 
 
 class Content:
@@ -27,8 +29,13 @@ class Content:
 
     def __init__(self, options: PythonOptions, attempt: Attempt) -> None:
         self._roots = {key: os.path.abspath(path) for key, path in options.paths.items()}
+        self._in_args = [
+            os.path.abspath(value)
+            for value in options.args.values()
+            if isinstance(value, str) and value.endswith((*_TABLES, ".pt", ".pth", ".pkl"))
+        ]
         for _ in range(2):  # a factory that has just prepared its data will read them from now on
-            stamps = {path: stamp_of(path) for path in self._roots.values()}
+            stamps = {path: stamp_of(path) for path in (*self._roots.values(), *self._in_args)}
             with noting_opens() as by_factory:
                 self.dataset = Dataset(options)
             if not any(map(self._name_of, by_factory.written)):
@@ -38,7 +45,7 @@ class Content:
         opened = Opened(by_factory.read | by_samples.read, by_factory.written | by_samples.written)
         opened.written |= {path: None for path in stamps if stamp_of(path) != stamps[path]}
 
-        checked = self._checked([*stamps, *by_factory.read], opened)
+        checked = self._checked([*stamps, *opened.read], opened)
         watched = list(_data_among([*checked.values(), *opened.read], opened))[:_WATCHED_FILES]
         self.facts: dict[str, Any] = {
             "samples": samples,
@@ -68,7 +75,7 @@ class Content:
         return steady, sorted(unsteady)
 
     def _checked(self, paths: list[str], opened: Opened) -> dict[str, str]:
-        """Only files among the `paths` option can be expected alike on every machine."""
+        """The files that can be expected alike on every machine, by name."""
         named = {self._name_of(path): path for path in _data_among(paths, opened)}
         names = sorted(filter(None, named), key=lambda name: (name.count("/"), name))
         return {name: named[name] for name in names[:_CHECKED_FILES]}
@@ -77,9 +84,13 @@ class Content:
         for key, root in self._roots.items():
             if Path(path).is_relative_to(root):
                 name = Path(key, Path(path).relative_to(root)).as_posix()
-                is_derived = path != root and ("cache" in name.lower() or "/." in name)
-                return "" if is_derived else name
-        return ""
+                return "" if path != root and _is_derived(name) else name
+        is_data = path in self._in_args or (path.endswith(_TABLES) and not _is_derived(path))
+        return f"/{os.path.basename(path)}" if is_data else ""
+
+
+def _is_derived(path: str) -> bool:
+    return "cache" in path.lower() or "/." in path
 
 
 def file_checksum(path: str) -> str:

@@ -9,9 +9,11 @@ import numpy as np
 from batchwell_service.data.stacking import is_picture, is_torch_tensor
 
 _COORDINATES = re.compile(
-    r"(^|_)(b?box(es)?|bndbox|keypoints?|kpts|joints|landmarks|points|polygons?|segmentations?)$"
+    r"(^|_)(b?box(es)?|bndbox|keypoints?|kpts|joints|landmarks?|points|polygons?|segmentations?)"
+    r"(_|\d|$)"
 )
 _MAPS = re.compile(r"mask|seg|depth|heatmap|flow")
+_TARGETS = ("label", "labels", "target", "targets")  # a few numbers a line are coordinates
 _LEAST_SIDE = 8  # of a map at another scale; smaller arrays are rather matrices
 
 
@@ -21,21 +23,34 @@ def bound_to_picture(
     """The dotted path of the first part of `value` that belongs to an image of this size."""
     if path in unrelated or value is None or isinstance(value, str | bytes | int | float):
         return None
+    if getattr(value, "ndim", 1) == 0:
+        return None
     name = path.rpartition(".")[2].lower()
     is_torchvisions = "tv_tensors" in type(value).__module__
     if is_picture(value) or is_torchvisions or _COORDINATES.search(name):
         return path
-    if isinstance(value, np.ndarray) or is_torch_tensor(value):
-        shape = tuple(value.shape)
+    if shape := _shape_of(value):
         planes = [shape[:2], shape[-2:]] if len(shape) > 1 else []
         is_named_map = bool(_MAPS.search(name)) and "attention" not in name
-        return path if any(_covers(plane, size, is_named_map) for plane in planes) else None
+        is_table = name in _TARGETS and len(shape) == 2 and 2 <= shape[1] <= 6
+        is_map = any(_covers(plane, size, is_named_map) for plane in planes)
+        return path if is_table or is_map else None
     parts: list[tuple[str, Any]] = []
     if isinstance(value, Mapping):
         parts = [(f"{path}.{key}", part) for key, part in value.items()]
     elif isinstance(value, list | tuple):
         parts = [(path, part) for part in value[:4]]
     return next(filter(None, (bound_to_picture(*part, size, unrelated) for part in parts)), None)
+
+
+def _shape_of(value: Any) -> tuple[int, ...] | None:
+    """Of an array, or of nested lists of numbers."""
+    if isinstance(value, np.ndarray) or is_torch_tensor(value):
+        return tuple(value.shape)
+    shape: tuple[int, ...] = ()
+    while isinstance(value, list | tuple) and value:
+        shape, value = (*shape, len(value)), value[0]
+    return shape if len(shape) > 1 and isinstance(value, int | float) else None
 
 
 def _covers(plane: tuple[int, ...], size: tuple[int, int], is_named_map: bool) -> bool:

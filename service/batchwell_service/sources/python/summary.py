@@ -13,10 +13,12 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data.plan import permutation
 from batchwell_service.data.stacking import is_picture, is_torch_tensor
 
 _FOLDERS = re.compile(r"(?<![\w.])(?:/[^/\s]*)*/")
-_BLOCKS, _LEVELS = 4, 64
+_BLOCKS, _LEVELS, _PROJECTIONS = 4, 64, 8
+_LEAST_SIDE = 16  # of what may be a picture
 _OFF_ROUND_NUMBERS = 0.37  # or data that are normalised to 0 and 1 would lie on a step's edge
 _MOST_FIELDS, _DEEPEST, _MOST_NUMBERS = 32, 8, 1 << 20
 
@@ -76,10 +78,24 @@ def _array_summary(array: Array) -> list[Any]:
         return [array.shape, fingerprint(array != 0 if array.dtype == np.bool_ else array)]
     flat = array.reshape(-1)[:: -(-array.size // _MOST_NUMBERS)].real.astype(np.float64)
     flat = np.nan_to_num(flat, posinf=0, neginf=0).clip(-1e100, 1e100)
-    scale = max(float(flat.std()), float(np.abs(flat).mean()) / 4)
+    is_picture_like = array.ndim > 1 and sorted(array.shape)[-2] >= _LEAST_SIDE
+    if not is_picture_like and not (flat % 1).any():  # such as counts or times
+        return [array.shape, fingerprint(flat + 0.0)]
+    scale = max(float(flat.std()), float(np.abs(flat).mean()) / (4 if is_picture_like else 256))
     if not scale:
         return [array.shape]
     power = math.floor(math.log2(scale) + _OFF_ROUND_NUMBERS)
-    means = [block.mean() for block in np.array_split(flat, min(_BLOCKS, flat.size))]
-    step = max(2.0**power / _LEVELS, math.ulp(0))
-    return [array.shape, power, [math.floor(mean / step + _OFF_ROUND_NUMBERS) for mean in means]]
+
+    def levels(values: Iterable[float], count: int) -> list[int]:
+        step = max(2.0**power / count, math.ulp(0))
+        return [math.floor(value / step + _OFF_ROUND_NUMBERS) for value in values]
+
+    means = levels(map(np.mean, np.array_split(flat, min(_BLOCKS, flat.size))), _LEVELS)
+    if is_picture_like and len(set(means)) > 1:
+        return [array.shape, power, means]
+    # Normalised or one-hot data all have the same means. Sums with random signs tell them apart,
+    # but another decoder's rounding would not cancel in them, so pictures do without.
+    centred = (flat - flat.mean()) / math.sqrt(flat.size)
+    bits = permutation(1 << max(_PROJECTIONS, flat.size.bit_length()), 0, 0)[: flat.size]
+    sums = (centred @ (2.0 * (bits >> bit & 1) - 1) for bit in range(_PROJECTIONS))
+    return [array.shape, power, means, levels(sums, 2)]

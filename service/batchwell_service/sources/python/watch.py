@@ -64,5 +64,6 @@ class ContentWatch:
     def _changed(self, what: str) -> Changed:
         return Changed(
             f"the data of {self._dataset.name} have changed: {what} is not what it was at the "
-            "start; restart the gateway and the workers to use the data as they are now"
+            "start; restart the gateway and the workers to use the data as they are now, or, if "
+            "the dataset draws its order when it is first read, draw that in its constructor"
         )
