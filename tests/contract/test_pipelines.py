@@ -48,10 +48,13 @@ def example(request, built):
     return built[request.param]
 
 
-@pytest.mark.parametrize(("part", "registered"), [("source", SOURCES), ("recipe", RECIPES)])
+@pytest.mark.parametrize(
+    ("part", "registered"), [("source", SOURCES), ("recipe", RECIPES), ("transforms", TRANSFORMS)]
+)
 def test_every_registered_type_has_an_example(built, part, registered):
-    used = {entry[part]["type"] for each in built.values() for entry in each.entries.values()}
-    assert used >= set(registered)
+    found = [entry.get(part, []) for each in built.values() for entry in each.entries.values()]
+    parts = [one for some in found for one in (some if isinstance(some, list) else [some])]
+    assert {each.get("type", "function") for each in parts} >= set(registered)
 
 
 @pytest.mark.parametrize("registered", [SOURCES, RECIPES, TRANSFORMS])

@@ -1,0 +1,66 @@
+"""The entries of `transforms`, with `grayscale` as the built-in one."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from batchwell.wire.batch import Packed
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.data.draws import sample_rng
+from tests.harness.batches import coco_entry, open_pipeline, undisturbed
+from tests.harness.captions import precomp_entry, some_captions, write_precomp
+from tests.harness.image_sets import image_entry, png, write_files
+from tests.harness.toy import write_pipelines
+
+
+def images(folder, transforms, count=1, **recipe):
+    write_files(folder, {"images/0.png": png()})
+    entry = image_entry("folder", "images", recipe, repeats=count) | {"transforms": transforms}
+    (batch,) = undisturbed(write_pipelines(folder, it=entry), "it", count, normalize=False)
+    return batch["image"]
+
+
+def grey_share(batch):
+    return (batch[:, 0] == batch[:, 1]).all(axis=(1, 2)).mean()
+
+
+@pytest.mark.parametrize("recipe", [{}, {"channel_order": "bgr"}, {"layout": "hwc"}])
+def test_grayscale_weighs_the_channels_as_pillow_does(tmp_path, recipe):
+    expected = Image.fromarray(images(tmp_path, [], layout="hwc")[0]).convert("L")
+    grey = images(tmp_path, [{"type": "grayscale"}], **recipe)[0].astype(int)
+    planes = grey.transpose(2, 0, 1) if "layout" in recipe else grey
+    assert planes.shape == (3, 16, 16) and np.abs(planes - np.asarray(expected)).max() <= 1
+
+
+def test_p_is_the_share_of_samples_and_when_decides_under_augment_false(tmp_path):
+    assert 0.2 < grey_share(images(tmp_path, [{"type": "grayscale", "p": 0.3}], 300)) < 0.4
+    assert grey_share(images(tmp_path, [{"type": "grayscale"}], augment=False)) == 0
+    always = [{"type": "grayscale", "when": "always"}]
+    assert grey_share(images(tmp_path, always, augment=False)) == 1
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"type": "greyscale"}, r"transforms\[1\]: unknown type .*did you mean 'grayscale'"),
+        ({"type": "grayscale", "p": 2}, r"transforms\[1\]: p is 2"),
+        ({"p": 1}, r"transforms\[1\]: 'function' is missing"),
+    ],
+)
+def test_a_wrong_entry_is_named_by_its_place(tmp_path, entry, message):
+    with pytest.raises(InvalidInput, match=message):
+        images(tmp_path, [{"type": "grayscale"}, entry])
+
+
+def test_a_transform_of_pictures_refuses_a_recipe_without_one(tmp_path):
+    write_precomp(tmp_path, some_captions(4), 4)
+    file = write_pipelines(tmp_path, it=precomp_entry() | {"transforms": [{"type": "grayscale"}]})
+    with pytest.raises(InvalidInput, match=r"transforms\[0\] \(grayscale\): it needs a recipe"):
+        open_pipeline(file, "it")
+
+
+def test_transformed_samples_are_still_compressed(tmp_path, figures):
+    entry = coco_entry(figures) | {"transforms": [{"type": "grayscale"}]}
+    maker = open_pipeline(write_pipelines(tmp_path, it=entry), "it").default.maker
+    sample = maker.packed(maker.sample(0, sample_rng(0, 0, 0)))
+    assert all(isinstance(sample[key], Packed) for key in ("image", "pafs", "heatmaps"))
