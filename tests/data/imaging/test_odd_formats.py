@@ -238,3 +238,20 @@ def test_a_picture_is_converted_in_bands_as_it_is_whole(mode, monkeypatch):
     whole = seen(encoded(image))
     monkeypatch.setattr(decode, "_PIXELS_AT_ONCE", 500)
     assert np.array_equal(seen(encoded(image)), whole)
+
+
+@pytest.mark.parametrize("is_big", [False, True])
+def test_a_tiffs_orientation_may_be_in_xmp_alone(is_big):
+    tags = {700: b'<x tiff:Orientation="6"/>'}
+    turned = encoded(PICTURE, "TIFF", tiffinfo=tags, big_tiff=is_big)
+    assert np.array_equal(seen(turned), np.rot90(RGB, -1))
+    overruled = encoded(PICTURE, "TIFF", tiffinfo=tags | {274: 1}, big_tiff=is_big)
+    assert np.array_equal(seen(overruled), RGB)
+
+
+def test_a_big_endian_bigtiff_is_refused_as_such():
+    refused(b"MM\0+" + struct.pack(">HHQQQ", 8, 0, 16, 0, 0), "big-endian BigTIFF")
+
+
+def test_a_png_with_a_false_size_is_not_told_to_become_a_png():
+    refused(raw_png(12_000, 12_000, [bytes(36_000)] * 2), "so it is damaged$")

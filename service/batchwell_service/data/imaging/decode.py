@@ -51,12 +51,12 @@ def decode_image(
     header = read_jpeg_header(data)
     if header is None:
         with open_image(data) as (opened, orientation):
-            check_size(opened.width, opened.height, opened.channels, len(data))
+            check_size(opened.width, opened.height, opened.channels, data)
             image = opened.load()
             profile = image.info.get("icc_profile")
             is_applied = isinstance(profile, bytes) and (color_profiles or image.mode == "CMYK")
             return Decoded(_to_bgr(image, background, profile if is_applied else None), orientation)
-    check_size(header.width, header.height, header.components, len(data))
+    check_size(header.width, header.height, header.components, data)
     pixels = decode_jpeg(data, header, _reduction(header, needed))
     mode = "RGB" if header.components == 3 else "L"
     if pixels.shape[2] == 4:
@@ -81,7 +81,7 @@ def open_plain_jpeg(
         return None
     if (layout.height, layout.width) != (header.height, header.width):
         return None
-    check_size(header.width, header.height, header.components, len(data))
+    check_size(header.width, header.height, header.components, data)
 
     def part(box: Box) -> Array:
         from batchwell_service.data.imaging.baseline.decoder import decode_part

@@ -58,7 +58,7 @@ def _open(data: bytes) -> tuple[Opened, int]:
     """By Pillow, since OpenCV leaves some WebP and AVIF files sideways, and some PNGs black."""
     if data.startswith(tiff.SIGNATURES):
         page = tiff.Tiff(data)
-        return Opened(*page.size, page.channels, lambda: _strictly(page.load)), 1
+        return Opened(*page.size, page.channels, lambda: _strictly(page.load)), page.orientation
     image = png.open_png(data) if data.startswith(png.SIGNATURE) else _open_other(data)
 
     def load() -> Image.Image:

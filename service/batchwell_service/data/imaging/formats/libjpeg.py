@@ -6,12 +6,13 @@ second try with everything taken out that is known to be harmless.
 
 import contextlib
 import functools
+import io
 import re
 from collections.abc import Iterator
 
-import cv2
 import numpy as np
 import simplejpeg
+from PIL.JpegImagePlugin import JpegImageFile
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample
@@ -19,16 +20,10 @@ from batchwell_service.data.imaging.jpeg import FRAME_MARKERS, START_OF_SCAN, Jp
 
 _HUFFMAN, _CONDITIONING, _QUANTISATION, _RESTARTS = 0xC4, 0xCC, 0xDB, 0xDD
 _JFIF, _ADOBE, _END_OF_IMAGE = 0xE0, 0xEE, 0xD9
-_SEQUENTIAL, _FIRST_ARITHMETIC = (0xC0, 0xC1), 0xC9
+_SEQUENTIAL, _PROGRESSIVE, _FIRST_ARITHMETIC = (0xC0, 0xC1), 0xC2, 0xC9
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _MARKER = re.compile(rb"\xff[^\0\xff]")
 _END_OF_SCAN = re.compile(rb"\xff[^\0\xff\xd0-\xd7]|\Z")
-_OPENCV_SCALES = {
-    8: cv2.IMREAD_REDUCED_COLOR_8,
-    4: cv2.IMREAD_REDUCED_COLOR_4,
-    2: cv2.IMREAD_REDUCED_COLOR_2,
-    1: cv2.IMREAD_COLOR,
-}
 
 
 def decode_jpeg(data: bytes, header: JpegHeader, scale: int = 1) -> Array:
@@ -44,7 +39,7 @@ def decode_jpeg(data: bytes, header: JpegHeader, scale: int = 1) -> Array:
         return _decode_tidied(_tidied(data, header.components), header, scale)
     except ValueError as error:
         raise BadSample(f"the JPEG is damaged or cut short ({error})") from None
-    except (LookupError, ArithmeticError, cv2.error):
+    except (LookupError, ArithmeticError, OSError, SyntaxError):
         raise BadSample("the JPEG is damaged or cut short (its header is wrong)") from None
 
 
@@ -61,17 +56,17 @@ def _decode_tidied(data: bytes, header: JpegHeader, scale: int) -> Array:
     try:
         return _strictly(data + _END, header, scale)
     except ValueError as error:
-        if "extraneous" in str(error) and data.endswith(b"\0"):  # after a progressive file's scans
+        if "extraneous" in str(error) and data.endswith(b"\0"):  # arithmetic or lossless
             unpadded = data.rstrip(b"\0")
             return _strictly(unpadded + b"\0" * unpadded.endswith(b"\xff") + _END, header, scale)
         if "subsampling" not in str(error):
             raise
-        # simplejpeg knows only the usual ratios of luma to chroma.
-        flags = _OPENCV_SCALES[scale] | cv2.IMREAD_IGNORE_ORIENTATION
-        pixels = cv2.imdecode(np.frombuffer(data + _END, np.uint8), flags)
-        if pixels is None:
-            raise
-        return pixels
+    # simplejpeg knows only the usual sampling. Pillow hides warnings, but the codes were checked.
+    image = JpegImageFile(io.BytesIO(data + _END))
+    image.draft(None, (max(header.width // scale, 1), max(header.height // scale, 1)))
+    if image.mode == "CMYK":
+        return ~np.asarray(image)
+    return np.asarray(image.convert("RGB"))[..., ::-1].copy()
 
 
 def _tidied(data: bytes, components: int) -> bytes:
@@ -80,6 +75,7 @@ def _tidied(data: bytes, components: int) -> bytes:
 
     parts, codes = [_START], read_codes(_standard_codes())
     kind, frame, interval = 0, b"", 0
+    nonzero: dict[int, Array] = {}
     lacking: set[tuple[int, int]] = set()  # each component's coefficients, until their last bit
     for marker, body, coded in _segments(data):
         if marker in FRAME_MARKERS:
@@ -99,7 +95,8 @@ def _tidied(data: bytes, components: int) -> bytes:
                 raise ValueError("it has no end")  # this coding makes up any data that it lacks
             if kind in _SEQUENTIAL:
                 body = body[:-3] + b"\0\x3f\0"  # some cameras leave these at 0
-                coded = without_stray_bytes(coded, frame, body, codes, interval)
+            if kind in (*_SEQUENTIAL, _PROGRESSIVE):
+                coded = without_stray_bytes(coded, frame, body, codes, interval, nonzero)
             is_progressive, (first, last, bits) = kind & 3 == 2, body[-3:]
             if not is_progressive or not bits & 15:
                 places = range(first, last + 1) if is_progressive else range(64)

@@ -1,6 +1,7 @@
 """Reads a TIFF's first page. Pillow misreads some kinds of samples, and fills in missing strips."""
 
 import io
+import re
 import struct
 from typing import Any
 
@@ -16,6 +17,8 @@ from batchwell_service.data.imaging.levels import decode_with_opencv, to_eight_b
 from batchwell_service.data.imaging.limits import check_size
 
 SIGNATURES = tuple(TiffImagePlugin.PREFIXES)
+_BIG, _BIG_AND_BIG_ENDIAN = b"II+\0", b"MM\0+"
+_XMP_ORIENTATION = re.compile(rb"""tiff:Orientation(?:=["']|>)([1-8])""")
 # The tags that bear on pixels. Pillow gives up at a fault in any other.
 _NEEDED = {
     *(*range(256, 260), 262, 266, 273, 274, 277, 278, 279, 284),  # size, samples and strips
@@ -32,14 +35,16 @@ _ALPHA = 2  # an extra sample that is not multiplied into the colours
 
 class Tiff:
     def __init__(self, data: bytes) -> None:
-        self._data = _without_metadata(data)
+        self._data, xmp = _without_metadata(data)
         file = io.BytesIO(self._data)
-        self._tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(16 if data[2] == 43 else 8))
+        self._tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(16 if data[:4] == _BIG else 8))
         file.seek(self._tags.next)
         self._tags.load(file)
         self._stored = self._number(Tag.ImageWidth, 0), self._number(Tag.ImageLength, 0)
         is_turned = self._tags.get(Tag.Orientation) in (5, 6, 7, 8)
-        self.size = self._stored[::-1] if is_turned else self._stored  # upright width and height
+        self.size = self._stored[::-1] if is_turned else self._stored  # as `load` gives it
+        found = Tag.Orientation not in self._tags and _XMP_ORIENTATION.search(xmp)
+        self.orientation = int(found[1]) if found else 1  # what is left to do after `load`
         self.channels = self._number(Tag.SamplesPerPixel, 1)
         self._bits = self._number(Tag.BitsPerSample, 1)
         self._kind = self._number(Tag.SampleFormat, _UNSIGNED)
@@ -49,7 +54,7 @@ class Tiff:
         self._planes = self.channels if self._is_planar else 1
 
     def load(self) -> Image.Image:
-        """Upright."""
+        """Turned as its orientation tag says."""
         self._check_pieces()
         if self._kind == _FLOAT or self._bits >= 32:
             image = self._load_deep()
@@ -102,7 +107,7 @@ class Tiff:
         starts = tags.get(Tag.StripOffsets) or tags.get(Tag.TileOffsets) or ()
         lengths = tags.get(Tag.StripByteCounts) or tags.get(Tag.TileByteCounts) or ()
         most_rows = self._number(Tag.TileLength, height)
-        check_size(wide, most_rows, self.channels, len(self._data))  # a tile may exceed the picture
+        check_size(wide, most_rows, self.channels, self._data)  # a tile may exceed the picture
         across, down = -(-width // wide), -(-height // tall)
         count = across * down * self._planes
         if len(starts) < count and Tag.JpegIFOffset not in tags:
@@ -138,18 +143,25 @@ class Tiff:
         return int(value[0] if isinstance(value, tuple | bytes) else value)
 
 
-def _without_metadata(data: bytes) -> bytes:
-    """With a first directory of the needed tags, and no next one."""
+def _without_metadata(data: bytes) -> tuple[bytes, bytes]:
+    """With a first directory of the needed tags, and no next one. And its XMP packet."""
+    if data.startswith(_BIG_AND_BIG_ENDIAN):  # Pillow takes it for a classic TIFF
+        raise BadSample("a big-endian BigTIFF is not supported; save it little-endian, or as a PNG")
     order = "<" if data.startswith(b"II") else ">"
-    is_big = 43 in data[2:4]
-    offset, counter = (struct.Struct(order + kind) for kind in ("QQ" if is_big else "IH"))
+    offset, counter = (struct.Struct(order + kind) for kind in ("QQ" if data[:4] == _BIG else "IH"))
     size = 4 + 2 * offset.size
     (start,) = offset.unpack_from(data, offset.size)
     first = start + counter.size
     if first > len(data) or (end := first + size * counter.unpack_from(data, start)[0]) > len(data):
         raise BadSample("the TIFF is damaged or cut short (its directory is missing)")
     entries = [data[at : at + size] for at in range(first, end, size)]
-    kept = [entry for entry in entries if struct.unpack_from(order + "H", entry)[0] in _NEEDED]
+    kept, xmp = [], b""
+    for entry in entries:
+        tag, _, length, at = struct.unpack(f"{order}2H2{offset.format[1]}", entry)
+        if tag in _NEEDED:
+            kept.append(entry)
+        elif tag == TiffImagePlugin.XMP:
+            xmp = data[at : at + length]
     directory = b"".join([counter.pack(len(kept)), *kept, bytes(offset.size)])
     view = memoryview(data)
-    return b"".join([view[:start], directory, view[start + len(directory) :]])
+    return b"".join([view[:start], directory, view[start + len(directory) :]]), xmp
