@@ -157,3 +157,13 @@ def test_real_coco_boxes_are_left_as_they_are(data, tmp_path):
     source = {"type": "coco", "images": str(data / "coco/images")}
     source["annotations"] = str(data / "coco/annotations/person_keypoints.json")
     assert Opened(tmp_path, source).source.notices() == []
+
+
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [([12, 15, 40, 52], [5, 5, 80, 100]), ([9, 11, 42, 58], [14, 16, 80, 100])],
+    ids=["inside", "evenly padded"],
+)
+def test_keypoints_with_a_padded_box_are_joined_to_a_larger_one(tmp_path, own, other):
+    source = write_coco(tmp_path, [bare(other), posed(BOX, bbox=own, segmentation=[])], JOINTS)
+    assert weights_at_joints(Opened(tmp_path, source, "openpose")) == [1] * 5

@@ -311,3 +311,19 @@ def test_names_may_differ_in_case_and_in_the_form_of_accents(tmp_path):
     pipeline = Opened(tmp_path, SOURCE)
     assert pipeline.batch()["valid"].tolist() == [True, True]
     assert "1 photos have no label file, so they show nobody (such as 'B.png')" in pipeline.notices
+
+
+@pytest.mark.parametrize("folder", ["d\\train", "test"])
+def test_a_given_root_may_stand_for_a_folder_with_a_splits_name(tmp_path, folder):
+    write_set(tmp_path, paths=f"train: D:\\sets\\{folder}\\images", at="images")
+    assert len(Opened(tmp_path, SOURCE | {"root": "set"}).source) == 1
+    with pytest.raises(Error, match=r"mend it, or the option 'root'$"):
+        Opened(tmp_path, SOURCE | {"root": "set/labels"})
+
+
+def test_a_root_that_two_splits_could_claim_goes_to_the_one_of_its_name(tmp_path):
+    write_set(tmp_path, paths="train: /d/train/images\nval: /d/valid/images", at="train/images")
+    source = SOURCE | {"root": "set/train"}
+    assert len(Opened(tmp_path, source).source) == 1
+    with pytest.raises(Error, match="exists for both"):
+        Opened(tmp_path, source | {"split": "val"})

@@ -169,7 +169,13 @@ def _join_boxes_to_keypoints(
         takes_box = (np.abs(people.boxes[person] - extents) <= 2).all(axis=1)
         takes_box &= people.category_ids[box] == people.category_ids[person]
         is_pair = points.share(person, people.boxes[box]) >= _NEARLY_ALL
-        is_pair &= takes_box | (overlap >= _LIKE_BOXES)
+        # Without an outline, the keypoints' own box may be no more than their padded extent.
+        own = people.boxes[person]
+        is_inside = _shared(own, people.boxes[box]) >= _NEARLY_ALL * own[:, 2:].prod(axis=1)
+        off_centre = own[:, :2] - extents[:, :2] + (own[:, 2:] - extents[:, 2:]) / 2
+        is_padded = (np.abs(off_centre) <= 1).all(axis=1)
+        is_part = (is_inside | is_padded) & ~has_outline[person]
+        is_pair &= takes_box | (overlap >= _LIKE_BOXES) | is_part
         columns = (each[is_pair].tolist() for each in (-overlap, box, person, takes_box))
         pairs += zip(*columns, strict=True)
     joined: set[int] = set()
@@ -195,11 +201,15 @@ def _union(first: Array, second: Array) -> Array:
     return np.hstack([low, high - low])
 
 
+def _shared(first: Array, second: Array) -> Array:
+    sides = first[:, 2:] + second[:, 2:] - _union(first, second)[:, 2:]
+    area: Array = sides.clip(0).prod(axis=1, dtype=np.float64)
+    return area
+
+
 def _overlap(first: Array, second: Array) -> Array:
     """Intersection over union."""
-    sides = first[:, 2:] + second[:, 2:] - _union(first, second)[:, 2:]
-    shared, a, b = (
-        each.prod(axis=1, dtype=np.float64) for each in (sides.clip(0), first[:, 2:], second[:, 2:])
-    )
+    shared = _shared(first, second)
+    a, b = (each[:, 2:].prod(axis=1, dtype=np.float64) for each in (first, second))
     overlap: Array = shared / np.maximum(a + b - shared, 1e-9)
     return overlap

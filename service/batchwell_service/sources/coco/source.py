@@ -53,7 +53,7 @@ class CocoOptions(SkeletonOptions):
 
 class CocoSource(PoseSource):
     options_type = CocoOptions
-    index_version = 5
+    index_version = 6
 
     @classmethod
     def scan(cls, options: CocoOptions, previous: Index | None) -> Scan | Index:

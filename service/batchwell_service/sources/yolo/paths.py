@@ -30,20 +30,31 @@ class Paths:
     def __init__(self, data: DataFile, root: Path | None) -> None:
         self._data, self._home = data, root or data.file.parent
         self._base = "" if root else _forward(data.root)
+        self._has_root = root is not None
         self._split_names = {"train", "val", "test", *map(plain_split, data.splits)}
 
     def place_of(self, entry: str, split: str) -> str:
         """The folder or list that one of the split's entries names."""
         file = self._data.file
         _refuse_escapes(file, {"path": self._base and self._data.root, split: entry})
-        if not (found := self._follow(entry, split)):
+        found = self._follow(entry, split)
+        # A given root may be one split's own folder. If its name says so, no other can claim it.
+        sheds = not found and self._has_root
+        found = found or self._follow(entry, split, sheds)
+        sheds &= plain_split(self._home.name) != plain_split(split)
+        if not found:
+            advice = (
+                "the option 'root'"
+                if self._has_root
+                else "set the option 'root' to the set's folder"
+            )
             raise InvalidInput(
                 f"{file} names {entry!r} under {split!r}, which does not exist from "
-                f"{self._home}; mend it, or set the option 'root' to the set's folder"
+                f"{self._home}; mend it, or {advice}"
             )
         for key, others in self._data.splits.items() if found.is_cut else ():
             for other in others:
-                rival = self._follow(other, key)
+                rival = self._follow(other, key, sheds)
                 if rival and _overlap(found.path, rival.path) and not _nest(entry, other):
                     raise _one_place(f"{file} names", other, entry, found.path)
         return found.path
@@ -74,16 +85,18 @@ class Paths:
                     raise _one_place(f"{file} lists", f"{first}/{name}", f"{written}/{name}", photo)
                 yield photo
 
-    def _follow(self, entry: str, split: str) -> _Place | None:
+    def _follow(self, entry: str, split: str, sheds: bool = False) -> _Place | None:
+        """With `sheds`, the last part of any path from elsewhere is tried alone."""
         last = "".join(_parts(entry)[-1:]).removesuffix(".txt")
         is_named = plain_split(last) == plain_split(split)
+        is_named |= sheds and bool(_FROM_ELSEWHERE.match(entry))
         places = self._places([self._home], self._base, _forward(entry), is_named)
         return next((place for place in places if os.path.exists(place.path)), None)
 
     def _places(
         self, starts: list[Path], base: str, entry: str, is_named: bool = False
     ) -> Iterator[_Place]:
-        """The likeliest first. `is_named` says that the entry's last part names its split."""
+        """The likeliest first. `is_named` says that the entry's last part is enough by itself."""
         written, own = posixpath.join(base, entry), _parts(entry)
         parts, shortest = _parts(written), min(2, len(own))
         # The last part alone must not shed its split: valid/images is not images.

@@ -43,7 +43,7 @@ class YoloOptions(SkeletonOptions):
 
 class YoloSource(PoseSource):
     options_type = YoloOptions
-    index_version = 4
+    index_version = 5
 
     @classmethod
     def scan(cls, options: YoloOptions, previous: Index | None) -> Scan | Index:
