@@ -8,6 +8,9 @@ import threading
 import time
 
 import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
@@ -15,7 +18,7 @@ from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.data.storage import aws, connection
 from tests.harness.image_sets import column, open_source, png, sizes_of, tar_bytes, write_files
 from tests.harness.processes import free_port, wait_until
-from tests.harness.storage import WebServer, s3_error, use_endpoint
+from tests.harness.storage import KEY, SECRET, WebServer, s3_error, use_endpoint
 
 IMAGES = {f"{kind}/{n} +.png": png(n, 8 + n) for n, kind in enumerate(["cat", "dog"] * 3)}
 LISTED = "\n".join(json.dumps({"file_name": name, "label": 1}) for name in IMAGES).encode()
@@ -192,7 +195,7 @@ def test_an_address_that_never_answers_is_not_waited_for(server, monkeypatch):
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
 def test_keys_that_are_no_paths_are_passed_over(server, caplog, scheme, encodes_keys):
     clean = open_source("folder", URL).index.content
-    odd = ["logs//run.log", "Icon\r", "cat/Icon\r", "x/\x01", "/a", "../b.png", "cat//c.png", "d/"]
+    odd = ["logs//run.log", "Icon\r", "cat/Icon\r", "x/\x01", "/a", "../b.png", "cat//c.png"]
     server.files |= {f"b/set/{name}": png() for name in odd}
     server.encodes_keys, server.page_size = encodes_keys, 4
     with caplog.at_level(logging.WARNING, "batchwell"):
@@ -265,3 +268,39 @@ def test_a_proxy_is_used_unless_the_address_is_exempt(server, monkeypatch):
 def test_an_impossible_address_is_refused(server, address):
     with pytest.raises(InvalidInput, match="valid address"):
         open_source("folder", address)
+
+
+@pytest.mark.parametrize("code", ["RequestTimeout", "ThrottlingException", "RequestLimitExceeded"])
+def test_a_passing_fault_with_status_400_is_waited_out(server, code):
+    faults = iter([s3_error(400, code)] * 2)
+    server.before = lambda name: next(faults, None)
+    assert len(open_source("folder", URL)) == len(IMAGES)
+
+
+def test_a_buckets_folder_markers_are_folders(server, tmp_path):
+    server.files = {f"b/set/{name}": data for name, data in (IMAGES | {"cow/.keep": b""}).items()}
+    root = write_files(tmp_path, server.files) / "b/set"
+    for marker in ("", "ant/", "cat/", "cat/d.png/", "cat/e.tar/"):
+        (root / marker).mkdir(exist_ok=True)
+        server.files[f"b/set/{marker}"] = b""
+    remote = open_source("folder", URL)
+    assert remote.index.content == open_source("folder", root).index.content
+    assert column(remote, "label") == [1] * 3 + [3] * 3
+    server.files["b/set/0.tar"] = tar_bytes(IMAGES)
+    assert len(open_source("tar", URL)) == 6
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://S3.example.test:443/b/%C3%A9%20%2B.png", "http://[::1]:9/b/?p=a%2F&a-b=1&a=&z"],
+)
+def test_a_request_is_signed_as_botocore_signs_it(server, monkeypatch, url):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "token")
+    headers = aws.AwsEndpoint("b").authorize("GET", url)
+    signature = headers.pop("Authorization").rpartition("=")[2]
+    assert headers["x-amz-security-token"] == "token"
+    request = AWSRequest("GET", url, {k: v for k, v in headers.items() if k != "host"})
+    request.context["timestamp"] = headers["x-amz-date"]
+    auth = S3SigV4Auth(Credentials(KEY, SECRET, "token"), "s3", "us-east-1")
+    text = auth.string_to_sign(request, auth.canonical_request(request))
+    assert signature == auth.signature(text, request)

@@ -1,15 +1,17 @@
 """A bucket in S3, with the endpoint, region and credentials that the AWS CLI would use."""
 
+import functools
+import hashlib
+import hmac
 import math
 import os
 import threading
 import time
 from typing import Any
+from urllib.parse import urlsplit
 
 import botocore.session
 from botocore import UNSIGNED, exceptions
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import RefreshableCredentials
 from botocore.loaders import create_loader
@@ -19,6 +21,7 @@ from batchwell_service.data.storage.endpoint import Endpoint, is_set
 
 # Near their end botocore fetches new keys at every call, so it isn't asked for each request.
 _HOLD_SECONDS, _LEAST_HOLD_SECONDS = 30, 1
+_ALGORITHM, _NO_BODY = "AWS4-HMAC-SHA256", hashlib.sha256().hexdigest()
 _SERVICE_MODELS = create_loader()  # shared, since each session would parse megabytes again
 
 
@@ -45,11 +48,27 @@ class AwsEndpoint(Endpoint):
         self._found_at = self._asked_at = -math.inf
 
     def authorize(self, method: str, url: str) -> dict[str, str]:
+        """Signature version 4. botocore's signer would take a third of a read's CPU time."""
         if self._is_public:
             return {}
-        request = AWSRequest(method, url)
-        S3SigV4Auth(self._current_keys(), "s3", self._region).add_auth(request)
-        return dict(request.headers.items())
+        keys, now = self._current_keys(), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        parts, scope = urlsplit(url), f"{now[:8]}/{self._region}/s3/aws4_request"
+        port = ":443" if parts.scheme == "https" else ":80"
+        host = parts.netloc.rpartition("@")[2].lower().removesuffix(port)
+        headers = {"host": host, "x-amz-content-sha256": _NO_BODY, "x-amz-date": now}
+        if keys.token:
+            headers["x-amz-security-token"] = keys.token.strip()
+        pairs = sorted(pair.partition("=") for pair in parts.query.split("&") if pair)
+        query, names = "&".join(f"{key}={value}" for key, _, value in pairs), ";".join(headers)
+        lines = "".join(f"{name}:{value}\n" for name, value in headers.items())
+        request = "\n".join([method, parts.path, query, lines, names, _NO_BODY])
+        text = f"{_ALGORITHM}\n{now}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
+        signature = hmac.digest(_signing_key(keys.secret_key, scope), text.encode(), "sha256")
+        headers["Authorization"] = (
+            f"{_ALGORITHM} Credential={keys.access_key}/{scope}, SignedHeaders={names}, "
+            f"Signature={signature.hex()}"
+        )
+        return headers
 
     def renew(self) -> bool:
         """Login tools write new keys into ~/.aws, which botocore reads only once."""
@@ -87,6 +106,14 @@ class AwsEndpoint(Endpoint):
                 f"AWS gives no credentials ({error}); log in, correct AWS_PROFILE, or set "
                 "AWS_SKIP_SIGNATURE=true for a public bucket"
             ) from None
+
+
+@functools.lru_cache(8)
+def _signing_key(secret: str, scope: str) -> bytes:
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return key
 
 
 def _session() -> Any:

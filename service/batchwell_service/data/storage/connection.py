@@ -23,6 +23,7 @@ from batchwell_service.data.storage.endpoint import Endpoint
 
 log = logging.getLogger("batchwell")
 Result = TypeVar("Result")
+_Pool = urllib3.HTTPConnectionPool | urllib3.ProxyManager
 
 SCAN_PATIENCE = 60.0  # seconds for which a request is tried again
 # A worker gives up soon, since the gateway tries again too; later if the server asks it to wait.
@@ -31,6 +32,11 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _LONGEST_RETRY_AFTER = 300
 _SECONDS_BETWEEN_WARNINGS = 10
 _MAX_REDIRECTS = 10
+# S3 and its imitators send some passing faults with a status such as 400 or 403.
+_PASSING = re.compile(
+    r"<Code>(RequestTimeout|PriorRequestNotComplete|SlowDown|TooManyRequests|\w*Throttl"
+    r"|(Request|Bandwidth)?LimitExceeded|ProvisionedThroughputExceeded|TransactionInProgress)"
+)
 # A stalled read ends well before a worker's sample_timeout; a slow one may go on.
 _TIMEOUT = urllib3.Timeout(connect=5, read=15)
 
@@ -46,7 +52,7 @@ class Refused(OSError):
 class Connection:
     def __init__(self, endpoint: Endpoint, is_patient: bool) -> None:
         self._endpoint, self._is_patient = endpoint, is_patient
-        self._pools: dict[tuple[str, str], urllib3.PoolManager] = {}
+        self._pools: dict[tuple[str, str], _Pool] = {}
         self._lock, self._is_closed = threading.Lock(), threading.Event()
         self._has_answered = False
         self._quiet_until, self._why_quiet = 0.0, ""  # a Retry-After holds for every thread
@@ -114,7 +120,7 @@ class Connection:
         body = answer.read(1 << 14).decode(errors="replace")
         if said := re.findall(r"<(?:Code|Message)>([^<]+)<", body):
             reason += f" ({_plain(html.unescape(': '.join(said)))})"
-        if status in (408, 429) or (status >= 500 and status != 501):
+        if status in (408, 429) or (status >= 500 and status != 501) or _PASSING.search(body):
             with contextlib.suppress(InvalidHeader):
                 if asked := urllib3.Retry().get_retry_after(answer):
                     until = time.monotonic() + min(asked, _LONGEST_RETRY_AFTER)
@@ -130,12 +136,15 @@ class Connection:
     def _answer(self, method: str, url: str, headers: dict[str, str]) -> Iterator[Response]:
         home = urlsplit(url)[:2]
         for _ in range(_MAX_REDIRECTS):
-            origin = urlsplit(url)[:2]
+            parts = urlsplit(url)
+            origin, path = parts[:2], f"{parts.path or '/'}?{parts.query}".removesuffix("?")
             if origin[0] != "https" and (home[0], origin[0]) != ("http", "http"):
                 raise OSError("the server redirects to an address that is not https://")
             login = self._endpoint.authorize(method, url) if origin == home else {}
-            answer = self._pool(origin).urlopen(
-                method, url, redirect=False, headers=headers | login, preload_content=False
+            pool = self._pool(origin)
+            target = url if isinstance(pool, urllib3.ProxyManager) else path
+            answer = pool.urlopen(
+                method, target, redirect=False, headers=headers | login, preload_content=False
             )
             try:
                 if not (location := answer.get_redirect_location()):
@@ -149,20 +158,20 @@ class Connection:
                 answer.release_conn()
         raise OSError("the server redirects without end")
 
-    def _pool(self, origin: tuple[str, str]) -> urllib3.PoolManager:
+    def _pool(self, origin: tuple[str, str]) -> _Pool:
         with self._lock:
             if origin not in self._pools:
                 self._pools[origin] = _new_pool("://".join(origin), self._endpoint.authorities)
             return self._pools[origin]
 
 
-def _new_pool(origin: str, authorities: str | None) -> urllib3.PoolManager:
+def _new_pool(origin: str, authorities: str | None) -> _Pool:
     is_secure = origin.startswith("https")
     settings: dict[str, Any] = {"maxsize": CONCURRENT_READS, "timeout": _TIMEOUT, "retries": False}
     if is_secure:
         settings["ssl_context"] = ssl.create_default_context(cafile=authorities)
     if not (proxy := select_proxy(origin, get_environ_proxies(origin))):
-        return urllib3.PoolManager(**settings)
+        return urllib3.connection_from_url(origin, **settings)  # a manager parses each URL twice
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     login = get_auth_from_url(proxy)
     headers = urllib3.make_headers(proxy_basic_auth=":".join(login)) if any(login) else None

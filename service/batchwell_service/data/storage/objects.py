@@ -1,5 +1,6 @@
 """Reads what a server says of its files: the headers of an answer, and a bucket's listing."""
 
+import contextlib
 import re
 from datetime import datetime
 from email.utils import parsedate_to_datetime
@@ -27,11 +28,11 @@ def size_in(answer: Response) -> int | None:
 
 
 def stamp_in(answer: Response) -> int:
-    try:
-        time = parsedate_to_datetime(answer.headers.get("Last-Modified", ""))
-    except ValueError:
-        time = None
-    return _stamp(answer.headers.get("ETag", ""), time)
+    tag, time = answer.headers.get("ETag", ""), None
+    if not tag.removeprefix("W/").strip('"'):
+        with contextlib.suppress(ValueError):
+            time = parsedate_to_datetime(answer.headers.get("Last-Modified", ""))
+    return _stamp(tag, time)
 
 
 def read_page(answer: Response) -> tuple[list[tuple[str, Entry]], str | None]:

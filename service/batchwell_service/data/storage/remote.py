@@ -3,6 +3,7 @@
 import collections
 import fnmatch
 import io
+import itertools
 import logging
 import re
 from collections.abc import Callable, Iterator
@@ -48,23 +49,27 @@ class RemoteStore(Store):
         folders: dict[str, Files] = collections.defaultdict(Files)
         for name, entry in with_progress(self._list(""), None, "Listing"):
             folder, slash, base = name.rpartition("/")
-            folders[folder + slash].add(base, entry)
+            files = folders[folder + slash]
+            if base:
+                files.add(base, entry)
         while folders:
             yield folders.popitem()
 
     def glob(self, pattern: str) -> list[str]:
         folder, slash, _ = re.split(r"[*?\[]", pattern)[0].rpartition("/")
-        names = (name for name, _ in self._list(folder + slash))
+        names = (name for name, _ in self._list(folder + slash) if not name.endswith("/"))
         return sorted(name for name in names if _matches(name.split("/"), pattern.split("/")))
 
     def _list(self, folder: str) -> Iterator[tuple[str, Entry]]:
+        """A name that ends with a slash is a folder: a console's marker, or where junk lies."""
         query = {"list-type": "2", "encoding-type": "url", "prefix": self._prefix + folder}
         lost, example, where = 0, "", self.where(folder)
         while True:
             found, token = self._connection.request("GET", "", read_page, where, query=query)
             for key, entry in found:
-                name = key[len(self._prefix) :].removesuffix("/")  # as consoles mark a folder
-                if not name or any(map(is_junk, name.split("/"))):
+                parts = key[len(self._prefix) :].split("/")
+                kept = list(itertools.takewhile(lambda part: not is_junk(part), parts))
+                if not (name := "/".join(kept if kept == parts else [*kept, ""])):
                     continue
                 if not _NO_PATH.search(name):
                     yield name, entry
