@@ -114,7 +114,9 @@ def test_captions_come_from_files_beside_the_images(tmp_path):
     files |= {"d.TXT": " x\u2028y \n", "e\u0301.txt": "accent"}
     source = folder(tmp_path, files)
     assert column(source, "caption") == ["007", "two", "null", "x\u2028y", "", "accent"]
-    assert source.notices() == ["1 of 6 images have no caption; theirs is empty"]
+    unread, bare = source.notices()
+    assert "'a.caption', are not read" in unread
+    assert bare == "1 of 6 images have no caption; theirs is empty"
     assert column(folder(tmp_path, caption_suffix=".caption"), "caption")[:3] == ["long", "two", ""]
     with pytest.raises(InvalidInput, match=r"no image has a \.tags file"):
         folder(tmp_path, caption_suffix="tags")
@@ -380,3 +382,17 @@ def test_no_field_is_lost_to_a_name_that_is_taken(tmp_path):
     source = described(tmp_path, {"index": 1, "metadata_index": 2, "label": 3, "metadata_label": 4})
     expected = {"metadata_metadata_index": 1, "metadata_index": 2, "label": 3, "metadata_label": 4}
     assert source.fields(0) == {"path": "0.png", **expected}
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        ({"a.json": '{"caption": "b"}', "settings.json": "{}"}, "1 files beside images"),
+        ({"a.txt": "a", "a.caption": "b"}, "such as 'a.caption', are not read"),
+        ({"a.txt": "a", "a.png.txt": "b"}, "such as 'a.txt', are not read"),
+        ({"a.txt": "a", "metadata.jsonl": '{"file_name": "a.png", "text": "b"}'}, "and another"),
+    ],
+)
+def test_a_caption_that_is_left_unread_is_noticed(tmp_path, texts, expected):
+    (notice,) = open_source("folder", write_files(tmp_path, {"a.png": png()} | texts)).notices()
+    assert expected in notice

@@ -178,6 +178,10 @@ def test_the_identity_that_checkpoints_hold_never_changes(tmp_path):
         (["a.png"], {"metadata.jsonl": "{}"}, "'metadata.jsonl' is not read"),
         (["a.png", "b.png"], {"a.txt": "a", "b.cls": "1"}, "1 of 2 images have no caption"),
         (["a.png"], {"a.json": '{"title": "a"}'}, "found: title"),
+        (["a.png"], {"a.npy": ""}, "such as 'a.npy', are of kinds that are not read"),
+        (["a.png"], {"a.txt": "a", "a.caption": "b"}, "such as 'a.caption', are not read"),
+        (["a.png"], {"a.png.json": "{}", "a.json": "{}"}, "such as 'a.json', are not read"),
+        (["a.png"], {"a.cls": "1", "a.json": '{"label": 2}'}, "'a.cls', replace another 'label'"),
     ],
 )
 def test_what_may_be_misread_in_a_shard_is_noticed(tmp_path, images, texts, expected):
@@ -251,3 +255,23 @@ def test_parts_without_a_main_picture_are_refused_until_one_is_chosen(tmp_path, 
 def test_dotted_names_of_plain_photos_are_all_rows(tmp_path):
     names = ["cat.1.jpg", "cat.2.jpg", "dog.1.jpg", "dog.2.jpg", "x.rf.ab.jpg", "x.rf.cd.jpg"]
     assert rows_of(tmp_path, dict.fromkeys(names)) == [(name,) for name in names]
+
+
+def test_a_link_may_lead_to_a_later_member_but_not_out_of_the_shard(tmp_path):
+    root = write_files(tmp_path / "set", {"c.png": png(3), ".store/text": "hello"})
+    links = {"a.png": "b.png", "b.png": "c.png", "a.txt": ".store/text", "latest": "/nowhere"}
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+
+    def packed():
+        with tarfile.open(tmp_path / "0.tar", "w") as archive:
+            archive.add(root, ".")
+        return open_source("tar", tmp_path / "0.tar")
+
+    source = packed()
+    assert column(source, "path") == ["c.png", "a.png", "b.png"]
+    assert column(source, "caption") == ["", "hello", ""]
+    assert {source.read(item) for item in range(3)} == {png(3)}
+    (root / "c.txt").symlink_to("/elsewhere/c.txt")
+    with pytest.raises(InvalidInput, match=r"'c\.txt' as a link .* --dereference"):
+        packed()

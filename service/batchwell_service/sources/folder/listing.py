@@ -56,6 +56,15 @@ class Listing:
         return np.concatenate([getattr(directory, column) for directory in self.directories])
 
 
+@dataclass
+class _Tally:
+    count: int = 0
+    first: str = ""
+
+    def add(self, name: str) -> None:
+        self.count, self.first = self.count + 1, min(self.first or name, name)
+
+
 def list_folder(
     store: Store,
     walk: Iterable[tuple[str, Files]],
@@ -63,10 +72,11 @@ def list_folder(
 ) -> Listing:
     directories, metadata = [], {}
     tables: list[str] = []
-    strays, first_stray, lacks_caption = 0, "", False
+    strays, unread, lacks_caption = _Tally(), _Tally(), False
     suffixes: collections.Counter[str] = collections.Counter()
     for path, files in walk:
         images, captions, unread_tables = array("q"), _CaptionFinder(files, caption_suffixes), []
+        records = _CaptionFinder(files, () if "json" in caption_suffixes else ("json",))
         for number, name in enumerate(files.names()):
             suffixes[suffix := suffix_of(name)] += 1
             if suffix in IMAGE_SUFFIXES:
@@ -76,11 +86,14 @@ def list_folder(
             elif name.lower() in (METADATA, *UNREAD_METADATA):
                 unread_tables.append(path + name)
             captions.consider(number, name)
+            records.consider(number, name)
         tables += [] if path + METADATA in metadata else unread_tables
         directories.append(directory := _directory(store, path, files, images, captions))
         lacks_caption = lacks_caption or not all(directory.caption_names)
-        for name in captions.strays(directory.names):
-            strays, first_stray = strays + 1, min(first_stray or path + name, path + name)
+        for finder in (captions, records):
+            for name, has_image in finder.unread(directory.names):
+                if has_image or finder is captions:
+                    (unread if has_image else strays).add(path + name)
     # Images beside class folders come last, so that the others keep torchvision's places.
     directories.sort(key=lambda each: (not each.path, each.class_name, each.path[:-1]))
     listing = Listing(directories, dict(sorted(metadata.items())), [])
@@ -95,10 +108,15 @@ def list_folder(
             f"{len(tables)} metadata files, such as {min(tables)!r}, are not read; convert them "
             f"to {METADATA}"
         )
-    if strays and lacks_caption and not metadata:
+    if unread.count:
         listing.notices.append(
-            f"{strays} text files, such as {first_stray!r}, belong to no image; if they are "
-            f"captions, put each beside its image, as a.{caption_suffixes[0]} for a.jpg"
+            f"{unread.count} files beside images, such as {unread.first!r}, are not read; an image "
+            f"has one caption file, and its fields belong in {METADATA}"
+        )
+    if strays.count and lacks_caption and not metadata:
+        listing.notices.append(
+            f"{strays.count} text files, such as {strays.first!r}, belong to no image; if they "
+            f"are captions, put each beside its image, as a.{caption_suffixes[0]} for a.jpg"
         )
     return listing
 
@@ -109,7 +127,7 @@ class _CaptionFinder:
     def __init__(self, files: Files, suffixes: tuple[str, ...]) -> None:
         self._names, self._endings = files.names(), tuple(f".{suffix}" for suffix in suffixes)
         self._plain_names, self._numbers = NameTable(), array("q")
-        self._is_claimed = bytearray()
+        self._is_read = bytearray()
 
     def consider(self, number: int, name: str) -> None:
         """Of files that are spelt alike, the plain spelling wins, or else the first in order."""
@@ -118,7 +136,7 @@ class _CaptionFinder:
         plain = unicodedata.normalize("NFC", f"{name.rpartition('.')[0]}.{suffix_of(name)}")
         if (place := self._plain_names.add(plain)) == len(self._numbers):
             self._numbers.append(number)
-            self._is_claimed.append(name.lower().startswith(_NO_CAPTIONS))
+            self._is_read.append(name.lower().startswith(_NO_CAPTIONS))
             return
         rival = self._names[self._numbers[place]]
         if (name != plain, name) < (rival != plain, rival):
@@ -126,24 +144,27 @@ class _CaptionFinder:
 
     def find(self, image: str) -> int | None:
         """The caption file's number among the folder's files."""
-        return next(self._claim(image), None) if self._numbers else None
+        if not self._numbers or (place := next(self._places(image), None)) is None:
+            return None
+        self._is_read[place] = True
+        return self._numbers[place]
 
-    def strays(self, images: Iterable[str]) -> Iterator[str]:
-        """The caption files that fit no image, once each image has been through `find`."""
-        if not all(self._is_claimed):  # `find` stops at the first of an image's files
-            for image in images:
-                list(self._claim(image))
-        for number, is_claimed in zip(self._numbers, self._is_claimed, strict=True):
-            if not is_claimed:
-                yield self._names[number]
+    def unread(self, images: Iterable[str]) -> Iterator[tuple[str, bool]]:
+        """The files that `find` has not given, and whether each fits an image."""
+        fits = bytearray(len(self._numbers))
+        for image in () if all(self._is_read) else images:
+            for place in self._places(image):
+                fits[place] = True
+        for place, number in enumerate(self._numbers):
+            if not self._is_read[place]:
+                yield self._names[number], bool(fits[place])
 
-    def _claim(self, image: str) -> Iterator[int]:
+    def _places(self, image: str) -> Iterator[int]:
         image = unicodedata.normalize("NFC", image)
         for ending in self._endings:
             for stem in (image, image.rpartition(".")[0]):
                 if (place := self._plain_names.find(stem + ending)) is not None:
-                    self._is_claimed[place] = True
-                    yield self._numbers[place]
+                    yield place
 
 
 def _directory(

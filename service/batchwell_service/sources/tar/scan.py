@@ -26,6 +26,15 @@ from batchwell_service.sources.tar.patterns import find_shards, split_pattern
 from batchwell_service.sources.tar.shard import NUMBERS, TEXTS, TarOptions, scan_shard
 
 Arrays = dict[str, Array]
+_LEFT_OUT = {
+    "further": (
+        "images",
+        "share their key with another and were left out; choose with 'image_suffix'",
+    ),
+    "other_kinds": ("members", "are of kinds that are not read"),
+    "outranked": ("texts", "are not read, since their image has another of that kind; keep one"),
+    "overruled": (".cls members", "replace another 'label' in the sample's .json member"),
+}
 
 
 def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
@@ -118,10 +127,9 @@ def _facts(arrays: Arrays, names: list[str], options: TarOptions) -> dict[str, A
     notices = note_annotations(arrays, fields, "the .json members" if keys - {"label"} else None)
     if len(empty := np.flatnonzero(np.diff(arrays["starts"]) == 0)):
         notices.append(f"{len(empty)} shards, such as {names[empty[0]]!r}, hold no images")
-    if further := _some(summaries, "further", "images"):
-        notices.append(
-            f"{further} share their key with another and were left out; choose with 'image_suffix'"
-        )
+    for key, (noun, fate) in _LEFT_OUT.items():
+        if some := _some(summaries, key, noun):
+            notices.append(f"{some} {fate}")
     if not options.image_suffix:
         others = (collections.Counter(summary["other_pictures"]) for summary in summaries)
         notices += note_unread_formats(sum(others, collections.Counter()))

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,10 @@ def scan_shard(store: Store, options: TarOptions, name: str, size: int) -> dict[
     return shard.arrays()
 
 
+def _tally(names: Collection[str]) -> tuple[int, str | None]:
+    return len(names), min(names, default=None)
+
+
 class _Shard:
     def __init__(self, where: str, options: TarOptions) -> None:
         self.where, self._options = where, options
@@ -64,11 +68,21 @@ class _Shard:
         self._texts: dict[Text, bytes | int] = {}  # the size alone of one that is too long
         self._suffixes: collections.Counter[str] = collections.Counter()
         self._unread: str | None = None  # a metadata file
+        self._other_kinds: list[str] = []
+        self._outranked: set[Text] = set()  # by another text of some row
+        self._chosen: set[Text] = set()
+        self._overruled: list[str] = []  # the .cls members that replace a .json member's label
         self._has_rival_labels = False
 
     def add(self, member: Member, read: Callable[[int], bytes]) -> None:
         name, lower = member.name, member.name.lower()
         self._suffixes[name[len(sample_key(name)) + 1 :].lower()] += 1
+        is_read = lower.endswith((*self._image_endings, *(f".{k}" for k in self._text_kinds)))
+        if is_read and member.link is not None:
+            raise InvalidInput(
+                f"{self.where} holds {name!r} as a link to {member.link!r}, which is no file in "
+                "it; pack it again with --dereference"
+            )
         if lower.endswith(self._image_endings):
             found = (member.start, member.size, *read_head(read, member.size))
             if self._images.get(name, found)[1:] != found[1:]:
@@ -84,6 +98,8 @@ class _Shard:
             self._other_pictures.append(name)
         elif name.rpartition("/")[2] in (METADATA, *UNREAD_METADATA):
             self._unread = name
+        else:
+            self._other_kinds.append(name)
 
     def arrays(self) -> dict[str, Array]:
         options = self._options
@@ -110,8 +126,11 @@ class _Shard:
             "fields": sorted(packer.keys),
             "suffixes": dict(self._suffixes.most_common(8)),
             "other_pictures": collections.Counter(map(suffix_of, self._other_pictures)),
-            "further": [len(further), min(further, default=None)],
-            "unused": [len(unused), ".".join(min(unused)) if unused else None],
+            "further": _tally(further),
+            "unused": _tally([".".join(text) for text in unused]),
+            "other_kinds": _tally(self._other_kinds),
+            "outranked": _tally([".".join(text) for text in self._outranked - self._chosen]),
+            "overruled": _tally(self._overruled),
             "sharing": sum(map(len, pairing.sharing())),
             "folders": sorted({name.rpartition("/")[0] for name in names})[:2],
             "unread": self._unread,
@@ -151,6 +170,8 @@ class _Shard:
         """Of the texts that have no role."""
         found = [text for role, text in texts if not role and text.kind in kinds]
         found.sort(key=lambda text: (-len(text.stem), kinds.index(text.kind)))
+        self._chosen.update(found[:1])
+        self._outranked.update(found[1:])
         return self._content(found[0]) if found else None
 
     def _record(self, texts: list[tuple[str, Text]]) -> dict[str, Any]:
@@ -158,7 +179,10 @@ class _Shard:
         if found := self._nearest(texts, ("json",)):
             record = parse_record(decode_text(*found, encoding), found[1])
         if found := self._nearest(texts, ("cls",)):
-            record["label"] = self._label(*found)
+            label = self._label(*found)
+            if record.get("label") not in (None, label, str(label)):
+                self._overruled.append(found[1].removeprefix(f"{self.where}/"))
+            record["label"] = label
         labels = sum(text.kind == "cls" for _, text in texts)
         for role, text in texts:
             if not role:

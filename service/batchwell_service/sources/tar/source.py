@@ -18,7 +18,7 @@ from batchwell_service.sources.tar.shard import TarOptions
 
 class TarSource(ImageSet):
     options_type = TarOptions
-    index_version = 5
+    index_version = 6
 
     @classmethod
     def scan(cls, options: TarOptions, previous: Index | None) -> Scan | Index:
