@@ -21,7 +21,7 @@ from batchwell_service.pipeline.trial import run_trial
 from batchwell_service.recipes import SAMPLES, Recipe, RecipeOptions
 from batchwell_service.sources import Source
 
-OUTPUT_VERSION = 2  # raise it when shared code, such as the decoder, changes a batch's bytes
+OUTPUT_VERSION = 3  # raise it when shared code, such as the decoder, changes a batch's bytes
 
 
 class Variant:

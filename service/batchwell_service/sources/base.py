@@ -43,7 +43,7 @@ class Source(ABC):
 
     @classmethod
     def with_image_sizes(cls) -> type["Source"]:
-        """The class to use in this one's place if the recipe needs `as_images().sizes()`."""
+        """The class to use in this one's place if the recipe needs the column `size`."""
         return cls
 
     @classmethod
