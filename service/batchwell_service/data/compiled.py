@@ -14,6 +14,7 @@ import numba
 import numpy as np
 import xxhash
 from numba.core.caching import FunctionCache
+from numba.core.runtime.nrt import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,9 +22,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 class _KeptCode(FunctionCache):
     """numba's own fails for good on a file that a crash cut short, and on a full disk."""
 
-    def load_overload(self, *key: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Machine code needs only the runtime. numba would import its whole compiler, and scipy.
+        rtsys.initialize(context)
         try:
-            return super().load_overload(*key)  # type: ignore[no-untyped-call]
+            return self._load_overload(signature, context)  # type: ignore[no-untyped-call]
         except Exception:  # unpickling raises many kinds
             with contextlib.suppress(OSError):
                 self.flush()  # type: ignore[no-untyped-call]
