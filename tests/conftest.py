@@ -1,10 +1,14 @@
+import gc
 import importlib.util
 import os
+import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from batchwell_service.cli.figures import write_figure_set
+from tests.harness import forking
 from tests.harness.batches import real_data
 from tests.harness.captions import precomp_entry
 from tests.harness.processes import Fleet
@@ -13,6 +17,17 @@ from tests.harness.toy import Gate, toy_entry, write_pipelines
 
 LAUNCHERS_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK")
 LAUNCHERS_VARIABLES += ("SLURM_", "OMPI_COMM_", "MV2_COMM_", "PMI_", "MPI_LOCAL")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import stays, so searching it for garbage is wasted time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,6 +39,34 @@ def isolated_environment(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("BATCHWELL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_starts(isolated_environment):
+    if not forking.is_possible():
+        yield
+        return
+    with forking.running_template() as template, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(forking.Popen, "template", template)
+        patch.setattr(subprocess, "Popen", forking.Popen)
+        yield
+
+
+@pytest.fixture(scope="session")
+def torch_template(quick_starts):
+    with forking.running_template("torch") if forking.is_possible() else nullcontext() as template:
+        yield template
+
+
+@pytest.fixture
+def torch_imported(torch_template, monkeypatch):
+    """For user code that imports torch, which takes each of its processes over a second."""
+    monkeypatch.setattr(forking.Popen, "template", torch_template)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    forking.Popen.is_wanted = not any(map(item.get_closest_marker, ["fresh_interpreters", "slow"]))
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ def test_preview_draws_all_overlays_from_a_file_or_a_gateway(figures, fleet, tmp
     assert (mask[..., [0, 2]].min(axis=-1) - mask[..., 1] > 120).any()  # magenta
 
 
+@pytest.mark.fresh_interpreters
 def test_check_reports_rows_and_what_was_left_out(figures):
     result = run_batchwell("check", figures / "pipelines.yaml", BATCHWELL_BATCH_SIZE="5")
     assert result.returncode == 0
@@ -87,6 +88,7 @@ for batch in Loader(sys.argv[1], "toy", 4, workers=2, options={"size": 300_000})
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("broker", ["embedded", "redis"])
+@pytest.mark.fresh_interpreters
 def test_a_signal_to_the_service_leaves_nothing_behind(toys, fleet, number, broker):
     redis = fleet.redis() if broker == "redis" else None
     gateway = fleet.gateway(toys.file, redis and redis.url, workers=2)
@@ -98,6 +100,7 @@ def test_a_signal_to_the_service_leaves_nothing_behind(toys, fleet, number, brok
     assert "Traceback" not in gateway.log and "ERROR" not in gateway.log
 
 
+@pytest.mark.fresh_interpreters
 def test_ctrl_c_during_the_start_is_quiet(toys, fleet):
     gateway = fleet.gateway(toys.file, workers=2, wait=False)
     children = wait_until(gateway.children)

@@ -3,6 +3,7 @@
 BATCHWELL_TEST_FUZZ multiplies the number of cases.
 """
 
+import gc
 import os
 import random
 import socket
@@ -27,6 +28,13 @@ from tests.client.test_wire import plain, stream_of
 from tests.harness.batches import digest
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_earlier_garbage():
+    """A file that another test left open would warn during one of these."""
+    gc.collect()
+
 
 ODD_VALUES = [None, True, -1, 0, 1, 3, 2**31, 2**63, 2**64 - 1, 1e-320, 1e308, float("nan"), ""]
 ODD_VALUES += ["lz4", "raw", "uint8", b"\xff", [], [[]], [0] * 40, [0, 2**40, 2**40], {}, {1: 2}]

@@ -7,7 +7,9 @@ from tests.harness.batches import coco_entry, digests, undisturbed
 from tests.harness.toy import write_pipelines
 
 
-@pytest.mark.parametrize("fixture", ["figures", "data"])
+@pytest.mark.parametrize(
+    "fixture", [pytest.param("figures", marks=pytest.mark.fresh_interpreters), "data"]
+)
 def test_every_route_gives_the_same_bytes(fixture, request, fleet, tmp_path):
     folder = request.getfixturevalue(fixture)
     file = write_pipelines(

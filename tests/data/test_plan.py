@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
 
 import batchwell
 from batchwell_service.base.hashing import fingerprint
@@ -97,6 +96,8 @@ def test_the_batch_size_may_change_at_any_step(plan, new_size, data):
 
 
 def test_every_row_is_equally_likely_in_every_place():
+    from scipy import stats  # here, since every runner imports every module
+
     orders = np.array([permutation(8, seed, epoch) for seed in range(60) for epoch in range(60)])
     for place in range(8):
         assert stats.chisquare(np.bincount(orders[:, place])).pvalue > 1e-3

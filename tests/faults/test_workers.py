@@ -102,6 +102,7 @@ def test_a_long_task_is_not_taken_from_a_live_worker(
     assert gate.attempts == 1
 
 
+@pytest.mark.fresh_interpreters
 def test_workers_die_with_their_supervisor(hire):
     worker = hire(2)
     children = worker.children()

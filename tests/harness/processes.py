@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -14,8 +15,11 @@ import httpx
 import psutil
 import redis
 
+from tests.harness.forking import is_template
+
 ROOT = Path(__file__).parents[2]
 BATCHWELL = [sys.executable, "-m", "batchwell_service"]
+_TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # of nobody: httpx takes 50 ms to load its own
 
 
 def wait_until(condition, what="the condition", seconds=60):
@@ -94,7 +98,8 @@ class Process:
         return wait_until(found, f"{pattern!r} in {self.log_path}", 120)
 
     def children(self):
-        return psutil.Process(self.pid).children(recursive=True)
+        found = psutil.Process(self.pid).children(recursive=True)
+        return [child for child in found if not is_template(child)]
 
     def signal_group(self, number):
         os.killpg(self.pid, number)
@@ -187,14 +192,14 @@ class Gateway(Process):
         self.http = f"http://127.0.0.1:{self.http_port}"
         ports = ["--grpc-port", self.grpc_port, "--http-port", self.http_port]
         super().__init__([*command, *ports], log_path, **variables)
-        self._client = httpx.Client(base_url=self.http, trust_env=False, timeout=30)
+        self.client = httpx.Client(base_url=self.http, trust_env=False, timeout=30, verify=_TRUST)
 
     def ready(self):
         self.await_log("ready at")
         return self
 
     def get(self, route, **settings):
-        return self._client.get(route, **settings)
+        return self.client.get(route, **settings)
 
     def status(self):
         return self.get("/v1/status").json()
@@ -228,6 +233,7 @@ class Fleet(contextlib.ExitStack):
         command = [*BATCHWELL, "serve", file, "--workers", workers, *flags]
         command += ["--redis", url] if url else []
         gateway = self._own(Gateway(command, self._log("gateway"), **variables))
+        self.callback(gateway.client.close)
         return gateway.ready() if wait else gateway
 
     def script(self, source, *arguments, **variables):

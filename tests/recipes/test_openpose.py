@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 import pytest
 from pycocotools.coco import COCO
-from scipy import stats
 
 from batchwell_service.cli.figures import COCO_JOINTS
 from batchwell_service.data.draws import sample_rng
@@ -212,6 +211,8 @@ def measured(pose, image, source):
 
 
 def test_augmentation_follows_the_originals_distributions(tmp_path, original):
+    from scipy import stats  # here, since every runner imports every module
+
     person = np.zeros((17, 3))
     for joint, x, y in [(0, 170, 30), (5, 270, 70), (6, 70, 70), (11, 250, 230), (12, 20, 230)]:
         person[joint] = x + 100, y + 80, 2
@@ -240,6 +241,8 @@ def test_augmentation_follows_the_originals_distributions(tmp_path, original):
 
 
 def test_each_person_is_the_focus_equally_often_and_sizes_bound_the_scale(tmp_path):
+    from scipy import stats  # here, since every runner imports every module
+
     def person(x, side):
         keypoints = np.zeros((17, 3))
         keypoints[:5] = [

@@ -1,5 +1,7 @@
 """What a worker process inherits from its supervisor."""
 
+import pytest
+
 from batchwell import Loader
 from tests.harness.batches import coco_entry
 from tests.harness.toy import write_pipelines
@@ -18,6 +20,7 @@ def count(sample, rng):
 """
 
 
+@pytest.mark.fresh_interpreters
 def test_programs_that_a_transform_starts_get_no_descriptor(tmp_path, figures):
     (tmp_path / "descriptor_count.py").write_text(SPY)
     entry = coco_entry(figures) | {"cache": "4MB", "transforms": ["descriptor_count:count"]}

@@ -1,0 +1,269 @@
+"""Forks Batchwell's processes from one that has done their imports, which are most of a start.
+
+Each is a real child of its caller, with the caller's descriptors, folder, environment and limits.
+Any other program, and any whose environment might change an import, starts the ordinary way. So
+does everything in a test marked `fresh_interpreters`, and everything outside Linux.
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import gc
+import importlib
+import os
+import pickle
+import pkgutil
+import resource
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+_NAME = "test-template"
+_SET_SUBREAPER, _GET_SUBREAPER = 36, 37
+_READ_AFTER_IMPORTS = ("BATCHWELL_", "AWS_", "PYTEST_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+_READ_AFTER_IMPORTS += ("GRPC_VERBOSITY",)
+_LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_FSIZE)
+_GROUP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+_OrdinaryPopen = subprocess.Popen
+
+
+class Order(NamedTuple):
+    module: str
+    arguments: list[str]
+    import_path: list[str]
+    folder: str
+    variables: dict[str, str]
+    descriptors: list[int]  # the numbers that those sent along are to have
+    parent: int
+    group: int
+    blocked: set[int]
+    cores: set[int]
+
+
+class Template:
+    """The caller's end of a process that forks on order."""
+
+    def __init__(self, channel, variables):
+        self._channel, self._variables = channel, variables
+        self._owner, self._lock = os.getpid(), threading.Lock()
+
+    def suits(self, variables):
+        differing = {name for name, _ in variables.items() ^ self._variables.items()}
+        paths = [
+            each.get("PYTHONPATH", "").split(os.pathsep) for each in (variables, self._variables)
+        ]
+        return (
+            os.getpid() == self._owner
+            and all(name.startswith(_READ_AFTER_IMPORTS) for name in differing)
+            and _releases(paths[0]) == _releases(paths[1])
+        )
+
+    def fork(self, order, descriptors):
+        prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
+        with self._lock:
+            # The template orphans the new process, and a subreaper adopts its descendants' orphans.
+            prctl(_GET_SUBREAPER, ctypes.byref(before), 0, 0, 0)
+            prctl(_SET_SUBREAPER, 1, 0, 0, 0)
+            try:
+                socket.send_fds(self._channel, [pickle.dumps(order)], descriptors)
+                return int(self._channel.recv(32))
+            finally:
+                prctl(_SET_SUBREAPER, before, 0, 0, 0)
+
+
+class Popen(_OrdinaryPopen):
+    template = None
+    is_wanted = True
+
+    def _execute_child(self, *given):
+        command, _, prepare, _, kept, folder, variables, _, _, shell, *rest = given
+        pipes, has_session, group = rest[:6], rest[-2], rest[-1]
+        is_plain = (
+            self.is_wanted and self.template and variables and not (prepare or shell or has_session)
+        )
+        if not is_plain or "PYTHONPATH" not in variables:
+            return super()._execute_child(*given)
+        words = list(map(os.fsdecode, command))
+        variables = {name: os.fsdecode(value) for name, value in variables.items()}
+        is_command = words[:3] == [sys.executable, "-m", "batchwell_service"]
+        is_child = words[:3] == [sys.executable, "-P", "-m"] and "batchwell_service." in words[3]
+        if not (is_command or is_child) or not self.template.suits(
+            _settings() | variables if is_command else variables
+        ):
+            return super()._execute_child(*given)
+        standard = zip(range(3), (pipes[0], pipes[3], pipes[5]), strict=True)
+        descriptors = {number: number if own == -1 else own for number, own in standard}
+        descriptors |= {number: number for number in kept}
+        folder, (module, *arguments) = os.path.abspath(folder or "."), words[3 if is_child else 2 :]
+        order = Order(
+            module,
+            arguments,
+            [folder] * is_command + variables["PYTHONPATH"].split(os.pathsep),
+            folder,
+            variables,
+            list(descriptors),
+            os.getpid(),
+            os.getpgrp() if group == -1 else group,
+            signal.pthread_sigmask(signal.SIG_BLOCK, ()),
+            os.sched_getaffinity(0),
+        )
+        self.pid = self.template.fork(tuple(order), list(descriptors.values()))
+        self._child_created = True
+        return self._close_pipe_fds(*pipes)
+
+
+def is_possible():
+    """The tests of other versions have another Python run the service."""
+    return sys.platform == "linux" and sys.executable.startswith(sys.prefix)
+
+
+@contextlib.contextmanager
+def running_template(*more_modules):
+    from batchwell_service.base.processes import worker_environment
+
+    ours, theirs = _channel()
+    with theirs:
+        variables = worker_environment()
+        variables.pop("PYTHONDONTWRITEBYTECODE", None)
+        command = [sys.executable, "-P", __file__, *more_modules]
+        # Not a file or a terminal, since Python would remember that of its standard output.
+        process = _OrdinaryPopen(command, stdin=theirs, stdout=theirs, env=variables)
+    with process, ours:
+        yield Template(ours, variables)
+        process.kill()  # a test's own fork may still hold the channel
+
+
+def is_template(process):
+    try:
+        return Path(f"/proc/{process.pid}/comm").read_text().strip() == _NAME
+    except OSError:
+        return False
+
+
+def _settings():
+    """What Batchwell sets for its own children. A command does as well with it as without."""
+    from batchwell_service.base.processes import worker_environment
+
+    return dict(worker_environment().items() - os.environ.items())
+
+
+def _releases(path):
+    return [
+        next((folder for folder in path if os.path.isdir(f"{folder}/{package}")), None)
+        for package in ("batchwell", "batchwell_service")
+    ]
+
+
+def _channel():
+    ends = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    for end in ends:
+        end.setblocking(True)
+    return ends
+
+
+def _import_everything():
+    import batchwell_service
+
+    for module in pkgutil.walk_packages(batchwell_service.__path__, "batchwell_service."):
+        if not module.name.endswith((".__main__", ".process")):  # these run as __main__
+            importlib.import_module(module.name)
+    for name in sys.argv[1:]:
+        importlib.import_module(name)
+
+
+def _load_kernels():
+    """Under a lock, or after an edit every runner and every worker would compile the same code."""
+    from batchwell_service.cli.figures import write_figure_set
+    from batchwell_service.pipeline import Blueprint, Pipeline
+    from batchwell_service.pipeline.config import read_pipelines
+
+    with open(__file__) as lock, tempfile.TemporaryDirectory() as folder:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for spec in read_pipelines(write_figure_set(Path(folder), photos=1), None):
+            Pipeline.open(Blueprint(spec), Path(folder)).default.maker.warm_up()
+
+
+def _serve(channel):
+    """Returns only in a new process."""
+    Path("/proc/self/comm").write_text(_NAME)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _GROUP_SIGNALS)
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(channel, 1 << 18, 250)
+        if not message:
+            os._exit(0)
+        if not (middle := os.fork()):
+            middle = os.getpid()
+            if os.fork():
+                os._exit(0)
+            while os.getppid() == middle:
+                time.sleep(0.0005)
+            return _become(Order(*pickle.loads(message)), descriptors, channel)
+        os.waitpid(middle, 0)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _become(order, descriptors, channel):
+    os.setpgid(0, order.group)
+    os.sched_setaffinity(0, order.cores)
+    for limit in _LIMITS:
+        resource.setrlimit(limit, resource.prlimit(order.parent, limit))
+    Path("/proc/self/comm").write_text("python")
+    channel.send(b"%d" % os.getpid())
+    channel.close()
+    above = max(*order.descriptors, *descriptors) + 1
+    moved = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, above) for descriptor in descriptors]
+    os.closerange(3, above)
+    for descriptor, number in zip(moved, order.descriptors, strict=True):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    return order
+
+
+def _with_own_template(order, variables):
+    """A command's workers must be its children, so they need a template that descends from it."""
+    ours, theirs = _channel()
+    if os.fork():
+        theirs.close()
+        Popen.template, subprocess.Popen = Template(ours, variables), Popen
+        return order
+    ours.close()
+    for number in range(3):  # or it would keep the command's pipes open
+        os.dup2(theirs.fileno(), number)
+    return _serve(theirs)
+
+
+def main():
+    gc.disable()
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # as the command does before its imports
+    variables = dict(os.environ)  # imports add to them
+    _import_everything()
+    _load_kernels()
+    gc.collect()
+    gc.freeze()
+    gc.enable()
+    order = _serve(socket.socket(fileno=os.dup(0)))
+    if order.module == "batchwell_service":
+        order = _with_own_template(order, variables)
+    os.chdir(order.folder)
+    os.environ.clear()
+    os.environ.update(order.variables)
+    own = sys.path[next(n for n, path in enumerate(sys.path) if path.endswith(".zip")) :]
+    sys.path[:] = dict.fromkeys([*order.import_path, *own])
+    sys.path_importer_cache.clear()
+    sys.argv[1:] = order.arguments
+    sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
+    sys.modules["numpy.random"].seed()
+    signal.pthread_sigmask(signal.SIG_SETMASK, order.blocked)
+    runpy.run_module(order.module, run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    main()
