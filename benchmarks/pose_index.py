@@ -36,7 +36,8 @@ print(time.perf_counter() - started, time.process_time() - cpu, peak)
 sys.stdout.flush(), __import__("os")._exit(0)
 """
 _OURS = _TIMED.format(
-    imports="import batchwell_service.recipes.topdown, batchwell_service.sources.coco\n"
+    imports="import batchwell_service.recipes.topdown.recipe\n"
+    "import batchwell_service.sources.coco.source\n"
     "from tests.harness.batches import open_pipeline",
     work="open_pipeline(sys.argv[1], 'topdown')",
 )

@@ -76,9 +76,29 @@ def test_beyond_the_picture_a_mask_is_filled_and_boxes_are_cut():
     assert geometry.boxes(np.zeros((0, 4))).shape == (0, 4)
 
 
-def test_what_cannot_follow_is_refused():
-    geometry, view = GEOMETRIES["crop"](True), View(PHOTO)
-    with pytest.raises(BadSample, match=r"'mask' has the shape \(59, 81\)"):
-        geometry.follow("mask", MASK[1:], kinds.Mask(), view)
-    with pytest.raises(InvalidInput, match="without a 'mirror'"):
-        geometry.follow("joints", np.ones((2, 3)), kinds.Keypoints(), view)
+@pytest.mark.parametrize(
+    ("value", "kind", "message"),
+    [
+        (MASK[1:], kinds.Mask(), r"'it' has the shape \(59, 81\)"),
+        (None, kinds.Depth(), r"'it' has the shape \(\)"),
+        (np.ones((4, 5)), kinds.Boxes(), r"give boxes as \(N, 4\)"),
+        (np.ones((2, 2)), kinds.Keypoints(mirror=(1, 0)), "give keypoints as"),
+        (np.ones((2, 3)), kinds.Keypoints(), "needs a 'mirror'"),
+        (np.ones((2, 3)), kinds.Keypoints(mirror=(0,)), "needs a 'mirror'"),
+        (MASK, kinds.Picture(), "is a ndarray; give Photo.of"),
+    ],
+)
+def test_what_cannot_follow_is_refused(value, kind, message):
+    with pytest.raises(BadSample if isinstance(kind, kinds.Mask) else InvalidInput, match=message):
+        GEOMETRIES["crop"](True).follow("it", value, kind, View(PHOTO))
+
+
+@pytest.mark.parametrize("side", [32, 256, 512])
+def test_with_nearest_a_mask_takes_the_pictures_own_pixels(side):
+    columns = np.tile(np.arange(256, dtype=np.uint8), (256, 1))
+    window, view = (
+        Window((side, side), (0, 0), (side, side)),
+        View(Photo.of(np.dstack([columns] * 3))),
+    )
+    geometry = ResizedCrop((256, 256), window, "nearest")
+    assert np.array_equal(geometry.mask(columns, 0), geometry.picture(view)[0])

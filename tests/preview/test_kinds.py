@@ -5,9 +5,12 @@ import re
 import numpy as np
 import pytest
 
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.preview.panels import pictures
 from tests.harness.batches import open_pipeline, undisturbed
 from tests.harness.processes import ROOT
+
+TURNED_SIZES = '    index_columns = {"size": [(48, 32)] * 24}\n'
 
 
 @pytest.fixture
@@ -51,3 +54,20 @@ def test_without_a_size_masks_arrive_as_the_pictures_do(file):
     options = {"size": None, "crop": "center"}
     batch = next(undisturbed(file, "scenes", 2, normalize=False, options=options))
     assert type(batch["mask"]) is type(batch["image"]) and batch["mask"][0].shape == (32, 48)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "recipe", "message"),
+    [
+        (', "mask": bw.kinds.Mask()', "", "image", "'mask' of .*would not follow.*field_kinds"),
+        ("kinds.Mask()", "kinds.Mask", "image", r"for 'mask'; write it like Mask\(\)"),
+        ("", "", "buckets", "has no 'size' in its index_columns"),
+        ("    def __len__", TURNED_SIZES + "    def __len__", "buckets", r"had \(48, 32\)"),
+    ],
+)
+def test_a_slip_in_the_source_is_refused(project, file, old, new, recipe, message):
+    project.write("scenes.py", (project.folder / "scenes.py").read_text().replace(old, new))
+    if recipe == "buckets":
+        file.write_text(re.sub("type: image, size: 32", "type: buckets", file.read_text()))
+    with pytest.raises(InvalidInput, match=message):
+        next(undisturbed(file, "scenes", 2))

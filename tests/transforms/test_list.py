@@ -6,6 +6,8 @@ from PIL import Image
 
 from batchwell.wire.batch import Packed
 from batchwell.wire.errors import InvalidInput
+from batchwell_service.data import kinds
+from batchwell_service.data.collation import collate
 from batchwell_service.data.draws import sample_rng
 from tests.harness.batches import coco_entry, open_pipeline, undisturbed
 from tests.harness.captions import precomp_entry, some_captions, write_precomp
@@ -64,3 +66,8 @@ def test_transformed_samples_are_still_compressed(tmp_path, figures):
     maker = open_pipeline(write_pipelines(tmp_path, it=entry), "it").default.maker
     sample = maker.packed(maker.sample(0, sample_rng(0, 0, 0)))
     assert all(isinstance(sample[key], Packed) for key in ("image", "pafs", "heatmaps"))
+
+
+def test_a_list_in_the_place_of_a_recipes_array_is_stacked_all_the_same():
+    samples, fields = [{"it": [[1.0, 2.0, 2.0]]}] * 2, {"it": kinds.Keypoints(shape=(1, 3))}
+    assert collate(samples, fields, np.ones(2, bool), ())["it"].shape == (2, 1, 3)

@@ -81,29 +81,28 @@ def _column(
         normalization = Normalization(kind.mean, kind.std) if kind.mean else None
         if has_own_size:
             return [Tensor(each, codec, normalization) for each in values]
-        if len(shapes := {each.shape for each in values}) > 1:
-            raise uneven_error(key, [f"of the shape {shape}" for shape in shapes])
-        return Tensor(values, codec, normalization)
+        return Tensor(_alike(key, values), codec, normalization)
     if isinstance(kind, kinds.Weights):
         weights = np.stack(values) * np.array(kind.scale, np.float32) if kind.scale else values
         weights = np.asarray(weights)
         return Tensor(weights * valid.reshape(-1, *[1] * (weights.ndim - 1)), codec)
     if kind.is_sparse and key not in lists:
         return Tensor(values if isinstance(values[0], Packed) else np.stack(values), codec)
-    if isinstance(kind, kinds.Array) and kind.dtype and key not in lists:
-        return np.array(values, kind.dtype)
+    if isinstance(kind, kinds.Array | kinds.Keypoints) and key not in lists:
+        arrays = [np.asarray(each, getattr(kind, "dtype", None)) for each in values]
+        return stacked(_alike(key, arrays))
     if all(type(value) is str for value in values):
         return values
-    is_counted = isinstance(kind, kinds.Boxes | kinds.Keypoints) and not kind.shape
-    is_list = key in lists or is_counted or (has_own_size and isinstance(kind, kinds.Mask))
-    is_plain = isinstance(kind, kinds.Array | kinds.Keypoints) and not is_list
-    if is_plain and all(
-        type(each) is np.ndarray and each.shape == values[0].shape for each in values
-    ):
-        return stacked(values)
+    is_list = key in lists or (has_own_size and isinstance(kind, kinds.Mask))
     if is_list or not any(_is_stacked(value, kind) for value in values):
         return sendable(values, key)
     return stack([{key: value} for value in values], (), lists)[key]
+
+
+def _alike(key: str, arrays: list[Any]) -> list[Any]:
+    if len(shapes := {each.shape for each in arrays}) > 1:
+        raise uneven_error(key, [f"of the shape {shape}" for shape in shapes])
+    return arrays
 
 
 def _is_stacked(value: Any, kind: kinds.Kind) -> bool:

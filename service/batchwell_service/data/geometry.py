@@ -30,8 +30,6 @@ class Geometry(ABC):
         """(3, H, W) BGR planes, resampled once from only the pixels that they show."""
 
     def keypoints(self, points: Array, mirror: Any) -> Array:
-        if self.is_flipped and mirror is None:
-            raise InvalidInput("keypoints cannot be flipped without a 'mirror'; give them one")
         moved = points.take(mirror, -2) if self.is_flipped else points.copy()
         moved[..., :2] = warp.apply(self.matrix, moved[..., :2]) * (moved[..., 2:] > 0)
         return moved
@@ -56,15 +54,25 @@ class Geometry(ABC):
 
     def follow(self, name: str, value: Any, kind: kinds.Kind, leader: View) -> Any:
         """A field of the item whose picture is `leader`."""
+        value = View(value, leader.background) if isinstance(kind, kinds.Picture) else value
+        shape = value.size if isinstance(value, View) else np.shape(value)
         if isinstance(kind, kinds.Boxes):
+            if shape[1:] != (4,) and shape != (0,):
+                raise InvalidInput(f"{name!r} has the shape {shape}; give boxes as (N, 4)")
             return self.boxes(value)
         if isinstance(kind, kinds.Keypoints):
+            if len(shape) < 2 or shape[-1] != 3:
+                raise InvalidInput(f"{name!r} has the shape {shape}; give keypoints as (N, K, 3)")
+            if (self.is_flipped or kind.mirror) and sorted(kind.mirror or ()) != [
+                *range(shape[-2])
+            ]:
+                raise InvalidInput(f"{name!r} needs a 'mirror' that names each of its joints once")
             return self.keypoints(np.asarray(value, np.float32), kind.mirror)
-        if isinstance(kind, kinds.Picture):
-            value = View(value, leader.background)
-        if (size := value.size if isinstance(value, View) else value.shape) != leader.size:
-            raise BadSample(f"its {name!r} has the shape {size}, and its picture {leader.size}")
-        return self.mask(value, kind.fill) if isinstance(kind, kinds.Mask) else self.picture(value)
+        if shape != leader.size:
+            raise BadSample(f"its {name!r} has the shape {shape}, and its picture {leader.size}")
+        if isinstance(kind, kinds.Mask):
+            return self.mask(np.asarray(value), kind.fill)
+        return self.picture(value)
 
 
 @dataclass
@@ -99,8 +107,10 @@ class ResizedCrop(Geometry):
     @property
     def matrix(self) -> Array:  # type: ignore[override]
         (resized, corner, _), (start, part) = self.window, self.box or ((0, 0), self.original)
-        y, x = np.divide(resized, part)
-        top, left = (0.5 - np.array(start)) * (y, x) - 0.5 - corner
+        y, x = scale = np.divide(resized, part)
+        # When it shrinks, `nearest` takes the first pixel of each span, and not the middle one.
+        least = 0 if self.interpolation == "nearest" else -1
+        top, left = np.maximum(scale / 2 - 0.5, least) - scale * start - corner
         matrix = np.array([[x, 0, left], [0, y, top]])
         return warp.mirrored(matrix, self.size[1]) if self.is_flipped else matrix
 

@@ -1,13 +1,12 @@
 """An item is a dict of named fields. Its pictures stay unread until their pixels are needed."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.cache import PictureCache
 from batchwell_service.data.imaging.picture import Opened, Pair, Picture, reduction_for
-
-if TYPE_CHECKING:
-    from batchwell.wire.batch import Array
 
 Item = dict[str, Any]
 Color = tuple[int, int, int]  # R, G, B
@@ -23,7 +22,7 @@ class Photo(NamedTuple):
     item: int = 0  # under which the cache holds it
 
     @classmethod
-    def of(cls, pixels: "Array") -> "Photo":
+    def of(cls, pixels: Array) -> "Photo":
         """From uint8 (H, W, 3) BGR pixels."""
         picture = Picture.of(pixels)
         return cls(lambda background, needed: picture, picture.shape)
@@ -37,11 +36,14 @@ class View:
 
     def __init__(
         self,
-        photo: Photo,
+        photo: object,
         background: Color = WHITE,
         needed: Pair | None = None,
         is_kept: bool = True,
     ) -> None:
+        if not isinstance(photo, Photo):
+            found = type(photo).__name__
+            raise InvalidInput(f"an item's picture is a {found}; give Photo.of(bgr_pixels)")
         self.photo, self.background, self.needed, self.is_kept = photo, background, needed, is_kept
         self._opened: Opened | None = None
 
@@ -56,7 +58,7 @@ class View:
         self._opened = self._opened or self._open()
         return self._opened
 
-    def whole(self) -> "Array":
+    def whole(self) -> Array:
         """The BGR pixels, which are not decoded a second time after this."""
         pixels = self.opened.picture.whole()
         self._opened = self.opened._replace(picture=Picture.of(pixels))

@@ -22,6 +22,7 @@ from batchwell_service.recipes import SAMPLES, Recipe, RecipeOptions
 from batchwell_service.sources import Source
 
 OUTPUT_VERSION = 3  # raise it when shared code, such as the decoder, changes a batch's bytes
+_ONLY_FOR_WORKERS = ("is_sparse", "on_request", "sizing", "odd_rows")
 
 
 class Variant:
@@ -31,6 +32,9 @@ class Variant:
         blueprint = pipeline.blueprint
         self.source = pipeline.source
         self.recipe: Recipe = blueprint.recipe_type(options, self.source, *pipeline.indexes[1:])
+        self.kinds: dict[str, kinds.Kind] = {}  # of a batch
+        for key, kind in self.recipe.field_kinds.items():
+            self.kinds |= kind.kinds if isinstance(kind, kinds.Fields) else {key: kind}
         self.recipe.list_fields = self._list_fields(pipeline)
         self.maker = Maker(blueprint, self.source, self.recipe, options.augment)
         self.selection = self.recipe.selection
@@ -66,6 +70,8 @@ class Variant:
         for key, kind in sized_freely(self.recipe).items():
             if not (findings and kind.sizing == tried[key].sizing):  # no trial saw these sizes
                 lists = lists - {key} if kind.odd_rows is None else lists | {key}
+        counted = kinds.Boxes | kinds.Keypoints
+        lists.update(k for k, v in self.kinds.items() if isinstance(v, counted) and not v.shape)
         lists.update(name for step in blueprint.steps for name in step.options.ragged)
         return frozenset(lists).union(blueprint.source_type.list_fields(blueprint.source_options))
 
@@ -129,11 +135,11 @@ class Pipeline:
         return notices
 
     def meta(self, variant: Variant) -> dict[str, Any]:
-        fields: dict[str, kinds.Kind] = {}
-        for key, kind in variant.recipe.field_kinds.items():
-            fields |= kind.kinds if isinstance(kind, kinds.Fields) else {key: kind}
-        shapes = {key: list(kind.shape) for key, kind in fields.items() if kind.shape}
-        described = json.loads(msgspec.json.encode(fields))
+        shapes = {key: list(kind.shape) for key, kind in variant.kinds.items() if kind.shape}
+        described = {
+            key: {name: value for name, value in kind.items() if name not in _ONLY_FOR_WORKERS}
+            for key, kind in json.loads(msgspec.json.encode(variant.kinds)).items()
+        }
         return {
             "pipeline": self.name,
             "source": self.blueprint.source_name,

@@ -30,11 +30,13 @@ def _panels(batch: dict[str, Any], number: int, meta: dict[str, Any]) -> dict[st
     image, panels = as_bgr(sample["image"], fields.pop("image")), {}
     for name, draw in OVERLAYS.items():
         for key in (key for key, kind in fields.items() if kind["kind"] == name):
-            panels[key] = draw(image, sample[key], fields[key], sample | {"meta": meta})
+            panels[key.removesuffix("_x")] = draw(
+                image, sample[key], fields[key], sample | {"meta": meta}
+            )
     panels = {key: panel for key, panel in panels.items() if panel is not None}
-    if "path" not in sample:
-        return panels or {"image": image}
-    title = f"{image.shape[0]}x{image.shape[1]} {sample['path']}"
+    if "skeleton" in meta:  # the panel of its keypoints shows the picture
+        return panels
+    title = f"{image.shape[0]}x{image.shape[1]} {sample.get('path', '')}"
     return {f"{title}\n{sample['caption']}" if sample.get("caption") else title: image, **panels}
 
 

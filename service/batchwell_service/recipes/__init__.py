@@ -5,11 +5,11 @@ from batchwell_service.recipes.base import Recipe, RecipeOptions
 SAMPLES = "samples"  # the recipe of a pipeline that names none
 # By name, so that a process imports only what its pipelines use.
 RECIPES = {
-    "openpose": "batchwell_service.recipes.openpose:OpenPoseRecipe",
-    "topdown": "batchwell_service.recipes.topdown:TopDownRecipe",
+    "openpose": "batchwell_service.recipes.openpose.recipe:OpenPoseRecipe",
+    "topdown": "batchwell_service.recipes.topdown.recipe:TopDownRecipe",
     "image": "batchwell_service.recipes.image:ImageRecipe",
-    "buckets": "batchwell_service.recipes.buckets:BucketsRecipe",
-    "captions": "batchwell_service.recipes.captions:CaptionsRecipe",
+    "buckets": "batchwell_service.recipes.buckets.recipe:BucketsRecipe",
+    "captions": "batchwell_service.recipes.captions.recipe:CaptionsRecipe",
     SAMPLES: "batchwell_service.recipes.samples:SamplesRecipe",
 }
 

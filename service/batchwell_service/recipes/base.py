@@ -26,11 +26,19 @@ class Needs(NamedTuple):
     advice: str  # goes on from "the recipe needs"
 
     def check(self, source: Source, recipe: str) -> None:
-        has = (
-            isinstance(source.field_kinds.get(key), kind) for key, kind in self.field_kinds.items()
-        )
-        if not all(has) or any(source.index_columns.get(name) is None for name in self.columns):
-            raise InvalidInput(f"the {recipe} recipe needs {self.advice}")
+        theirs = source.field_kinds
+        for key in (key for key in theirs if not isinstance(theirs[key], kinds.Kind)):
+            raise InvalidInput(f"field_kinds has {theirs[key]} for {key!r}; write it like Mask()")
+        lacks = [
+            f"{kind.__name__} {key!r} in its field_kinds"
+            for key, kind in self.field_kinds.items()
+            if not isinstance(theirs.get(key), kind)
+        ]
+        columns = (name for name in self.columns if source.index_columns.get(name) is None)
+        if lacks := lacks + [f"{name!r} in its index_columns" for name in columns]:
+            raise InvalidInput(
+                f"the {recipe} recipe needs {self.advice} (this one has no {lacks[0]})"
+            )
 
 
 class Recipe(ABC):
@@ -59,8 +67,9 @@ class Recipe(ABC):
 
     def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
         """Nested dicts and lists of arrays, Tensors, strings and numbers."""
-        fields = self.field_kinds or dict.fromkeys(samples[0], kinds.Kind())
-        batch = collation.collate(samples, fields, valid, self.list_fields)
+        if not self.field_kinds:
+            raise InvalidInput(f"{type(self).__name__} lacks a method; add collate")
+        batch = collation.collate(samples, self.field_kinds, valid, self.list_fields)
         return batch | self.row_columns(rows) | {"index": rows, "valid": valid}
 
     def row_columns(self, rows: Array) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class ImageRecipe(PhotoRecipe):
 
     def __init__(self, options: ImageOptions, source: Source) -> None:
         self._options, self._mode = options, options.crop if options.augment else "center"
-        self._moves = bool(options.size or options.resize or (options.hflip and options.augment))
+        moves = bool(options.size or options.resize or (options.hflip and options.augment))
         size, is_planar = options.size or (None, None), options.layout == "chw"
         picture = kinds.Picture(
             shape=(3, *size) if is_planar else (*size, 3),
@@ -62,7 +62,7 @@ class ImageRecipe(PhotoRecipe):
             std=options.std,
             sizing=(options.size, options.resize),
         )
-        super().__init__(options, source, picture)
+        super().__init__(options, source, picture, moves)
         if options.only_annotated:
             self._keep_annotated()
         if not options.size:
@@ -79,9 +79,9 @@ class ImageRecipe(PhotoRecipe):
 
     def _odd_rows(self) -> tuple[int, ...] | None:
         """Two whose pictures come out in different sizes, if there are any."""
-        if (sizes := self._source.index_columns.get("size")) is None or not sizes.any():
+        if (sizes := self._source.index_columns.get("size")) is None or not np.any(sizes):
             return ()
-        sizes, side = sizes[self.selection.items], self._options.resize
+        sizes, side = np.asarray(sizes)[self.selection.items], self._options.resize
         known = np.flatnonzero(sizes.all(axis=1))
         others = known[(sizes[known] != sizes[known[:1]]).any(axis=1)]
 
@@ -95,9 +95,7 @@ class ImageRecipe(PhotoRecipe):
     def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         number, is_flipped = int(self.selection.items[row]), self._draw_flip(rng)
         item = self._source.read_item(number)
-        sample = self._sample(item, *self._geometry(item, rng, is_flipped))
-        if self._moves:
-            self._source.refuse_what_cannot_follow(number, item)
+        sample = self._sample(number, item, *self._geometry(item, rng, is_flipped))
         return sample | {"fields": {"label": 0, **sample["fields"]}}
 
     def warm_up(self) -> None:

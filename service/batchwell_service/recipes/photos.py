@@ -3,12 +3,14 @@
 from typing import Any, Literal
 
 import cv2
+import msgspec
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell.wire.errors import BadSample
+from batchwell.wire.errors import BadSample, InvalidInput
 from batchwell_service.base.options import Color, Mean, Std, overridable
 from batchwell_service.data import draws, kinds
+from batchwell_service.data.followers import bound_to_picture
 from batchwell_service.data.geometry import FOLLOWING, Geometry, ResizedCrop
 from batchwell_service.data.imaging.limits import MAX_PIXELS
 from batchwell_service.data.imaging.picture import Pair
@@ -41,13 +43,18 @@ class PhotoRecipe(Recipe):
 
     source_needs = PICTURES
 
-    def __init__(self, options: PhotoOptions, source: Source, picture: kinds.Picture) -> None:
+    def __init__(
+        self, options: PhotoOptions, source: Source, picture: kinds.Picture, moves: bool = True
+    ) -> None:
         self._common, self._source, self._picture = options, source, picture
+        self._is_strict = moves and not isinstance(source.other_kind, kinds.Record)
         self.selection = Selection.of(len(source), source.index_columns.get("repeats"))
         theirs = source.field_kinds
         self._unwanted = {"image", *(key for key, kind in theirs.items() if kind.on_request)}
         carried = {
-            key: picture if isinstance(kind, kinds.Picture) else kind
+            key: picture
+            if isinstance(kind, kinds.Picture)
+            else msgspec.structs.replace(kind, shape=None)
             for key, kind in theirs.items()
             if key not in self._unwanted
         }
@@ -69,7 +76,7 @@ class PhotoRecipe(Recipe):
     def _view(self, item: Item, needed: Pair | None, is_kept: bool) -> View:
         if self._common.interpolation == "nearest":
             needed = None  # a reduced JPEG's pixels are averages
-        return View(item["image"], self._common.background, needed, is_kept)
+        return View(item.get("image"), self._common.background, needed, is_kept)
 
     def _crop(
         self,
@@ -88,14 +95,27 @@ class PhotoRecipe(Recipe):
         window, interpolation = Window(resized, corner, size), self._common.interpolation
         return ResizedCrop(view.size, window, interpolation, is_flipped, is_drawn=bool(rng))
 
-    def _sample(self, item: Item, view: View, geometry: Geometry) -> dict[str, Any]:
+    def _sample(self, number: int, item: Item, view: View, geometry: Geometry) -> dict[str, Any]:
         image = self._finished(geometry.picture(view))
         fields = {key: value for key, value in item.items() if key not in self._unwanted}
+        if self._is_strict:
+            self._refuse_what_cannot_follow(number, fields, view.size)
         for key in self._followers:
             kind = self._source.field_kinds[key]
-            moved = geometry.follow(key, item[key], kind, view)
+            moved = geometry.follow(key, item.get(key), kind, view)
             fields[key] = self._finished(moved) if isinstance(kind, kinds.Picture) else moved
         return {"image": image, "fields": fields}
+
+    def _refuse_what_cannot_follow(self, number: int, fields: Item, size: Pair) -> None:
+        for key, value in fields.items():
+            if path := bound_to_picture(key, value, size, self._source.field_kinds):
+                raise InvalidInput(
+                    f"the field {path!r} of {self._source.name(number)} looks like a mask, a "
+                    "second picture or coordinates, and would not follow the image's resize, "
+                    "crop and flip; do those in your dataset and remove the recipe, or, if it "
+                    f"need not follow, add 'unrelated: [{path}]' to the source. A Source class "
+                    "names its kind in 'field_kinds'"
+                )
 
     def _finished(self, planes: Array) -> Array:
         planes = planes if self._picture.channel_order == "bgr" else planes[::-1]

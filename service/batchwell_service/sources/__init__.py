@@ -4,13 +4,13 @@ from batchwell_service.sources.base import Source
 
 # By name, so that a process imports only what its pipelines use.
 SOURCES = {
-    "coco": "batchwell_service.sources.coco:CocoSource",
-    "yolo": "batchwell_service.sources.yolo:YoloSource",
-    "folder": "batchwell_service.sources.folder:FolderSource",
-    "lmdb": "batchwell_service.sources.lmdb:LmdbSource",
-    "tar": "batchwell_service.sources.tar:TarSource",
+    "coco": "batchwell_service.sources.coco.source:CocoSource",
+    "yolo": "batchwell_service.sources.yolo.source:YoloSource",
+    "folder": "batchwell_service.sources.folder.source:FolderSource",
+    "lmdb": "batchwell_service.sources.lmdb.source:LmdbSource",
+    "tar": "batchwell_service.sources.tar.source:TarSource",
     "precomp": "batchwell_service.sources.precomp:PrecompSource",
-    "python": "batchwell_service.sources.python:PythonSource",
+    "python": "batchwell_service.sources.python.source:PythonSource",
 }
 
 __all__ = ["SOURCES", "Source"]

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import Options
 from batchwell_service.data import kinds
@@ -109,10 +111,7 @@ class Source(ABC):
 
     def _size_of(self, item: int) -> Pair:
         sizes = self.index_columns.get("size")
-        return (0, 0) if sizes is None else tuple(sizes[item].tolist())
-
-    def refuse_what_cannot_follow(self, item: int, fields: Item) -> None:  # noqa: B027
-        """Asked where the picture is moved, and these fields of no known kind are not."""
+        return (0, 0) if sizes is None else tuple(np.asarray(sizes[item]).tolist())
 
     def checksums(self, code: str) -> dict[str, str]:
         """What checkpoints hold of the content. `code` is a fingerprint of the user's code."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.sources.python.followers import bound_to_picture
+from batchwell_service.data.followers import bound_to_picture
 from tests.harness.batches import open_pipeline, undisturbed
 
 BUCKETS = {"type": "buckets", "density": [2048], "factor": 8, "ratios": [0.5], "crop": "center"}

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import draws, kinds
 from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.imaging.resize import Window, covering
@@ -31,7 +32,7 @@ class BucketsRecipe(PhotoRecipe):
             std=options.std,
         )
         super().__init__(options, source, picture)
-        layout = Layout(source.index_columns["size"][self.selection.items], options)
+        layout = Layout(np.asarray(source.index_columns["size"])[self.selection.items], options)
         self._options, self._layout = options, layout
         self.selection = self.selection.grouped(
             layout.buckets, layout.grouping(), layout.signature()
@@ -43,18 +44,21 @@ class BucketsRecipe(PhotoRecipe):
         options, layout = self._options, self._layout
         number, is_flipped = int(self.selection.items[row]), self._draw_flip(rng)
         size = tuple(layout.shapes[layout.buckets[row] if group is None else group].tolist())
-        item, needed = (
-            self._source.read_item(number),
-            covering(tuple(layout.sizes[row].tolist()), size),
-        )
+        item, scanned = self._source.read_item(number), tuple(layout.sizes[row].tolist())
+        needed = covering(scanned, size)
         # A crop that looks at the photo, or a size that was drawn, is of no use a second time.
         view = self._view(item, needed, options.crop == "smart" or bool(options.p_random_ratio))
+        if not self._source.is_cacheable and layout.is_known[row] and view.size != scanned:
+            raise InvalidInput(  # it would be cropped to another picture's bucket
+                f"the image of {self._source.name(number)} has the height and width {view.size}, "
+                f"and had {scanned} in the scan or in sizes(); list the samples in one order "
+                "everywhere (sort sets and folder listings), and keep each image's size fixed"
+            )
         is_random = options.crop == "random" and options.augment
         geometry = self._crop(view, size, size, rng if is_random else None, is_flipped)
         if options.crop == "smart":
             geometry.window = self._smart_window(view, geometry.window.resized, size, rng)
-        sample = self._sample(item, view, geometry)
-        self._source.refuse_what_cannot_follow(number, item)
+        sample = self._sample(number, item, view, geometry)
         sample["fields"]["caption"] = self._caption(item.get("caption") or "", rng)
         resized, (top, left), _ = geometry.window
         return sample | {

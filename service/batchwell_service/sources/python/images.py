@@ -10,24 +10,16 @@ from PIL import Image
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.imaging.decode import to_rgb
-from batchwell_service.data.imaging.picture import Pair, Picture
+from batchwell_service.data.imaging.picture import Picture
 from batchwell_service.data.items import Color, Item, Photo, apart_from
 from batchwell_service.data.stacking import is_torch_tensor
-from batchwell_service.sources.python.options import PythonOptions
 
 _USUAL_KEYS = ("image", "images", "img", "pixel_values", "jpg", "png")
 _CHANNELS = (1, 3, 4)
 
 
-def as_item(sample: Any, item: int, options: PythonOptions, scanned: Pair) -> Item:
-    """`scanned` is the image's size in the index, where a recipe has asked for that."""
-    image, fields = split_sample(sample, options.image_field)
-    if any(scanned) and scanned != size_of(image):
-        raise InvalidInput(  # the picture would be cropped to another picture's bucket
-            f"the image of sample {item} has the height and width {size_of(image)}, and had "
-            f"{scanned} in the scan or in sizes(); list the samples in one order everywhere (sort "
-            "sets and folder listings), and keep each image's size fixed"
-        )
+def as_item(sample: Any, item: int, image_field: int | str | None) -> Item:
+    image, fields = split_sample(sample, image_field)
     photo = Photo(lambda background, _: _picture(image, item, background), size_of(image))
     return {"image": photo, "path": f"sample {item}", **apart_from(fields, ["image"])}
 

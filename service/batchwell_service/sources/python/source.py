@@ -14,7 +14,6 @@ from batchwell_service.data.stacking import sendable, stack
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.python.content import Content
 from batchwell_service.sources.python.dataset import Dataset
-from batchwell_service.sources.python.followers import bound_to_picture
 from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.sources.python.watch import ContentWatch
 from batchwell_service.usercode.attempts import Attempt
@@ -128,7 +127,7 @@ class PythonSource(Source):
     def field_kinds(self) -> dict[str, kinds.Kind]:
         if self.options.collate:
             raise InvalidInput("this recipe collates by itself; remove 'collate'")
-        return {"image": kinds.Picture()}
+        return dict.fromkeys(self.options.unrelated, kinds.Kind()) | {"image": kinds.Picture()}
 
     @functools.cached_property
     def index_columns(self) -> dict[str, Any]:
@@ -137,20 +136,7 @@ class PythonSource(Source):
     def read_item(self, item: int) -> Item:
         from batchwell_service.sources.python.images import as_item
 
-        return as_item(self[item], item, self.options, self._size_of(item))
-
-    def refuse_what_cannot_follow(self, item: int, fields: Item) -> None:
-        size = fields["image"].size
-        for key, value in fields.items():
-            if key != "image" and (
-                path := bound_to_picture(key, value, size, self.options.unrelated)
-            ):
-                raise InvalidInput(
-                    f"the field {path!r} of sample {item} looks like a mask, a second picture or "
-                    "coordinates, and would not follow the image's resize, crop and flip; do "
-                    "those in your dataset and remove the recipe, or, if it need not follow, add "
-                    f"'unrelated: [{path}]' to the source"
-                )
+        return as_item(self[item], item, self.options.image_field)
 
 
 class MeasuredPythonSource(PythonSource):
