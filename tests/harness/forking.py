@@ -28,7 +28,7 @@ from typing import NamedTuple
 _NAME = "test-template"
 _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _READ_AFTER_IMPORTS = ("BATCHWELL_", "AWS_", "PYTEST_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
-_READ_AFTER_IMPORTS += ("GRPC_VERBOSITY",)
+_READ_AFTER_IMPORTS += ("GRPC_VERBOSITY", "TORCHINDUCTOR_CACHE_DIR")  # which imports set
 _LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_FSIZE)
 _GROUP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _OrdinaryPopen = subprocess.Popen
