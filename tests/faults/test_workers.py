@@ -12,6 +12,13 @@ from tests.harness.batches import digests
 from tests.harness.processes import ROOT, is_running, run_batchwell, wait_until
 from tests.harness.toy import toy_entry, write_pipelines
 
+SIZE = 270_000  # just enough for two frames a batch
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return write_pipelines(tmp_path_factory.mktemp("toy"), toy=toy_entry(120, size=SIZE))
+
 
 @pytest.fixture(scope="module")
 def service(module_fleet, file):
@@ -122,7 +129,7 @@ def test_workers_that_differ_are_turned_away(service, hire, fleet, file, connect
     (other_release / "batchwell/_version.py").write_text('__version__ = "9.9.9"\n')
     paths = os.pathsep.join(map(str, (other_release, ROOT, ROOT / "service")))
     hire(wait=False, PYTHONPATH=paths)
-    for name, entry in (("data", toy_entry(121, size=500_000)), ("options", toy_entry(120))):
+    for name, entry in (("data", toy_entry(121, size=SIZE)), ("options", toy_entry(120))):
         fleet.worker(write_pipelines(tmp_path / name, toy=entry), redis.url, wait=False)
     wait_until(lambda: len(gateway.status()["workers"]) == 3)
     with pytest.raises(batchwell.Error, match="is turned away because"):

@@ -25,6 +25,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import yaml
+
 _NAME = "test-template"
 _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _READ_AFTER_IMPORTS = ("BATCHWELL_", "AWS_", "PYTEST_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
@@ -186,7 +188,12 @@ def _load_kernels():
 
     with open(__file__) as lock, tempfile.TemporaryDirectory() as folder:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for spec in read_pipelines(write_figure_set(Path(folder), photos=1), None):
+        file = write_figure_set(Path(folder), photos=1)
+        (entry,) = yaml.safe_load(file.read_text())["pipelines"].values()
+        recipes = [{"type": "openpose"}, {"type": "topdown"}, {"type": "image", "size": 8}]
+        entries = {recipe["type"]: entry | {"recipe": recipe} for recipe in recipes}
+        file.write_text(yaml.safe_dump({"pipelines": entries}))
+        for spec in read_pipelines(file, None):
             Pipeline.open(Blueprint(spec), Path(folder)).default.maker.warm_up()
 
 
