@@ -1,9 +1,10 @@
+import contextlib
+import functools
 import gc
 import importlib.util
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 
 import pytest
 
@@ -52,16 +53,21 @@ def quick_starts(isolated_environment):
         yield
 
 
-@pytest.fixture(scope="session")
-def torch_template(quick_starts):
-    with forking.running_template("torch") if forking.is_possible() else nullcontext() as template:
-        yield template
+@pytest.fixture(scope="module")
+def template_with():
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda *names: stack.enter_context(forking.running_template(*names)))
 
 
 @pytest.fixture
-def torch_imported(torch_template, monkeypatch):
-    """For user code that imports torch, which takes each of its processes over a second."""
-    monkeypatch.setattr(forking.Popen, "template", torch_template)
+def preload(template_with, monkeypatch):
+    """Names modules, such as torch, that each of the test's processes would be slow to import."""
+
+    def preload(*names):
+        if forking.is_possible():
+            monkeypatch.setattr(forking.Popen, "template", template_with(*names))
+
+    return preload
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -65,7 +65,8 @@ DRAWING = """
 """
 
 
-def test_generators_that_the_code_keeps_are_seeded_for_each_sample(project):
+def test_generators_that_the_code_keeps_are_seeded_for_each_sample(project, preload):
+    preload("torch")
     project.write("mine.py", KEEPERS)
     file = project.file(transforms="mine:append")
     alone = np.concatenate(list(undisturbed(file, "it", 16, epochs=2)))

@@ -41,7 +41,8 @@ def from_one_and_three_workers(file, fleet=None):
     return batches[0]
 
 
-def test_a_torchvision_dataset_with_random_transforms(project):
+def test_a_torchvision_dataset_with_random_transforms(project, preload):
+    preload("torch", "torch._dynamo")
     if not importlib.util.find_spec("torchvision"):
         pytest.skip("needs torchvision")
     project.write("mine.py", TORCHVISION)
@@ -54,7 +55,8 @@ def test_a_torchvision_dataset_with_random_transforms(project):
     assert (images.shape, images.dtype, labels.tolist()) == ((2, 3, 24, 24), np.float32, [0, 0])
 
 
-def test_the_unchanged_openpose_original(project, fleet, data, reference):
+def test_the_unchanged_openpose_original(project, fleet, data, reference, preload):
+    preload("torch", "torch._dynamo")  # the template of the test above
     project.write("mine.py", OPENPOSE)
     paths = {"reference": str(data.parent / "reference/reference.py"), "coco": str(data / "coco")}
     batch = from_one_and_three_workers(project.file({"paths": paths}), fleet)

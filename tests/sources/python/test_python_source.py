@@ -22,7 +22,8 @@ def table(file, batch_size, **arguments):
     return np.concatenate([np.stack(batch, axis=1) for batch in batches])
 
 
-def test_draws_depend_on_the_seed_the_epoch_and_the_sample_alone(project):
+def test_draws_depend_on_the_seed_the_epoch_and_the_sample_alone(project, preload):
+    preload("torch")
     project.dataset(DRAWS)
     file = project.file()
     two_epochs = table(file, 4, epochs=2)
@@ -41,13 +42,15 @@ def test_the_seeds_never_change(project):
     )
 
 
+@pytest.mark.fresh_interpreters
 def test_a_library_that_is_first_imported_inside_a_sample_is_seeded_too(project):
     project.dataset("import cv2\nreturn cv2.randu(np.zeros(3), 0, 1)", length=2)
     with Loader(project.file(), "it", 2, workers=1) as loader:
         assert digests(loader) == digests(undisturbed(project.file(), "it", 2))
 
 
-def test_the_factory_is_seeded_and_leaves_the_trainers_generators_alone(project):
+def test_the_factory_is_seeded_and_leaves_the_trainers_generators_alone(project, preload):
+    preload("torch")
     code = """
         import random, numpy, torch
         def make(count, root):
@@ -67,7 +70,8 @@ def test_the_factory_is_seeded_and_leaves_the_trainers_generators_alone(project)
     assert first[3] == (str(project.folder / "data"),) * 2
 
 
-def test_the_users_collate_gets_the_samples_as_they_are_and_is_seeded(project):
+def test_the_users_collate_gets_the_samples_as_they_are_and_is_seeded(project, preload):
+    preload("torch")
     collate = """
         def mix(samples):
             import torch
