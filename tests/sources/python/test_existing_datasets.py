@@ -55,8 +55,7 @@ def test_a_torchvision_dataset_with_random_transforms(project, preload):
     assert (images.shape, images.dtype, labels.tolist()) == ((2, 3, 24, 24), np.float32, [0, 0])
 
 
-def test_the_unchanged_openpose_original(project, fleet, data, reference, preload):
-    preload("torch", "torch._dynamo")  # the template of the test above
+def test_the_unchanged_openpose_original(project, fleet, data, reference):
     project.write("mine.py", OPENPOSE)
     paths = {"reference": str(data.parent / "reference/reference.py"), "coco": str(data / "coco")}
     batch = from_one_and_three_workers(project.file({"paths": paths}), fleet)
