@@ -1,16 +1,19 @@
 """This checkout through Redis and gRPC, beside other checkouts or with a library in a part's place.
 
-All services stay up and take short turns, so that the machine's drift meets them alike.
+Two services run at the same time on the same cores, so that the machine's drift meets both alike.
+Taking turns leaves errors of 5 to 10%, which would hide what is asked here.
 """
 
 import argparse
-import contextlib
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 from batchwell_service.base.machine import usable_cores
 from benchmarks.measure import BATCH_SIZE, WARM_UP_SECONDS, coco_folder, cpu_seconds, fresh_seed
@@ -19,7 +22,6 @@ from benchmarks.workloads import write_workload
 from tests.harness.processes import ROOT, Fleet, environment, free_port
 
 WORKLOADS = ("pose", "photos", "bucket", "cached")
-_SETTLING_SECONDS = 0.7  # until what was made ahead during the others' turns is used up
 # It uses only what every release has. Each line that it reads is a time to take batches for.
 _TRAINER = """
 import sys, time, batchwell
@@ -51,7 +53,6 @@ class Service:
         arguments = f"grpc://127.0.0.1:{port}", name, BATCH_SIZE, fresh_seed()
         self._trainer = self._start("-c", _TRAINER, *arguments)
         self._pids = [redis.pid, worker.pid, gateway.pid, self._trainer.pid]
-        self.take(WARM_UP_SECONDS)
 
     def _start(self, *words: object) -> subprocess.Popen[str]:
         process = subprocess.Popen(
@@ -75,14 +76,14 @@ class Service:
         return samples / elapsed, 1000 * spent / samples
 
 
-def entrants(scratch: Path, workload: str, arguments: argparse.Namespace) -> dict[str, list[Path]]:
+def paths_of(root: Path) -> list[Path]:
+    return [root / "clients/python", root / "service", root]
+
+
+def rivals(scratch: Path, workload: str, arguments: argparse.Namespace) -> dict[str, list[Path]]:
     """The import path of each."""
 
-    def paths_of(root: Path) -> list[Path]:
-        return [root / "clients/python", root / "service", root]
-
-    found = {"this checkout": paths_of(ROOT)}
-    found |= {each.name: paths_of(each.absolute()) for each in arguments.against}
+    found = {each.name: paths_of(each.absolute()) for each in arguments.against}
     inherited = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     libraries = [*paths_of(ROOT), *inherited]
     for stand_in, workloads in STAND_INS.items() if arguments.libraries else ():
@@ -96,26 +97,18 @@ def entrants(scratch: Path, workload: str, arguments: argparse.Namespace) -> dic
 def compare(scratch: Path, coco: Path, workload: str, arguments: argparse.Namespace) -> None:
     name, cache = ("photos", "4GB") if workload == "cached" else (workload, None)
     file = write_workload(scratch, coco, name, cache)
-    with contextlib.ExitStack() as stack:
-        services = {
-            who: Service(stack.enter_context(Fleet(scratch / "logs" / who)), file, name, paths)
-            for who, paths in entrants(scratch, workload, arguments).items()
-        }
-        turns: dict[str, list[tuple[float, float]]] = {who: [] for who in services}
-        for number in range(arguments.rounds):
-            for who in list(services)[:: -1 if number % 2 else 1]:
-                services[who].take(_SETTLING_SECONDS)
-                turns[who].append(services[who].take(arguments.seconds))
-    ours = [rate for rate, _ in turns["this checkout"]]
-    for who, results in turns.items():
-        rates, costs = zip(*results, strict=True)
-        ratios = [own / rate for own, rate in zip(ours, rates, strict=True)]
-        error = statistics.stdev(ratios) / len(ratios) ** 0.5
-        print(
-            f"| {workload} | {who} | {statistics.mean(rates):.0f} | {statistics.mean(costs):.2f} "
-            f"| {statistics.mean(ours) / statistics.mean(rates):.3f} ± {error:.3f} |",
-            flush=True,
+    for who, paths in rivals(scratch, workload, arguments).items():
+        with Fleet(scratch / "logs") as fleet, ThreadPoolExecutor(2) as threads:
+            pair = [Service(fleet, file, name, each) for each in (paths_of(ROOT), paths)]
+            times = [0.1, WARM_UP_SECONDS, *[arguments.seconds] * arguments.rounds]
+            rounds = [list(threads.map(Service.take, pair, [each] * 2)) for each in times]
+        rates, costs = np.array(rounds[2:]).T
+        ratios = (
+            f"{a.mean() / b.mean():.3f} ± {statistics.stdev(a / b) / len(a) ** 0.5:.3f}"
+            for a, b in (rates, costs[::-1])
         )
+        both = "{:.0f}, {:.0f}".format(*rates.mean(axis=1))
+        print(f"| {workload} | {who} | {both} | {' | '.join(ratios)} |", flush=True)
 
 
 def main() -> None:
@@ -123,10 +116,10 @@ def main() -> None:
     parser.add_argument("--against", nargs="+", type=Path, default=[], help="other checkouts")
     parser.add_argument("--libraries", action="store_true", help="needs cykooz.resizer")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument("--seconds", type=float, default=1.5)
-    parser.add_argument("--rounds", type=int, choices=range(2, 100), default=10, metavar="N")
+    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--rounds", type=int, choices=range(2, 100), default=8, metavar="N")
     arguments = parser.parse_args()
-    print("| workload | service | samples/s | CPU ms a sample | this checkout's rate over its |")
+    print("| workload | beside | samples/s, ours and its | our rate over its | its CPU over ours |")
     print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         coco = coco_folder(Path(name))

@@ -6,13 +6,14 @@ import sysconfig
 from pathlib import PurePath
 
 NOT_THE_USERS = {"batchwell", "batchwell_service", *sys.stdlib_module_names}
+_PYTHONS_FOLDER = sysconfig.get_path("stdlib")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 @functools.lru_cache(4096)
 def is_installed(file: str) -> bool:
     path = PurePath(file)
-    is_pythons = path.is_relative_to(sysconfig.get_path("stdlib"))
+    is_pythons = path.is_relative_to(_PYTHONS_FOLDER)
     return is_pythons or not _LIBRARY_FOLDERS.isdisjoint(path.parts)
 
 
