@@ -128,7 +128,8 @@ class FileTable:
         if span and not length:
             return b""
         try:
-            data, entry = self._store.read(name, *span or ())
+            whole = () if self._store.is_remote else (0, int(size))  # spares a disk one fstat
+            data, entry = self._store.read(name, *span or whole)
         except (FileNotFoundError, NotADirectoryError):
             if self._is_unmounted(number):
                 where = self._store.where(posixpath.dirname(name))

@@ -108,8 +108,7 @@ class BatchMaker:
 
 
 def _nbytes(sample: Any) -> int:
-    if isinstance(sample, (np.ndarray, Packed)):
-        return sample.nbytes
-    if isinstance(sample, dict):
-        return sum(map(_nbytes, sample.values()))
-    return sum(map(_nbytes, sample)) if isinstance(sample, (list, tuple)) else 0
+    parts = sample.values() if isinstance(sample, dict) else sample
+    if not isinstance(sample, (dict, list, tuple)) or isinstance(sample, Packed):
+        return sample.nbytes if isinstance(sample, (np.ndarray, Packed)) else 0
+    return sum([_nbytes(part) for part in parts if type(part) not in (str, int, float)])

@@ -72,24 +72,24 @@ def open_plain_jpeg(
     data: bytes, needed: tuple[int, int] | None = None, color_profiles: bool = False
 ) -> Picture | None:
     """`decode_image`'s pixels, sooner and in parts, if it would neither turn nor alter them."""
-    if not _uses_own_decoder():
+    if not (_uses_own_decoder() and (layout := read_layout(data))):
         return None
-    header = read_jpeg_header(data)
-    if not header or header.orientation != 1 or (color_profiles and header.profile):
+    size = layout.height, layout.width
+    if layout.has_exif or color_profiles:  # most files are spared this second walk
+        header = read_jpeg_header(data)
+        if not header or header.orientation != 1 or (color_profiles and header.profile):
+            return None
+    if needed and reduction_for(size, needed) > 1:
         return None
-    if _reduction(header, needed) > 1 or not (layout := read_layout(data)):
-        return None
-    if (layout.height, layout.width) != (header.height, header.width):
-        return None
-    check_size(header.width, header.height, header.components, data)
+    check_size(layout.width, layout.height, 3, data)
 
     def part(box: Box) -> Array:
         from batchwell_service.data.imaging.baseline.decoder import decode_part
 
         pixels = decode_part(data, layout, box)
-        return decode_jpeg(data, header) if pixels is None else pixels
+        return decode_image(data).pixels if pixels is None else pixels
 
-    return Picture((header.height, header.width), part)
+    return Picture(size, part)
 
 
 def warm_up_decoding() -> None:

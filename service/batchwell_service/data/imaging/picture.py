@@ -51,4 +51,4 @@ class Opened(NamedTuple):
 def reduction_for(size: Sequence[int], needed: tuple[int, int] | None) -> int:
     """Nearer to the output's size, the decoder's cruder filter would show."""
     room = min(size[0] / max(needed[0], 1), size[1] / max(needed[1], 1)) if needed else 0
-    return next((scale for scale in (8, 4, 2) if 2 * scale <= room), 1)
+    return 8 if room >= 16 else 4 if room >= 8 else 2 if room >= 4 else 1

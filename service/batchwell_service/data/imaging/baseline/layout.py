@@ -9,7 +9,7 @@ from batchwell.wire.batch import Array
 
 CODES_BYTES = 16 + 256  # how many codes have each length, then their symbols
 _FRAMES, _HUFFMAN, _QUANTISATION, _RESTARTS, _SCAN = (0xC0, 0xC1), 0xC4, 0xDB, 0xDD, 0xDA
-_JFIF, _ADOBE, _COMMENT = 0xE0, 0xEE, 0xFE
+_JFIF, _EXIF, _ADOBE, _COMMENT = 0xE0, 0xE1, 0xEE, 0xFE
 _SAMPLING = {0x11: (1, 1), 0x21: (1, 2), 0x22: (2, 2)}
 _LEAST_SIDE = 32  # a run of pixels.py; libjpeg also has other rules for tiny pictures' chroma
 
@@ -23,12 +23,13 @@ class Layout(NamedTuple):
     steps: Array  # (3, 64) for each component, in zigzag order
     codes: Array  # (4, CODES_BYTES): luma DC and AC, chroma DC and AC
     start: int  # of the coded data
+    has_exif: bool
 
 
 def read_layout(data: bytes) -> Layout | None:
     """None unless the file is of the plain kind."""
     try:
-        return _read(data)
+        return _read(data) if data.startswith(b"\xff\xd8") else None
     except (LookupError, ValueError, struct.error):
         return None
 
@@ -36,17 +37,18 @@ def read_layout(data: bytes) -> Layout | None:
 def _read(data: bytes) -> Layout | None:
     steps: dict[int, bytes] = {}
     codes: dict[int, bytes] = {}
-    at, frame, interval = 2, b"", 0
+    at, frame, interval, has_exif = 2, b"", 0, False
     while True:
         prefix, marker, length = struct.unpack_from(">BBH", data, at)
         if prefix != 0xFF or length < 2:
             return None
         first, at = at + 4, at + 2 + length
         if _JFIF <= marker < _ADOBE or marker in (_ADOBE + 1, _COMMENT):
+            has_exif = has_exif or (marker == _EXIF and data.startswith(b"Exif", first))
             continue
         body = data[first:at]
         if marker == _SCAN:
-            return _layout(frame, body, steps, codes, interval, at)
+            return _layout(frame, body, steps, codes, interval, at, has_exif)
         if marker in _FRAMES and not frame:
             frame = body
         elif marker == _QUANTISATION:
@@ -73,6 +75,7 @@ def _layout(
     codes: dict[int, bytes],
     interval: int,
     start: int,
+    has_exif: bool,
 ) -> Layout | None:
     bits, height, width, count, components = struct.unpack(">BHHB9s", frame)
     scanned, choices, spectrum = struct.unpack("B6s3s", scan)
@@ -99,6 +102,7 @@ def _layout(
         _rows([steps[number] for number in components[2::3]]),
         _rows([codes[number] for number in chosen]),
         start,
+        has_exif,
     )
 
 
