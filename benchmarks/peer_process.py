@@ -15,7 +15,7 @@ _LEAST_BATCHES = 30
 def run(script: str, peer: str, workload: str, coco: str, threads: str, *times: str) -> None:
     from pathlib import Path
 
-    if peer == "original":
+    if peer in ("original", "torchvision", "timm"):
         from tests.harness.vision import import_torchvision
 
         import_torchvision()

@@ -14,6 +14,9 @@ from tests.harness.batches import real_data
 
 NAMES = {
     "original": "the original",
+    "expert": "an expert's threads in the trainer",
+    "torchvision": "torchvision",
+    "timm": "timm",
     "dali": "DALI",
     "dalicrop": "DALI, decoding only the crop",
     "tfdata": "tf.data",
@@ -21,7 +24,15 @@ NAMES = {
     "grain": "Grain",
     "spdl": "SPDL",
 }
-_MODULES = {"original": "torch", "dali": "nvidia.dali", "grain": "grain", "spdl": "spdl"}
+WORKLOADS = {  # of each that runs others than "photos"
+    "original": ("pose", "photos", "bucket"),
+    "expert": ("photos", "imagenet"),
+    "torchvision": ("imagenet", "heavy", "views"),
+    "timm": ("heavy",),
+    "dali": ("photos", "imagenet"),
+}
+_MODULES = {"original": "torch", "dali": "nvidia.dali", "expert": "cykooz_resizer"}
+_MODULES |= {"tfdata": "tensorflow", "tfservice": "tensorflow"}
 _TUNED = {"dalicrop": ("dali", Path(__file__).with_name("dali_cropping.py"))}  # peer, script
 # With a thread for each core, these leave part of the cores idle.
 _THREADS_A_CORE = {"spdl": 2, "tfdata": 2, "tfservice": 2}
@@ -34,7 +45,7 @@ def default_script() -> Path | None:
 
 
 def is_installed(peer: str) -> bool:
-    module = _MODULES.get(_package(peer), "tensorflow")
+    module = _MODULES.get(_package(peer), _package(peer))
     look = f"import importlib.util as u, sys; sys.exit(not u.find_spec({module!r}))"
     return not subprocess.run([_interpreter(peer), "-c", look], capture_output=True).returncode
 

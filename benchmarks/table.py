@@ -34,6 +34,9 @@ GOALS = {
         UINT8: {},
     },
     "photos": {REMOTE: {FASTEST: 1.4, SERVICE: 2.3}, LOCAL: {FASTEST: 1.7}, CACHED: {FASTEST: 6}},
+    "imagenet": {REMOTE: {FASTEST: 1}, LOCAL: {FASTEST: 1}},
+    "heavy": {REMOTE: {"timm": 2.4}},
+    "views": {REMOTE: {"torchvision": 5}},
     "bucket": {REMOTE: {ORIGINAL: 5}},
 }
 _TRAINERS_SHARE = 60
@@ -68,7 +71,7 @@ def entrants(scratch: Path, coco: Path, arguments: argparse.Namespace) -> list[E
         print(f"Not installed, and so left out: {', '.join(missing)}\n")
     for workload in (each for each in GOALS if each in arguments.only):
         for peer in installed:
-            if peer == "original" or workload == "photos":
+            if workload in peers.WORKLOADS.get(peer, ["photos"]):
                 run = functools.partial(peers.peer_rate, script, peer, workload, coco, seconds)
                 found.append(Entrant(workload, peers.NAMES[peer], run))
         for path in (*GOALS[workload], *(CHAINS if workload == "photos" else ())):

@@ -1,4 +1,4 @@
-"""The three workloads on which loaders are compared, and Batchwell's rate on them."""
+"""The workloads on which loaders are compared, and Batchwell's rate on them."""
 
 import os
 from pathlib import Path
@@ -15,10 +15,37 @@ from tests.harness.toy import write_pipelines
 
 _REPEATS = 200  # as the other loaders repeat the folder
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+_RANDOM_CROPS = {"type": "image", "crop": "random_resized", "hflip": True, **_IMAGENET}
+
+
+def _view(count: int, size: int, area: list[float], blur: float, solarize: float = 0) -> Any:
+    jitter = {"brightness": 0.4, "contrast": 0.4, "saturation": 0.2, "hue": 0.1}
+    transforms = [
+        {"type": "color_jitter", "p": 0.8, **jitter},
+        {"type": "grayscale", "p": 0.2},
+        {"type": "gaussian_blur", "p": blur, "sigma": [0.1, 2], "kernel_size": 9},
+        {"type": "solarize", "p": solarize},
+    ]
+    return {"count": count, "size": size, "crop_area": area, "transforms": transforms}
+
+
+_DINO = [
+    _view(1, 224, [0.4, 1], 1),
+    _view(1, 224, [0.4, 1], 0.1, 0.2),
+    _view(8, 96, [0.05, 0.4], 0.5),
+]
 _RECIPES = {
     "bucket": {"type": "buckets", "density": [384 * 384], "crop": "random"},
     "photos": {"type": "image", "size": 256, **_IMAGENET},
+    "imagenet": _RANDOM_CROPS | {"size": 224},
+    "heavy": _RANDOM_CROPS | {"size": 224, "interpolation": "bicubic"},
+    "views": _RANDOM_CROPS | {"interpolation": "bicubic", "views": _DINO},
 }
+_HEAVY = [
+    {"type": "rand_augment", "ops": 2, "magnitude": 9, "magnitude_std": 0.5},
+    {"type": "random_erasing", "p": 0.25, "value": "random"},
+    {"type": "mixup_cutmix", "mixup_alpha": 0.8, "cutmix_alpha": 1.0, "classes": 1000},
+]
 
 
 def write_workload(scratch: Path, coco: Path, workload: str, cache: str | None = None) -> Path:
@@ -26,6 +53,7 @@ def write_workload(scratch: Path, coco: Path, workload: str, cache: str | None =
     source = {"type": "folder", "path": [{"path": str(coco / "images"), "repeats": _REPEATS}]}
     entry = coco_entry(coco) if workload == "pose" else {"source": source}
     entry.setdefault("recipe", _RECIPES.get(workload))
+    entry["transforms"] = _HEAVY if workload == "heavy" else []
     return write_pipelines(scratch, **{workload: entry | ({"cache": cache} if cache else {})})
 
 

@@ -34,3 +34,13 @@ def precomp_entry(source=(), **recipe):
         "source": {"type": "precomp", "path": ".", **dict(source)},
         "recipe": {"type": "captions", **recipe},
     }
+
+
+def write_tokenizer(folder, **settings):
+    """A Hugging Face one, of the same words. `settings` go into its tokenizer_config.json."""
+    (folder := Path(folder, "tokenizer")).mkdir(parents=True)
+    model = {"type": "WordLevel", "vocab": IDS, "unk_token": "<unk>"}
+    saved = {"version": "1.0", "pre_tokenizer": {"type": "Whitespace"}, "model": model}
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder

@@ -18,3 +18,10 @@ def import_torchvision():
         for name in ("nms", "qnms"):
             torch.library.define(f"torchvision::{name}", _SCHEMA)
     return importlib.import_module("torchvision")
+
+
+def make_v2(name, **arguments):
+    import_torchvision()
+    from torchvision.transforms import v2
+
+    return getattr(v2, name)(**arguments)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from batchwell import Loader
 from batchwell.wire.batch import Packed
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import kinds
@@ -71,3 +72,37 @@ def test_transformed_samples_are_still_compressed(tmp_path, figures):
 def test_a_list_in_the_place_of_a_recipes_array_is_stacked_all_the_same():
     samples, fields = [{"it": [[1.0, 2.0, 2.0]]}] * 2, {"it": kinds.Keypoints(shape=(1, 3))}
     assert collate(samples, fields, np.ones(2, bool), ())["it"].shape == (2, 1, 3)
+
+
+def test_one_of_runs_exactly_one_of_its_entries(tmp_path):
+    entries = [{"type": "grayscale"}, {"type": "solarize", "threshold": 0}, {"type": "vflip"}]
+    alone = [images(tmp_path, [each])[0].tobytes() for each in entries]
+    chosen = images(tmp_path, [{"type": "one_of", "transforms": entries}], 300)
+    counts = np.bincount([alone.index(each.tobytes()) for each in chosen])
+    assert len(counts) == 3 and counts.min() > 75
+
+
+def test_a_trainer_overrides_numbers_by_type_or_by_place(tmp_path):
+    write_files(tmp_path, {"images/0.png": png()})
+    entries = [{"type": "solarize"}, {"type": "noise", "sigma": 0}]
+    file = write_pipelines(tmp_path, it=image_entry("folder", "images") | {"transforms": entries})
+    pipeline, values = open_pipeline(file, "it"), {"threshold": 0}
+    keys = ("solarize", "0", "transforms[0]")
+    variants = [pipeline.variant({"transforms": {key: values}}) for key in keys]
+    assert len({(each.overrides, each.output_fingerprint) for each in variants}) == 1
+    assert variants[0].output_fingerprint != pipeline.default.output_fingerprint
+    assert variants[0].plan_fingerprint == pipeline.default.plan_fingerprint
+    assert pipeline.meta(variants[0])["transforms"][0]["threshold"] == [0, 0]
+    expected = 255 - images(tmp_path / "plain", [], size=8)
+    with Loader(
+        file, "it", 1, normalize=False, options={"size": 8, "transforms": {0: values}}
+    ) as loader:
+        assert np.array_equal(loader.peek()["image"], expected)
+    for wrong, message in [
+        ({"solarise": {}}, "did you mean 'solarize'"),
+        ({"1": {"sigma": -1}}, r"transforms\[1\]: sigma is -1, but it should lie from 0 to 255"),
+        ({"0": {"when": "always"}}, "cannot override 'when'"),
+        ([{"type": "vflip"}], "write 'transforms' like"),
+    ]:
+        with pytest.raises(InvalidInput, match=message):
+            pipeline.variant({"transforms": wrong})

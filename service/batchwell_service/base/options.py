@@ -61,7 +61,7 @@ def _from_the_files_folder(value: Any, info: ValidationInfo) -> Path:
     return Path(folder, text).absolute()
 
 
-def _both_sides(value: Any) -> Any:
+def both_sides(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value, value)
 
 
@@ -77,7 +77,7 @@ FieldNames = Annotated[tuple[str, ...], BeforeValidator(_field_names)]
 DataPath = Annotated[Path, BeforeValidator(_from_the_files_folder)]
 DataLocation = Annotated[Path | Url, BeforeValidator(_path_or_url)]
 _Side = Annotated[int, pydantic.Field(ge=1, le=8192)]
-Size = Annotated[tuple[_Side, _Side], BeforeValidator(_both_sides)]  # height, width
+Size = Annotated[tuple[_Side, _Side], BeforeValidator(both_sides)]  # height, width
 _Level = Annotated[int, pydantic.Field(ge=0, le=255)]
 Color = Annotated[tuple[_Level, _Level, _Level], BeforeValidator(_each_channel)]  # R, G, B
 Mean = Annotated[tuple[float, float, float], BeforeValidator(_each_channel)]
@@ -113,6 +113,11 @@ class Options(pydantic.BaseModel):
                     f"{where}: a trainer cannot override {key!r}; set it in the pipelines file"
                 )
         return self.parse({**self.model_dump(), **overrides}, where)
+
+    def differences(self, other: Self) -> dict[str, Any]:
+        """The overrides that make these options of `other`."""
+        theirs = other.portable()
+        return {key: value for key, value in self.portable().items() if value != theirs[key]}
 
     def portable(self) -> dict[str, Any]:
         """As JSON values, without the paths and URLs, which differ between machines."""

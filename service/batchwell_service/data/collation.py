@@ -65,6 +65,11 @@ def collate(
             for name in dict.fromkeys(name for each in carried for name in each):
                 values = [each.get(name) for each in carried]
                 batch[name] = _column(name, values, kind.kinds.get(name, kind.other), valid, lists)
+        elif isinstance(kind, kinds.Views):
+            columns = zip(
+                kind.pictures(), zip(*(each[key] for each in samples), strict=True), strict=True
+            )
+            batch[key] = [_column(key, list(values), one, valid, ()) for one, values in columns]
         elif isinstance(kind, kinds.Tokens):
             batch[key], batch["lengths"] = _padded([sample[key] for sample in samples], kind.pad_id)
         else:

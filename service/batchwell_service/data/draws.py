@@ -34,6 +34,11 @@ def integer(rng: np.random.Generator, low: int, high: int) -> int:
     return low + int(rng.random() * (high - low + 1))
 
 
+def seed(rng: np.random.Generator) -> int:
+    """For a generator whose many draws should not move those that follow."""
+    return int(rng.random() * 2**53)
+
+
 def chance(rng: np.random.Generator, probability: float) -> bool:
     return rng.random() < probability
 
@@ -46,6 +51,10 @@ def truncated_normal(rng: np.random.Generator, limit: float) -> float:
 
 def shuffled(rng: np.random.Generator, values: list[str]) -> list[str]:
     return sorted(values, key=lambda _: rng.random())
+
+
+def batch_rng(seed: int, epoch: int, first_draw: int) -> np.random.Generator:
+    return sample_rng(seed, epoch, 2**63 + first_draw)
 
 
 def for_each_row(seed: int, epoch: int, count: int) -> Array:

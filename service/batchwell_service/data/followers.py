@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.stacking import is_picture, is_torch_tensor
 
 _COORDINATES = re.compile(
@@ -15,6 +16,20 @@ _COORDINATES = re.compile(
 _MAPS = re.compile(r"mask|seg|depth|heatmap|flow")
 _TARGETS = ("label", "labels", "target", "targets")  # a few numbers a line are coordinates
 _LEAST_SIDE = 8  # of a map at another scale; smaller arrays are rather matrices
+
+
+def refuse_what_cannot_follow(
+    fields: Mapping[str, Any], size: tuple[int, int], declared: Collection[str], owner: str
+) -> None:
+    for key, value in fields.items():
+        if path := bound_to_picture(str(key), value, size, declared):
+            raise InvalidInput(
+                f"the field {path!r} of {owner} looks like a mask, a second picture or "
+                "coordinates, and would not follow the image's resize, crop and flip; do those in "
+                "your dataset and remove the recipe, or, if it need not follow, add "
+                f"'unrelated: [{path}]' to the source. A Source class names its kind in "
+                "'field_kinds', and a function that adds it can come later in the list"
+            )
 
 
 def bound_to_picture(

@@ -59,20 +59,26 @@ class Geometry(ABC):
         if isinstance(kind, kinds.Boxes):
             if shape[1:] != (4,) and shape != (0,):
                 raise InvalidInput(f"{name!r} has the shape {shape}; give boxes as (N, 4)")
-            return self.boxes(value)
-        if isinstance(kind, kinds.Keypoints):
+        elif isinstance(kind, kinds.Keypoints):
             if len(shape) < 2 or shape[-1] != 3:
                 raise InvalidInput(f"{name!r} has the shape {shape}; give keypoints as (N, K, 3)")
             if (self.is_flipped or kind.mirror) and sorted(kind.mirror or ()) != [
                 *range(shape[-2])
             ]:
                 raise InvalidInput(f"{name!r} needs a 'mirror' that names each of its joints once")
-            return self.keypoints(np.asarray(value, np.float32), kind.mirror)
-        if shape != leader.size:
+        elif shape != leader.size:
             raise BadSample(f"its {name!r} has the shape {shape}, and its picture {leader.size}")
-        if isinstance(kind, kinds.Mask):
-            return self.mask(np.asarray(value), kind.fill)
-        return self.picture(value)
+        return self.picture(value) if isinstance(value, View) else self.moved(value, kind)
+
+    def moved(self, value: Any, kind: kinds.Kind) -> Array:
+        """A mask, boxes or keypoints."""
+        if isinstance(kind, kinds.Keypoints):
+            return self.keypoints(np.asarray(value, np.float32), kind.mirror)
+        return (
+            self.mask(np.asarray(value), kind.fill)
+            if isinstance(kind, kinds.Mask)
+            else self.boxes(value)
+        )
 
 
 @dataclass

@@ -43,6 +43,19 @@ class Picture(Kind, frozen=True, kw_only=True):
     odd_rows: tuple[int, ...] | None = None
 
 
+class Views(Kind, frozen=True, kw_only=True):
+    """A list of pictures: `counts[i]` of each `entries[i]`."""
+
+    entries: tuple[Picture, ...]
+    counts: tuple[int, ...]
+
+    def entry_numbers(self) -> list[int]:
+        return [entry for entry, count in enumerate(self.counts) for _ in range(count)]
+
+    def pictures(self) -> list[Picture]:
+        return [self.entries[entry] for entry in self.entry_numbers()]
+
+
 class Mask(Kind, frozen=True, kw_only=True):
     """(H, W) ids, one for each pixel of the picture."""
 

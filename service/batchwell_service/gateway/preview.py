@@ -26,7 +26,7 @@ from batchwell_service.pipeline import Pipeline
 from batchwell_service.preview.panels import leaves, pictures
 
 _SAMPLES, _CANDIDATES = 8, 512
-_SIDE, _MAX_PANELS, _MAX_FIELDS, _MAX_CHARACTERS = 256, 8, 64, 500
+_SIDE, _MAX_PANELS, _MAX_FIELDS, _MAX_CHARACTERS = 256, 16, 64, 500
 _SECONDS = 30
 
 

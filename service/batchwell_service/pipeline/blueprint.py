@@ -6,11 +6,9 @@ import sys
 from collections.abc import Mapping
 from os.path import abspath
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
-from batchwell_service.data import kinds
 from batchwell_service.data.index import Index
 from batchwell_service.data.index_cache import current_index
 from batchwell_service.pipeline.config import PipelineSpec
@@ -18,26 +16,15 @@ from batchwell_service.recipes import RECIPES, SAMPLES, Recipe
 from batchwell_service.recipes.indexed import IndexedRecipe
 from batchwell_service.sources import SOURCES, Source
 from batchwell_service.sources.base import scan_with_checksum
-from batchwell_service.transforms import FUNCTION, TRANSFORMS, Transform, TransformOptions
+from batchwell_service.transforms.steps import every, parse_steps
 from batchwell_service.usercode.fingerprints import Digests, code_fingerprint, files_fingerprint
 from batchwell_service.usercode.importing import find_callable, find_class, load
-from batchwell_service.usercode.settings import packages_of, refuse_other_settings, settings_of
-
-
-class Step(NamedTuple):
-    """An entry of `transforms`."""
-
-    number: int
-    name: str
-    type: type[Transform]
-    options: TransformOptions
-    code_names: list[str]  # of the user's code behind it
-
-    def build(self, field_kinds: Mapping[str, kinds.Kind]) -> Transform:
-        try:
-            return self.type(self.options, field_kinds)
-        except InvalidInput as error:
-            raise InvalidInput(f"transforms[{self.number}] ({self.name}): {error}") from None
+from batchwell_service.usercode.settings import (
+    LIBRARIES,
+    packages_of,
+    refuse_other_settings,
+    settings_of,
+)
 
 
 def _last_component(path: object) -> str:
@@ -61,11 +48,19 @@ class Blueprint:
         folder, source_names = spec.file.parent, self.source_type.code_names(self.source_options)
         for name in source_names:
             find_callable(name, folder, f"{spec.where}.source")
-        self.steps = [self._step(*each) for each in enumerate(entry.transforms)]
-        step_names = [name for step in self.steps for name in step.code_names]
+        lists = self.recipe_type.transform_lists(self.recipe_options).items()
+        lists = [("transforms", entry.transforms), *((f"recipe.{key}", it) for key, it in lists)]
+        # The pipeline's own transforms, and then those of each view.
+        self.step_lists = [parse_steps(it, key, spec.where, folder) for key, it in lists]
+        step_names = [name for step in every(*self.step_lists) for name in step.code_names]
         names = [*source_names, *step_names, self.source_name, self.recipe_name]
-        named = {name: load(name) for name in names if ":" in name}
-        self.packages, self.has_user_code = packages_of(named), bool(named)
+        self.has_user_code, self.has_user_steps = (
+            any(":" in each for each in names),
+            bool(step_names),
+        )
+        is_users = (name for name in names if ":" in name and not packages_of([name]) <= LIBRARIES)
+        named = {name: load(name) for name in is_users}
+        self.packages = packages_of(named)
         self._settle(settings_of(named, self.packages, with_unused=spec.import_path is not None))
         self._code_files: Digests = {}
         self._listed_files = files_fingerprint(
@@ -77,7 +72,6 @@ class Blueprint:
         self.user_parts: list[Any] = [
             spec.name if source_names else "",
             self._code(*step_names),
-            [[step.name, step.options.portable()] for step in self.steps],
             self._listed_files,
         ]
         if source_names and isinstance(paths := entry.source.get("paths"), dict) and paths:
@@ -115,24 +109,11 @@ class Blueprint:
     def _part(
         self, key: str, entry: Mapping[str, Any], built_in: Any, base: type, default: str | None
     ) -> tuple[str, Any, Any]:
-        """The name of a source, a recipe or a transform, its class and its options."""
+        """The name of a source or a recipe, its class and its options."""
         name, folder, where = entry.get("type", default), self.spec.file.parent, self.spec.where
         found = find_class(name, built_in, base, folder, f"{where}.{key}")
         values = {option: value for option, value in entry.items() if option != "type"}
         return str(name), found, found.options_type.parse(values, f"{where}.{key}", folder)
-
-    def _step(self, number: int, entry: Mapping[str, Any]) -> Step:
-        key = f"transforms[{number}]"
-        name, found, options = self._part(key, entry, TRANSFORMS, Transform, FUNCTION)
-        where, names = f"{self.spec.where}.{key}", found.code_names(options)
-        for each in names:
-            find_callable(each, self.spec.file.parent, where)
-        try:
-            found.check(options)
-        except InvalidInput as error:
-            raise InvalidInput(f"{where}: {error}") from None
-        shown = names[0] if name == FUNCTION else name
-        return Step(number, shown, found, options, [*names, name] if ":" in name else names)
 
     def _code(self, *names: Any) -> str:
         """A fingerprint of the code behind those names that are the user's; empty if none is."""

@@ -11,6 +11,7 @@ from batchwell.wire.errors import InvalidInput, NotFound
 from batchwell_service.base.options import Options, suggest
 from batchwell_service.base.sizes import bytes_in
 from batchwell_service.base.yaml_file import read_yaml
+from batchwell_service.transforms.base import Entries
 
 FORMAT_VERSION = 1
 _LEAST_CACHE = 10**6
@@ -19,15 +20,6 @@ _LEAST_CACHE = 10**6
 class _File(Options):
     version: int = FORMAT_VERSION
     pipelines: dict[str, Any]
-
-
-def _transform(value: Any) -> Any:
-    if not isinstance(value, str | dict):
-        raise ValueError("it should be a name such as 'my_project.data:blur', or have a 'type'")
-    return {"function": value} if isinstance(value, str) else value
-
-
-_Transform = Annotated[dict[str, Any], pydantic.BeforeValidator(_transform)]
 
 
 def _listed(value: Any) -> Any:
@@ -44,7 +36,7 @@ def _cache_bytes(value: Any) -> int:
 class Entry(Options):
     source: dict[str, Any]
     recipe: dict[str, Any] = pydantic.Field(default_factory=dict)
-    transforms: Annotated[tuple[_Transform, ...], pydantic.BeforeValidator(_listed)] = ()
+    transforms: Entries = ()
     depends_on: Annotated[tuple[str, ...], pydantic.BeforeValidator(_listed)] = ()
     sample_timeout: float = pydantic.Field(60, gt=0)
     cache: Annotated[int, pydantic.BeforeValidator(_cache_bytes)] = 0

@@ -1,7 +1,7 @@
 """The way of a row into a batch: the recipe, the transforms, and collation."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import collation, draws, kinds
 from batchwell_service.data.stacking import outline, sendable, stack, uneven_fields
-from batchwell_service.pipeline.blueprint import Blueprint, Step
+from batchwell_service.pipeline.blueprint import Blueprint
 from batchwell_service.recipes import SAMPLES, Recipe
 from batchwell_service.sources import Source
-from batchwell_service.transforms import Transform
-from batchwell_service.transforms.function import private_copy
+from batchwell_service.transforms.base import Setting
+from batchwell_service.transforms.chain import Chain
+from batchwell_service.transforms.steps import Step, Steps
 from batchwell_service.usercode.attempts import Attempt, spread
 from batchwell_service.usercode.errors import call
 from batchwell_service.usercode.generators import HeldGenerators
@@ -24,14 +25,18 @@ _TRIED_ROWS = 32
 
 
 class Maker:
-    def __init__(self, blueprint: Blueprint, source: Source, recipe: Recipe, augment: bool) -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        source: Source,
+        recipe: Recipe,
+        step_lists: Sequence[Steps],
+        augment: bool,
+    ) -> None:
         self._blueprint, self._source, self._recipe = blueprint, source, recipe
-        self._augment = augment
-        self._transforms = [
-            (step, step.build(recipe.field_kinds))
-            for step in blueprint.steps
-            if augment or step.options.when != "augment"
-        ]
+        self._augment, self._row = augment, 0
+        classes = source.set_facts().get("classes", ()) if recipe.source_needs else ()
+        self.chain = Chain(step_lists, Setting(recipe.field_kinds, classes), augment, self._guarded)
         # Both come from a batch's last sample, so they too depend on the task alone.
         self._seed = ""
         self._recipes_keys: set[Any] = set()
@@ -41,8 +46,8 @@ class Maker:
         """First asked for outside a seeded sample, since it may make the dataset."""
         self._source.warm_up()
         roots = {**self._source.users_objects(), "recipe": self._recipe}
-        for step, transform in self._transforms:
-            roots[f"transform {step.number}"] = transform.users_objects()
+        for place, transform in self.chain.transforms.items():
+            roots[place] = transform.users_objects()
         return Seeder(HeldGenerators(roots, self._blueprint.packages))
 
     def warm_up(self) -> None:
@@ -50,6 +55,8 @@ class Maker:
         if self._blueprint.has_user_code:
             _ = self._seeder
         self._recipe.warm_up()
+        for transform in self.chain.transforms.values():
+            transform.warm_up()
         collation.warm_up_packing(self._recipe.field_kinds)
 
     def read_ahead(self, rows: Sequence[int]) -> None:
@@ -57,7 +64,7 @@ class Maker:
             self._source.read_ahead(self._recipe.selection.items[list(rows)].tolist())
 
     def sample(self, row: int, rng: np.random.Generator, group: int | None = None) -> Any:
-        if not self._augment and (self._transforms or self._blueprint.has_user_code):
+        if not self._augment and (self.chain.transforms or self._blueprint.has_user_code):
             # Such code cannot be told to stop drawing, but it can always draw the same.
             rng = draws.sample_rng(0, 0, row)
         if not self._blueprint.has_user_code:
@@ -78,30 +85,19 @@ class Maker:
         in_group = {"group": group} if recipe.selection.grouping.regroup else {}
         sample = recipe.make(row, rng, **in_group)
         self._recipes_keys = set(sample) if isinstance(sample, dict) else set()
-        if any(step.code_names for step, _ in self._transforms):
-            sample = private_copy(sample)
-        for step, transform in self._transforms:
-            sample = self._transformed(sample, step, transform, row, rng)
-        return sample
+        self._row = row
+        return self.chain(sample, rng, is_own=not self._blueprint.recipe_code)
 
-    def _transformed(
-        self, sample: Any, step: Step, transform: Transform, row: int, rng: np.random.Generator
-    ) -> Any:
-        name = self._source.name(int(self._recipe.selection.items[row]))
-        what, options = f"the transform {step.name} on row {row} ({name})", step.options
-
-        def run() -> Any:
-            if options.p < 1 and not draws.chance(rng, options.p):
-                return sample
-            return call(what, transform.apply, sample, transform.draw(rng))
-
-        is_sure = self._augment or options.when
-        result, is_unclear = (run(), False) if is_sure else self._seeder.draws_in(run, rng)
+    def _guarded(self, step: Step, run: Callable[[], Any], rng: np.random.Generator) -> Any:
+        name = self._source.name(int(self._recipe.selection.items[self._row]))
+        what = f"the transform {step.code_names[0]} on row {self._row} ({name})"
+        work, is_sure = functools.partial(call, what, run), self._augment or step.options.when
+        result, is_unclear = (work(), False) if is_sure else self._seeder.draws_in(work, rng)
         if is_unclear:
             raise InvalidInput(
-                f"the transform {step.name} draws random numbers under augment: false; write "
-                f"{{function: {step.name}, when: augment}} to leave it out there, or "
-                "'when: always' to run it"
+                f"the transform {step.code_names[0]} draws random numbers under augment: false; "
+                f"give {step.place} 'when: augment' to leave it out there, or 'when: always' to "
+                "run it"
             )
         if result is None:
             raise InvalidInput(f"{what} returned None; make it return the sample")
@@ -110,14 +106,18 @@ class Maker:
     def packed(self, sample: Any) -> Any:
         return collation.packed(sample, self._recipe.field_kinds, self._recipe.list_fields)
 
-    def batch(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
-        """`samples` are in the order of `collation.order_of`."""
+    def batch(
+        self, samples: Sequence[Any], rows: Array, valid: Array, key: tuple[int, int, int]
+    ) -> Any:
+        """`samples` are in the order of `collation.order_of`. `key` seeds the batch's own draws."""
+        key = key if self._augment else (0, 0, int(rows[0]))
+        samples = self.chain.on_batch(samples, valid, functools.partial(draws.batch_rng, *key))
         work = functools.partial(self._recipe.collate, samples, rows, valid)
         is_seeded = self._blueprint.has_user_code
         batch = self._seeder.run(f"batch {self._seed}", work) if is_seeded else work()
         if self._blueprint.recipe_code:
             batch = sendable(batch)
-        return self._with_added_fields(batch, samples) if self._blueprint.steps else batch
+        return self._with_added_fields(batch, samples) if self.chain.transforms else batch
 
     def _with_added_fields(self, batch: Any, samples: Sequence[Any]) -> Any:
         """A recipe collates the keys that it knows. Those that transforms added come along."""

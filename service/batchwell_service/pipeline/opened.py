@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from batchwell_service.pipeline.maker import Maker, sized_freely
 from batchwell_service.pipeline.trial import run_trial
 from batchwell_service.recipes import SAMPLES, Recipe, RecipeOptions
 from batchwell_service.sources import Source
+from batchwell_service.transforms.steps import Steps, every, overridden
 
 OUTPUT_VERSION = 3  # raise it when shared code, such as the decoder, changes a batch's bytes
 _ONLY_FOR_WORKERS = ("is_sparse", "on_request", "sizing", "odd_rows")
@@ -28,7 +29,9 @@ _ONLY_FOR_WORKERS = ("is_sparse", "on_request", "sizing", "odd_rows")
 class Variant:
     """A pipeline's recipe under one set of overrides."""
 
-    def __init__(self, pipeline: "Pipeline", options: RecipeOptions) -> None:
+    def __init__(
+        self, pipeline: "Pipeline", options: RecipeOptions, step_lists: Sequence[Steps]
+    ) -> None:
         blueprint = pipeline.blueprint
         self.source = pipeline.source
         self.recipe: Recipe = blueprint.recipe_type(options, self.source, *pipeline.indexes[1:])
@@ -36,13 +39,18 @@ class Variant:
         for key, kind in self.recipe.field_kinds.items():
             self.kinds |= kind.kinds if isinstance(kind, kinds.Fields) else {key: kind}
         self.recipe.list_fields = self._list_fields(pipeline)
-        self.maker = Maker(blueprint, self.source, self.recipe, options.augment)
+        self.maker = Maker(blueprint, self.source, self.recipe, step_lists, options.augment)
         self.selection = self.recipe.selection
         if not len(self.selection.items):
             raise InvalidInput("the recipe selects no rows; check the source's paths and filters")
-        self.options, defaults = options.portable(), blueprint.recipe_options.portable()
+        self.options = options.portable()
+        self.transforms = [step.described() for step in step_lists[0]]
         # Spelt one way, so that jobs that mean the same share their tasks.
-        changed = {key: value for key, value in self.options.items() if value != defaults[key]}
+        changed = options.differences(blueprint.recipe_options)
+        pairs = zip(every(*step_lists), every(*blueprint.step_lists), strict=True)
+        steps = {ours.place: ours.options.differences(theirs.options) for ours, theirs in pairs}
+        if steps := {place: values for place, values in steps.items() if values}:
+            changed["transforms"] = steps
         self.overrides = json.dumps(changed, sort_keys=True)
 
         items, groups = self.selection.items, self.selection.groups
@@ -59,6 +67,8 @@ class Variant:
             [blueprint.source_options.portable(), self.options],
             [blueprint.source_code, blueprint.recipe_code, blueprint.user_parts],
             [blueprint.loaded_code, blueprint.spec.findings and blueprint.spec.findings.lists],
+            [step.described() for steps in step_lists for step in steps],
+            [each.signature for each in self.maker.chain.transforms.values()],
             [OUTPUT_VERSION, blueprint.recipe_type.output_version],
         )
 
@@ -72,7 +82,7 @@ class Variant:
                 lists = lists - {key} if kind.odd_rows is None else lists | {key}
         counted = kinds.Boxes | kinds.Keypoints
         lists.update(k for k, v in self.kinds.items() if isinstance(v, counted) and not v.shape)
-        lists.update(name for step in blueprint.steps for name in step.options.ragged)
+        lists.update(name for step in every(*blueprint.step_lists) for name in step.options.ragged)
         return frozenset(lists).union(blueprint.source_type.list_fields(blueprint.source_options))
 
     def __len__(self) -> int:
@@ -89,8 +99,7 @@ class Pipeline:
         try:
             scans_in_trial = blueprint.source_type.scans_in_trial
             indexes = [] if scans_in_trial else blueprint.current_indexes(cache_dir)
-            has_functions = any(step.code_names for step in blueprint.steps)
-            if scans_in_trial or has_functions or blueprint.recipe_name == SAMPLES:
+            if scans_in_trial or blueprint.has_user_steps or blueprint.recipe_name == SAMPLES:
                 indexes, findings = run_trial(blueprint.spec, indexes, cache_dir)
                 blueprint.spec = blueprint.spec.model_copy(update={"findings": findings})
             return cls(blueprint, indexes, cache_dir)
@@ -115,7 +124,7 @@ class Pipeline:
         self.checksums = self.source.checksums(
             fingerprint(blueprint.source_code, blueprint.loaded_code)
         )
-        self.default = Variant(self, blueprint.recipe_options)
+        self.default = Variant(self, blueprint.recipe_options, blueprint.step_lists)
         # Workers of another release, or with other data or options, read another queue. The name
         # counts too, since not every byte of a large set does.
         self.queue = fingerprint(self.default.output_fingerprint, __version__, self.name)
@@ -125,8 +134,13 @@ class Pipeline:
         return self._variant(json.dumps(overrides, sort_keys=True)) if overrides else self.default
 
     def _make_variant(self, overrides: str) -> Variant:
-        where = f"options for {self.name!r}"
-        return Variant(self, self.blueprint.recipe_options.overridden(json.loads(overrides), where))
+        where, blueprint, values = (
+            f"options for {self.name!r}",
+            self.blueprint,
+            json.loads(overrides),
+        )
+        step_lists = overridden(blueprint.step_lists, values.pop("transforms", {}), where)
+        return Variant(self, blueprint.recipe_options.overridden(values, where), step_lists)
 
     def notices(self) -> list[str]:
         notices = [*self.source.notices(), *self.default.recipe.notices()]
@@ -135,7 +149,9 @@ class Pipeline:
         return notices
 
     def meta(self, variant: Variant) -> dict[str, Any]:
-        shapes = {key: list(kind.shape) for key, kind in variant.kinds.items() if kind.shape}
+        shapes: Any = {key: list(kind.shape) for key, kind in variant.kinds.items() if kind.shape}
+        if isinstance(views := variant.kinds.get("views"), kinds.Views):
+            shapes["views"] = [list(each.shape or ()) for each in views.pictures()]
         described = {
             key: {name: value for name, value in kind.items() if name not in _ONLY_FOR_WORKERS}
             for key, kind in json.loads(msgspec.json.encode(variant.kinds)).items()
@@ -145,6 +161,7 @@ class Pipeline:
             "source": self.blueprint.source_name,
             "recipe": self.blueprint.recipe_name,
             "options": variant.options,
+            **({"transforms": variant.transforms} if variant.transforms else {}),
             "left_out": variant.selection.left_out,
             **({"shapes": shapes} if shapes else {}),
             **({"kinds": described} if described else {}),

@@ -15,10 +15,11 @@ _CHANNELS = (1, 3)
 def pictures(batch: Any, meta: dict[str, Any]) -> list[dict[str, Array]]:
     """For each sample, its BGR panels by title. Empty if nothing can be drawn."""
     if fields := meta.get("kinds"):
-        has_picture = fields.get("image", {}).get("kind") == "picture"
-        return (
-            [_panels(batch, at, meta) for at in range(len(batch["image"]))] if has_picture else []
+        has_picture = fields.get("image", {}).get("kind") == "picture" or "views" in fields
+        count = (
+            len(batch["views"][0] if "views" in fields else batch["image"]) if has_picture else 0
         )
+        return [_panels(batch, number, meta) for number in range(count)]
     stacks = {name: stack for name, leaf in leaves(batch) if (stack := _images(leaf)) is not None}
     count = min(map(len, stacks.values()), default=0)
     return [{name: _bgr(each[number]) for name, each in stacks.items()} for number in range(count)]
@@ -26,8 +27,14 @@ def pictures(batch: Any, meta: dict[str, Any]) -> list[dict[str, Array]]:
 
 def _panels(batch: dict[str, Any], number: int, meta: dict[str, Any]) -> dict[str, Array]:
     fields = {key: kind for key, kind in meta["kinds"].items() if key in batch}
-    sample = {key: batch[key][number] for key in (*fields, "path", "caption") if key in batch}
-    image, panels = as_bgr(sample["image"], fields.pop("image")), {}
+    views = fields.pop("views", None)
+    wanted = (*fields, "path", "caption", "soft_label")
+    sample = {key: batch[key][number] for key in wanted if key in batch}
+    if views:
+        image, *others = (as_bgr(each[number], views["entries"][0]) for each in batch["views"])
+        panels = {f"view {at}: {it.shape[0]}x{it.shape[1]}": it for at, it in enumerate(others, 1)}
+    else:
+        image, panels = as_bgr(sample["image"], fields.pop("image")), {}
     for name, draw in OVERLAYS.items():
         for key in (key for key, kind in fields.items() if kind["kind"] == name):
             panels[key.removesuffix("_x")] = draw(
@@ -37,7 +44,10 @@ def _panels(batch: dict[str, Any], number: int, meta: dict[str, Any]) -> dict[st
     if "skeleton" in meta:  # the panel of its keypoints shows the picture
         return panels
     title = f"{image.shape[0]}x{image.shape[1]} {sample.get('path', '')}"
-    return {f"{title}\n{sample['caption']}" if sample.get("caption") else title: image, **panels}
+    lines = [title, sample.get("caption")]
+    if (soft := sample.get("soft_label")) is not None:
+        lines.append(", ".join(f"label {at}: {soft[at]:.2f}" for at in np.argsort(-soft)[:2]))
+    return {"\n".join(filter(None, lines)): image, **panels}
 
 
 def leaves(tree: Any, name: str = "batch") -> Iterator[tuple[str, Any]]:

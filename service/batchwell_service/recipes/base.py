@@ -55,6 +55,11 @@ class Recipe(ABC):
     field_kinds: Mapping[str, kinds.Kind] = {}  # of a sample, in the batch's order
     list_fields: frozenset[str] = frozenset()  # those that the pipeline has found to be uneven
 
+    @classmethod
+    def transform_lists(cls, options: Any) -> Mapping[str, Any]:
+        """For each entry of its `views`, that one's transforms, by their place in the options."""
+        return {}
+
     @abstractmethod
     def __init__(self, options: Any, source: Any) -> None: ...
 

@@ -1,6 +1,7 @@
 """The `image` recipe. docs/images.md explains each option."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -8,33 +9,53 @@ import numpy as np
 import pydantic
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.base.options import Size, overridable
+from batchwell_service.base.options import Options, Size, overridable
 from batchwell_service.data import draws, kinds
 from batchwell_service.data.geometry import ResizedCrop
 from batchwell_service.data.imaging.picture import Pair
-from batchwell_service.data.imaging.resize import Window, centred, covering
+from batchwell_service.data.imaging.resize import Interpolation, Window, centred, covering
 from batchwell_service.data.items import Item, View
 from batchwell_service.recipes.photos import PhotoOptions, PhotoRecipe, random_corner
 from batchwell_service.sources.base import Source
+from batchwell_service.transforms.base import Entries
 
 _Share = Annotated[float, pydantic.Field(ge=1e-4, le=1)]
 _Ratio = Annotated[float, pydantic.Field(ge=0.01, le=100)]
+_Crop = Literal["center", "random", "random_resized"]
 _BOX_TRIES = 10
+
+
+class ViewOptions(Options):
+    """What is left out is the recipe's."""
+
+    count: int = overridable(1, ge=1, le=32)
+    size: Size | None = overridable(None)
+    resize: int | None = overridable(None, ge=1, le=8192)
+    crop: _Crop | None = overridable(None)
+    crop_area: tuple[_Share, _Share] | None = overridable(None)
+    crop_ratio: tuple[_Ratio, _Ratio] | None = overridable(None)
+    interpolation: Interpolation | None = overridable(None)
+    hflip: bool | None = overridable(None)
+    transforms: Entries = ()
 
 
 class ImageOptions(PhotoOptions):
     only_annotated: bool = False
+    views: tuple[ViewOptions, ...] = pydantic.Field((), max_length=16)
 
     size: Size | None = overridable(None)
     resize: int | None = overridable(None, ge=1, le=8192)
-    crop: Literal["center", "random", "random_resized"] = overridable("center")
+    crop: _Crop = overridable("center")
     crop_area: tuple[_Share, _Share] = overridable((0.08, 1.0))
     crop_ratio: tuple[_Ratio, _Ratio] = overridable((3 / 4, 4 / 3))
     layout: Literal["chw", "hwc"] = overridable("chw")
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> Self:
-        if self.crop != "center" and not self.size:
+        for number in range(len(self.views)):
+            if not self.of_view(number).size:
+                raise ValueError(f"views[{number}] needs a size; add it")
+        if self.crop != "center" and not (self.size or self.views):
             raise ValueError(f"crop: {self.crop} needs a size; add it")
         if self.size and self.resize and self.resize < min(self.size):
             raise ValueError(f"resize {self.resize} is under size {min(self.size)}; raise it")
@@ -46,26 +67,66 @@ class ImageOptions(PhotoOptions):
             raise ValueError("layout: hwc gives plain uint8 pixels; remove mean and std")
         return self
 
+    @pydantic.field_validator("views", mode="before")
+    @classmethod
+    def _each_by_its_place(cls, views: Any) -> Any:
+        is_list = isinstance(views, list | tuple)
+        return (
+            [ViewOptions.parse(v, f"views[{n}]") for n, v in enumerate(views)] if is_list else views
+        )
+
+    def of_view(self, number: int) -> "ImageOptions":
+        own = self.views[number].model_dump(exclude={"count", "transforms"}, exclude_none=True)
+        return self.parse(self.model_dump(exclude={"views"}) | own, f"views[{number}]")
+
+    def differences(self, other: Self) -> dict[str, Any]:
+        changed, pairs = super().differences(other), zip(self.views, other.views, strict=True)
+        if "views" in changed:
+            changed["views"] = {str(at): a.differences(b) for at, (a, b) in enumerate(pairs)}
+        return changed
+
+    def overridden(self, overrides: Mapping[str, Any], where: str) -> Self:
+        """A view is overridden by its place, since its transforms may name code."""
+        others, views = dict(overrides), list(self.views)
+        changes, places = others.pop("views", {}), list(map(str, range(len(views))))
+        if not isinstance(changes, Mapping) or not all(
+            key in places and isinstance(values, Mapping) for key, values in changes.items()
+        ):
+            raise InvalidInput(
+                f"{where}: write 'views' like {{'0': {{'size': 160}}}}; the recipe has {len(views)}"
+            )
+        for key, values in changes.items():
+            views[int(key)] = views[int(key)].overridden(values, f"{where}: views[{key}]")
+        return PhotoOptions.overridden(
+            self.model_copy(update={"views": tuple(views)}), others, where
+        )
+
 
 class ImageRecipe(PhotoRecipe):
     options_type = ImageOptions
 
+    @classmethod
+    def transform_lists(cls, options: ImageOptions) -> dict[str, Entries]:
+        return {f"views[{n}].transforms": view.transforms for n, view in enumerate(options.views)}
+
     def __init__(self, options: ImageOptions, source: Source) -> None:
-        self._options, self._mode = options, options.crop if options.augment else "center"
-        moves = bool(options.size or options.resize or (options.hflip and options.augment))
-        size, is_planar = options.size or (None, None), options.layout == "chw"
-        picture = kinds.Picture(
-            shape=(3, *size) if is_planar else (*size, 3),
-            channel_order=options.channel_order,
-            layout=options.layout,
-            mean=options.mean if is_planar else (),
-            std=options.std,
-            sizing=(options.size, options.resize),
+        self._options, picture = options, _picture(options)
+        self._views = [options.of_view(number) for number in range(len(options.views))]
+        moves = (
+            options.size or options.resize or options.views or (options.hflip and options.augment)
         )
-        super().__init__(options, source, picture, moves)
+        super().__init__(options, source, picture, bool(moves))
         if options.only_annotated:
             self._keep_annotated()
-        if not options.size:
+        if options.views:
+            if self._followers:
+                raise InvalidInput(
+                    f"{self._followers[0]!r} cannot follow several views; remove 'views'"
+                )
+            counts = tuple(view.count for view in options.views)
+            self._kind = kinds.Views(entries=tuple(map(_picture, self._views)), counts=counts)
+            self.field_kinds = {"fields": self.field_kinds["fields"], "views": self._kind}
+        elif not options.size:
             picture = msgspec.structs.replace(picture, odd_rows=self._odd_rows())
             self.field_kinds = {**self.field_kinds, "image": picture}
 
@@ -93,35 +154,70 @@ class ImageRecipe(PhotoRecipe):
         return None if (row := next(odd, None)) is None else (int(known[0]), row)
 
     def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
-        number, is_flipped = int(self.selection.items[row]), self._draw_flip(rng)
+        options, number = self._options, int(self.selection.items[row])
         item = self._source.read_item(number)
-        sample = self._sample(number, item, *self._geometry(item, rng, is_flipped))
+        if options.views:
+            sample = self._with_views(number, item, rng)
+        else:
+            is_flipped, needed = self._draw_flip(options, rng), _needed(options)
+            is_drawn = options.crop == "random_resized" and options.augment
+            view = self._view(item, needed, is_kept=is_drawn or not needed)
+            sample = self._sample(
+                number, item, view, self._geometry(options, view, rng, is_flipped)
+            )
         return sample | {"fields": {"label": 0, **sample["fields"]}}
 
+    def _with_views(self, number: int, item: Item, rng: np.random.Generator) -> dict[str, Any]:
+        sizes: Any = [
+            None if each.interpolation == "nearest" else _needed(each) for each in self._views
+        ]
+        view = self._view(item, tuple(np.max(sizes, 0).tolist()) if all(sizes) else None, True)
+        view.whole()  # once, for all of them
+        pictures = []
+        for options in (self._views[entry] for entry in self._kind.entry_numbers()):
+            geometry = self._geometry(options, view, rng, self._draw_flip(options, rng))
+            pictures.append(self._finished(geometry.picture(view)))
+        return {"views": pictures, "fields": self._fields(number, item, view)}
+
     def warm_up(self) -> None:
-        if self._options.size or self._options.resize:
+        if self._options.size or self._options.resize or self._options.views:
             super().warm_up()
 
     def _geometry(
-        self, item: Item, rng: np.random.Generator, is_flipped: bool
-    ) -> tuple[View, ResizedCrop]:
-        options, size, side = self._options, self._options.size, self._options.resize or 0
-        if size and self._mode == "random_resized":
-            # Even the smallest box must keep its detail.
-            narrowest = min(options.crop_ratio[0], 1 / options.crop_ratio[1])
-            side = math.ceil(max(size) / (narrowest * math.sqrt(options.crop_area[0])))
-            view = self._view(item, (side, side), is_kept=True)
+        self, options: ImageOptions, view: View, rng: np.random.Generator, is_flipped: bool
+    ) -> ResizedCrop:
+        size, crop = options.size, options.crop if options.augment else "center"
+        if size and crop == "random_resized":
             picture, original, by = view.opened
             (top, left), (height, width) = _draw_box(rng, picture.shape, options)
-            box, window = (
-                ((top * by, left * by), (height * by, width * by)),
-                Window(size, (0, 0), size),
-            )
-            return view, ResizedCrop(original, window, options.interpolation, is_flipped, box=box)
-        least = (max(size[0], side), max(size[1], side)) if size else (side, side)
-        view = self._view(item, least if any(least) else None, is_kept=not any(least))
-        drawing = rng if self._mode == "random" else None
-        return view, self._crop(view, least if any(least) else view.size, size, drawing, is_flipped)
+            box = (top * by, left * by), (height * by, width * by)
+            window = Window(size, (0, 0), size)
+            return ResizedCrop(original, window, options.interpolation, is_flipped, box=box)
+        least, drawing = _needed(options) or view.size, rng if crop == "random" else None
+        return self._crop(options, view, least, size, drawing, is_flipped)
+
+
+def _picture(options: ImageOptions) -> kinds.Picture:
+    size, is_planar = options.size or (None, None), options.layout == "chw"
+    return kinds.Picture(
+        shape=(3, *size) if is_planar else (*size, 3),
+        channel_order=options.channel_order,
+        layout=options.layout,
+        mean=options.mean if is_planar else (),
+        std=options.std,
+        sizing=(options.size, options.resize),
+    )
+
+
+def _needed(options: ImageOptions) -> Pair | None:
+    """The size that the whole picture must cover."""
+    size, side = options.size, options.resize or 0
+    if size and options.crop == "random_resized" and options.augment:
+        # Even the smallest box must keep its detail.
+        narrowest = min(options.crop_ratio[0], 1 / options.crop_ratio[1])
+        side = math.ceil(max(size) / (narrowest * math.sqrt(options.crop_area[0])))
+    least = (max(size[0], side), max(size[1], side)) if size else (side, side)
+    return least if any(least) else None
 
 
 def _draw_box(rng: np.random.Generator, shape: Pair, options: ImageOptions) -> tuple[Pair, Pair]:

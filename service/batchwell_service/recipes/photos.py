@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell.wire.errors import BadSample, InvalidInput
+from batchwell.wire.errors import BadSample
 from batchwell_service.base.options import Color, Mean, Std, overridable
 from batchwell_service.data import draws, kinds
-from batchwell_service.data.followers import bound_to_picture
+from batchwell_service.data.followers import refuse_what_cannot_follow
 from batchwell_service.data.geometry import FOLLOWING, Geometry, ResizedCrop
 from batchwell_service.data.imaging.limits import MAX_PIXELS
 from batchwell_service.data.imaging.picture import Pair
@@ -67,19 +67,21 @@ class PhotoRecipe(Recipe):
 
     def warm_up(self) -> None:
         dot = View(Photo.of(np.zeros((1, 1, 3), np.uint8)))
-        self._crop(dot, (2, 2), None, None, is_flipped=False).picture(dot)
+        self._crop(self._common, dot, (2, 2), None, None, is_flipped=False).picture(dot)
 
-    def _draw_flip(self, rng: np.random.Generator) -> bool:
+    @staticmethod
+    def _draw_flip(options: PhotoOptions, rng: np.random.Generator) -> bool:
         """Always draws, so that the option leaves the later draws as they are."""
-        return draws.chance(rng, 0.5) and self._common.hflip and self._common.augment
+        return draws.chance(rng, 0.5) and options.hflip and options.augment
 
     def _view(self, item: Item, needed: Pair | None, is_kept: bool) -> View:
         if self._common.interpolation == "nearest":
             needed = None  # a reduced JPEG's pixels are averages
         return View(item.get("image"), self._common.background, needed, is_kept)
 
+    @staticmethod
     def _crop(
-        self,
+        options: PhotoOptions,
         view: View,
         least: Pair,
         size: Pair | None,
@@ -92,30 +94,24 @@ class PhotoRecipe(Recipe):
             raise BadSample(f"resized, it would be over the limit of {MAX_PIXELS:,} pixels")
         size = size or resized
         corner = random_corner(rng, resized, size) if rng else centred(resized, size)
-        window, interpolation = Window(resized, corner, size), self._common.interpolation
+        window, interpolation = Window(resized, corner, size), options.interpolation
         return ResizedCrop(view.size, window, interpolation, is_flipped, is_drawn=bool(rng))
 
     def _sample(self, number: int, item: Item, view: View, geometry: Geometry) -> dict[str, Any]:
         image = self._finished(geometry.picture(view))
-        fields = {key: value for key, value in item.items() if key not in self._unwanted}
-        if self._is_strict:
-            self._refuse_what_cannot_follow(number, fields, view.size)
+        fields = self._fields(number, item, view)
         for key in self._followers:
             kind = self._source.field_kinds[key]
             moved = geometry.follow(key, item.get(key), kind, view)
             fields[key] = self._finished(moved) if isinstance(kind, kinds.Picture) else moved
         return {"image": image, "fields": fields}
 
-    def _refuse_what_cannot_follow(self, number: int, fields: Item, size: Pair) -> None:
-        for key, value in fields.items():
-            if path := bound_to_picture(key, value, size, self._source.field_kinds):
-                raise InvalidInput(
-                    f"the field {path!r} of {self._source.name(number)} looks like a mask, a "
-                    "second picture or coordinates, and would not follow the image's resize, "
-                    "crop and flip; do those in your dataset and remove the recipe, or, if it "
-                    f"need not follow, add 'unrelated: [{path}]' to the source. A Source class "
-                    "names its kind in 'field_kinds'"
-                )
+    def _fields(self, number: int, item: Item, view: View) -> Item:
+        fields = {key: value for key, value in item.items() if key not in self._unwanted}
+        if self._is_strict:
+            source = self._source
+            refuse_what_cannot_follow(fields, view.size, source.field_kinds, source.name(number))
+        return fields
 
     def _finished(self, planes: Array) -> Array:
         planes = planes if self._picture.channel_order == "bgr" else planes[::-1]

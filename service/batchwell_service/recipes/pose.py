@@ -11,6 +11,7 @@ from batchwell_service.data.items import Photo, View
 from batchwell_service.data.poses.people import Poses
 from batchwell_service.recipes.base import Needs, Recipe
 from batchwell_service.sources.base import Source
+from batchwell_service.transforms.base import Setting
 from batchwell_service.transforms.hsv_shift import HsvShift, Shift
 
 
@@ -31,7 +32,7 @@ class PoseRecipe(Recipe):
             mean=options.mean,
             std=options.std,
         )
-        self._recoloring = HsvShift(options, {"image": self._picture})
+        self._recoloring = HsvShift(options, Setting({"image": self._picture}))
 
     def row_columns(self, rows: Array) -> dict[str, Any]:
         return self._poses.id_columns(self.selection.items[rows])

@@ -1,43 +1,85 @@
 """What every transform offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-import pydantic
+from pydantic import AfterValidator, BeforeValidator
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.base.options import FieldNames, Options
+from batchwell_service.base.options import FieldNames, Options, overridable
 from batchwell_service.data import kinds
+
+Sample = dict[str, Any]
+Range = tuple[float, float]  # drawn uniformly
+
+
+def ranging(low: float, high: float, around: float | None = None) -> list[Any]:
+    """For a `Range` within these bounds. A number is itself, or a reach to both sides `around`."""
+
+    def spelt_out(value: Any) -> Any:
+        if not isinstance(value, int | float):
+            return value
+        return (value, value) if around is None else (max(around - value, low), around + value)
+
+    def checked(pair: Range) -> Range:
+        if not low <= pair[0] <= pair[1] <= high:
+            raise ValueError(f"it should lie from {low:g} to {high:g}, with the lower number first")
+        return pair
+
+    return [BeforeValidator(spelt_out), AfterValidator(checked)]
+
+
+def _entry(value: Any) -> Any:
+    if not isinstance(value, str | dict):
+        raise ValueError("it should be a name such as 'my_project.data:blur', or have a 'type'")
+    return {"function": value} if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str | dict) else value
+
+
+# A list of transforms, as it was written.
+Entries = Annotated[
+    tuple[Annotated[dict[str, Any], BeforeValidator(_entry)], ...], BeforeValidator(_listed)
+]
 
 
 class TransformOptions(Options):
-    p: float = pydantic.Field(1, ge=0, le=1)
+    p: float = overridable(1, ge=0, le=1)
     # Under `augment: false`, "augment" leaves it out, and None refuses it if it draws.
     when: Literal["augment", "always"] | None = "augment"
     ragged: FieldNames = ()
+
+
+class Setting(NamedTuple):
+    """What a transform knows of its pipeline."""
+
+    field_kinds: Mapping[str, kinds.Kind]  # the recipe's
+    classes: Sequence[str] = ()
+    # For each entry of its own option `transforms`, what runs that entry on a sample.
+    inner: Sequence[Callable[[Any, np.random.Generator], Any]] = ()
 
 
 class Transform(ABC):
     """Draws its parameters, and then applies them to a sample that a recipe has made."""
 
     options_type: ClassVar[type[TransformOptions]] = TransformOptions
-    needs_picture: ClassVar[bool] = False
+    needs_picture: ClassVar[bool] = False  # then it runs on each of a sample's views by itself
+    takes_canvas: ClassVar[bool] = False  # the picture may come, and go on, as a `Canvas`
+    signature = ""  # names whatever decides its results, beside its options and code
 
     @classmethod
     def code_names(cls, options: Any) -> list[str]:
         """The user's callables that the options name, each as `module:name`."""
         return []
 
-    @classmethod  # noqa: B027
-    def check(cls, options: Any) -> None:
-        """Raises InvalidInput before any data are opened. The named callables are loaded."""
-
-    def __init__(self, options: Any, field_kinds: Mapping[str, kinds.Kind]) -> None:
-        """`field_kinds` are the recipe's."""
-        self.options, self.field_kinds = options, field_kinds
-        if self.needs_picture and not isinstance(field_kinds.get("image"), kinds.Picture):
+    def __init__(self, options: Any, setting: Setting) -> None:
+        """Raises InvalidInput if it cannot work in this pipeline."""
+        self.options, self.setting = options, setting
+        if self.needs_picture and not isinstance(setting.field_kinds.get("image"), kinds.Picture):
             raise InvalidInput("it needs a recipe that gives a picture, such as 'image'")
 
     def draw(self, rng: np.random.Generator) -> Any:
@@ -50,3 +92,10 @@ class Transform(ABC):
     def users_objects(self) -> Any:
         """Where to look for random generators that the user's code keeps."""
         return self
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Does slow one-time work, such as compiling, before a worker takes its first task."""
+
+
+class BatchTransform(Transform):
+    """Comes last. Its `apply` takes and returns a batch's samples, each with its `valid`."""

@@ -9,7 +9,7 @@ import pydantic
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.stacking import is_picture, is_torch_tensor
-from batchwell_service.transforms.base import Transform, TransformOptions
+from batchwell_service.transforms.base import Setting, Transform, TransformOptions
 from batchwell_service.usercode.importing import load
 
 
@@ -26,20 +26,17 @@ class Function(Transform):
     def code_names(cls, options: FunctionOptions) -> list[str]:
         return [options.function]
 
-    @classmethod
-    def check(cls, options: FunctionOptions) -> None:
+    def __init__(self, options: FunctionOptions, setting: Setting) -> None:
+        super().__init__(options, setting)
+        self._function = load(options.function)
         try:
-            inspect.signature(load(options.function)).bind(None, None, **options.args)
+            inspect.signature(self._function).bind(None, None, **options.args)
         except TypeError as error:
             raise InvalidInput(
                 f"{options.function!r} must take (sample, rng) and its 'args': {error}"
             ) from None
         except ValueError:  # compiled functions may have no signature
             pass
-
-    def __init__(self, options: FunctionOptions, field_kinds: Any) -> None:
-        super().__init__(options, field_kinds)
-        self._function = load(options.function)
 
     def draw(self, rng: np.random.Generator) -> np.random.Generator:
         return rng

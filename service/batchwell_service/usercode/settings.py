@@ -23,7 +23,7 @@ from batchwell_service.usercode.reach import names_in, operands_of, reachable
 
 _SCALARS = (str, int, float, PurePath, enum.Enum)
 _HOLDERS = (dict, list, tuple, argparse.Namespace, SimpleNamespace, FunctionType, MethodType)
-_TRANSFORM_LIBRARIES = ("torch", "torchvision", "albumentations", "kornia", "timm")
+LIBRARIES = {"torch", "torchvision", "albumentations", "kornia", "timm"}  # of transforms
 _FILLERS = {"append", "extend", "setdefault", "update"}
 _CODE, _OPTIONAL = "code ", "? "  # begin a value that is a function's, or that a worker may lack
 _MOST_SHOWN = 64
@@ -126,7 +126,7 @@ def _shown(value: Any) -> str:
         is_plain = value and all(issubclass(type(part), _SCALARS) for part in value[:_MOST_SHOWN])
         return f"{value[:_MOST_SHOWN]!a:.2000} ({len(value)} values)" if is_plain else ""
     library = str(type(value).__module__).partition(".")[0]
-    if library in _TRANSFORM_LIBRARIES and callable(value):
+    if library in LIBRARIES and callable(value):
         return re.sub(r"0x[0-9a-f]+|\\n *", "", ascii(repr(value)))[1:-1][:4000]
     return ascii(value)[:200] if issubclass(type(value), _SCALARS) else ""
 

@@ -57,7 +57,8 @@ class BatchMaker:
         order = order_of(samples, self.variant.recipe.field_kinds)
         samples = [samples[place] for place in order]
         rows, valid = [rows[place] for place in order], [valid[place] for place in order]
-        tree = self.variant.maker.batch(samples, np.array(rows, np.int64), np.array(valid))
+        key = task.seed, task.epoch, task.draws[0]
+        tree = self.variant.maker.batch(samples, np.array(rows, np.int64), np.array(valid), key)
         return Envelope(rows, valid, bad, tree)
 
     def sample(self, row: int, draw: int) -> Any:

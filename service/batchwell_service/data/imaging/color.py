@@ -32,7 +32,7 @@ def _shift(blue: Array, green: Array, red: Array, shifts: Array) -> None:
         red[at] = _level(hue + f32(5), value, value * saturation)
 
 
-def shift_hsv(bgr_planes: Array, hue: int, saturation: int, value: int) -> None:
+def shift_hsv(bgr_planes: Array, hue: float, saturation: int, value: int) -> None:
     """In place, in OpenCV's 8-bit units: hue in steps of two degrees, the others of 1/255.
 
     Hue wraps around; the others stop at their ends.

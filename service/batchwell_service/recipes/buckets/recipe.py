@@ -42,7 +42,7 @@ class BucketsRecipe(PhotoRecipe):
 
     def make(self, row: int, rng: np.random.Generator, group: int | None = None) -> dict[str, Any]:
         options, layout = self._options, self._layout
-        number, is_flipped = int(self.selection.items[row]), self._draw_flip(rng)
+        number, is_flipped = int(self.selection.items[row]), self._draw_flip(options, rng)
         size = tuple(layout.shapes[layout.buckets[row] if group is None else group].tolist())
         item, scanned = self._source.read_item(number), tuple(layout.sizes[row].tolist())
         needed = covering(scanned, size)
@@ -55,7 +55,7 @@ class BucketsRecipe(PhotoRecipe):
                 "everywhere (sort sets and folder listings), and keep each image's size fixed"
             )
         is_random = options.crop == "random" and options.augment
-        geometry = self._crop(view, size, size, rng if is_random else None, is_flipped)
+        geometry = self._crop(options, view, size, size, rng if is_random else None, is_flipped)
         if options.crop == "smart":
             geometry.window = self._smart_window(view, geometry.window.resized, size, rng)
         sample = self._sample(number, item, view, geometry)

@@ -1,26 +1,17 @@
 """The captions recipe's options."""
 
-import os
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Literal, Self
 
 import pydantic
 
 from batchwell_service.base.options import DataPath, overridable
+from batchwell_service.data.tokenizer import TokenizerName
 from batchwell_service.recipes.base import RecipeOptions
-
-
-def _path_or_hub_name(value: Any, info: pydantic.ValidationInfo) -> Any:
-    if not isinstance(value, str) or not (folder := (info.context or {}).get("folder")):
-        return value
-    path = Path(folder, os.path.expanduser(value))
-    is_path = value.startswith((".", "/", "~")) or value.endswith(".json") or path.exists()
-    return path if is_path else value
 
 
 class CaptionsOptions(RecipeOptions):
     vocab: DataPath | None = None
-    tokenizer: Annotated[str | Path | None, pydantic.BeforeValidator(_path_or_hub_name)] = None
+    tokenizer: TokenizerName | None = None
     max_length: int | None = pydantic.Field(None, ge=3)
     dtype: Literal["float32", "float16", "stored"] = overridable("float32")
     length_groups: int = overridable(1, ge=1, le=1024)

@@ -11,11 +11,12 @@ from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data import kinds
 from batchwell_service.data.index import LOCAL, Index, Scan
 from batchwell_service.data.selection import Selection
+from batchwell_service.data.tokenizer import HubTokenizer
 from batchwell_service.recipes.base import Needs
 from batchwell_service.recipes.captions.features import converted
 from batchwell_service.recipes.captions.grouping import length_groups, padding
 from batchwell_service.recipes.captions.options import CaptionsOptions
-from batchwell_service.recipes.captions.tokenizers import HubTokenizer, WordTokenizer
+from batchwell_service.recipes.captions.tokenizers import WordTokenizer
 from batchwell_service.recipes.indexed import IndexedRecipe
 from batchwell_service.sources.base import Source
 

@@ -1,0 +1,1 @@
+"""Compiled loops over planes. They are imported where they are first used."""

@@ -1,0 +1,136 @@
+"""The `library` transform: an object of torchvision or albumentations. Neither is a dependency."""
+
+import sys
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+import pydantic
+
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.data import kinds
+from batchwell_service.transforms.base import Sample, Setting, Transform, TransformOptions
+from batchwell_service.transforms.canvas import Canvas
+from batchwell_service.transforms.moving import Followers
+from batchwell_service.usercode.errors import call
+from batchwell_service.usercode.importing import load
+from batchwell_service.usercode.seeding import Seeder
+
+_PROBE = "probe of Batchwell's"  # a mask that shows whether the picture was moved
+_SHOWS_MOVES = 251  # a prime, so that no shift or flip of the probe gives the same
+
+
+class LibraryOptions(TransformOptions):
+    factory: str
+    args: dict[str, Any] = pydantic.Field(default_factory=dict)
+    when: Literal["augment", "always"] | None = None
+
+
+class Library(Transform):
+    options_type = LibraryOptions
+    needs_picture = takes_canvas = True
+
+    @classmethod
+    def code_names(cls, options: LibraryOptions) -> list[str]:
+        return [options.factory]
+
+    def __init__(self, options: LibraryOptions, setting: Setting) -> None:
+        super().__init__(options, setting)
+        self._kind: Any = setting.field_kinds["image"]
+        self._followers, self._made = Followers(setting), None
+        carried = self._followers.carried
+        # No library knows which joints change places in a flip.
+        self._handed = {k: v for k, v in carried.items() if not isinstance(v, kinds.Keypoints)}
+        self._staying = [*self._followers.made, *carried.keys() - self._handed.keys()]
+
+    def users_objects(self) -> Any:
+        """Made at first use, since seeding would disturb the generators of a trainer."""
+        if self._made is None:
+            name = self.options.factory
+            made = Seeder().run("factory", lambda: call(name, load(name), **self.options.args))
+            packages = {each.__module__.partition(".")[0] for each in type(made).__mro__}
+            self._is_albumentations = "albumentations" in packages
+            v2 = sys.modules.get("torchvision.transforms.v2")
+            if not (self._is_albumentations or (v2 and isinstance(made, v2.Transform))):
+                raise InvalidInput(
+                    f"{name} gives a {type(made).__name__}; name a transform of albumentations "
+                    "or of torchvision.transforms.v2, or wrap it in a function"
+                )
+            self._made = self._composed(made) if self._is_albumentations else made
+        return self._made
+
+    def warm_up(self) -> None:
+        self.users_objects()
+
+    def apply(self, sample: Sample, drawn: None) -> Sample:
+        image = sample["image"]
+        canvas = image if isinstance(image, Canvas) else Canvas(image, self._kind)
+        fields, size = sample.get("fields", {}), canvas.size
+        probe = np.resize(np.arange(_SHOWS_MOVES, dtype=np.uint8), size)
+        given = {"image": canvas.planes(), _PROBE: probe.copy()}
+        for key, kind in self._handed.items():
+            value = fields[key]
+            given[key] = Canvas(value, kind).planes() if isinstance(kind, kinds.Picture) else value
+        all_kinds = {"image": self._kind, _PROBE: kinds.Mask(), **self._handed}
+        self.users_objects()
+        run = self._by_albumentations if self._is_albumentations else self._by_torchvision
+        results = run(given, all_kinds, size)
+        if not np.array_equal(results.pop(_PROBE), probe):
+            if self._staying:
+                raise InvalidInput(
+                    f"{self.options.factory} moves the picture, and {', '.join(self._staying)} "
+                    "could not follow; use the recipe's own options to turn, shift and flip"
+                )
+            self._followers.refuse_unknown(sample, size)
+        for key in (key for key in results if isinstance(all_kinds[key], kinds.Picture)):
+            planes = Canvas(results[key], kinds.Picture()).planes()  # which refuses floats
+            canvas.replace(np.array(planes, order="C"))
+            results[key] = canvas.finished()
+        sample = sample | {"image": results.pop("image")}
+        return sample | {"fields": fields | results} if results else sample
+
+    def _by_torchvision(self, given: Sample, all_kinds: Any, size: tuple[int, int]) -> Sample:
+        import torch
+        from torchvision import tv_tensors
+
+        def wrapped(value: Array, kind: kinds.Kind) -> Any:
+            tensor = torch.from_numpy(np.array(value, order="C"))
+            if isinstance(kind, kinds.Boxes):
+                return tv_tensors.BoundingBoxes(tensor, format="XYXY", canvas_size=size)
+            return (tv_tensors.Mask if isinstance(kind, kinds.Mask) else tv_tensors.Image)(tensor)
+
+        results = self.users_objects()({key: wrapped(given[key], all_kinds[key]) for key in given})
+        return {key: np.asarray(value) for key, value in results.items()}
+
+    def _composed(self, made: Any) -> Any:
+        """Under a Compose that knows the fields."""
+        import albumentations
+
+        kind_names = {kinds.Picture: "image", kinds.Boxes: "bboxes"}
+        targets = {key: kind_names.get(type(kind), "mask") for key, kind in self._handed.items()}
+        is_composed = type(made) is albumentations.Compose
+        steps, chance = (made.transforms, made.p) if is_composed else ([made], 1)
+        boxes = albumentations.BboxParams("pascal_voc") if "bboxes" in targets.values() else None
+        targets[_PROBE] = "mask"
+        return albumentations.Compose(steps, boxes, additional_targets=targets, p=chance)
+
+    def _by_albumentations(self, given: Sample, all_kinds: Any, size: tuple[int, int]) -> Sample:
+        """It drops the boxes that have no area, so each carries its place."""
+        inputs = dict(given)
+        for key, kind in all_kinds.items():
+            if isinstance(kind, kinds.Picture):
+                inputs[key] = cv2.merge(list(given[key]))
+            elif isinstance(kind, kinds.Boxes):
+                boxes = np.c_[given[key], np.arange(len(given[key]))].astype(np.float32)
+                inputs |= {key: boxes[(boxes[:, 2:4] > boxes[:, :2]).all(axis=1)]}
+                inputs.setdefault("bboxes", np.zeros((0, 5), np.float32))
+        outputs, results = self.users_objects()(**inputs), {}
+        for key, kind in all_kinds.items():
+            results[key] = value = np.asarray(outputs[key])
+            if isinstance(kind, kinds.Picture) and isinstance(outputs[key], np.ndarray):
+                results[key] = np.atleast_3d(value).transpose(2, 0, 1)
+            elif isinstance(kind, kinds.Boxes):
+                results[key], value = np.zeros_like(given[key]), value.reshape(-1, 5)
+                results[key][value[:, 4].astype(int)] = value[:, :4]
+        return results
