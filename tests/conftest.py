@@ -38,6 +38,7 @@ def isolated_environment(tmp_path_factory):
             is_setting = name.startswith("BATCHWELL_") and not name.startswith("BATCHWELL_TEST_")
             if is_setting or name.startswith(LAUNCHERS_VARIABLES):
                 patch.delenv(name)
+        patch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # or it asks the network at each import
         patch.setenv("BATCHWELL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
 

@@ -27,8 +27,8 @@ def composed():
 
 
 @pytest.fixture(autouse=True)
-def without_its_check_for_updates(monkeypatch):
-    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
+def with_torch(preload):
+    preload("torch")
 
 
 @pytest.mark.parametrize(

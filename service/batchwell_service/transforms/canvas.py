@@ -122,4 +122,4 @@ class PictureTransform(Transform):
         if not any(self.kind.mean):
             return None
         order = -1 if self.kind.channel_order == "bgr" else 1
-        return np.array([self.kind.mean[::order], self.kind.std[::order]]) * 255
+        return np.array(255 * np.array([self.kind.mean, self.kind.std])[:, ::order])

@@ -103,7 +103,8 @@ def _slid(canvas: Canvas, inverse: Array, fill: Color) -> bool:
     """A shear or a shift along one axis needs 4 taps, not 16, and the same for a whole line."""
     from batchwell_service.transforms.kernels.planes import slide_rows
 
-    (a, b, c), (d, e, f), levels = *inverse.tolist(), iter(fill)
+    a, b, c, d, e, f = inverse.ravel().tolist()
+    levels = iter(fill)
     if (a, d, e, f) == (1, 0, 1, 0):
         canvas.filter(lambda plane, into: slide_rows(plane, c, b, next(levels), into))
     elif (a, b, c, e) == (1, 0, 0, 1):
