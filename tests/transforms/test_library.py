@@ -80,3 +80,9 @@ def test_a_pose_recipe_takes_colours_and_refuses_geometry(batches_of, figures, c
 def test_mistakes(batches_of, flat_classes, entry, options, message):
     with pytest.raises(InvalidInput, match=message):
         batches_of([entry], options=options)
+
+
+def test_a_transform_that_takes_no_masks(batches_of, flat_classes):
+    (batch,) = batches_of([v2("RandAugment", magnitude=20)], 8)
+    assert batch["image"].shape == (8, 3, 16, 16)
+    assert (batch["image"] != 30 * batch["label"][:, None, None, None]).any()

@@ -40,6 +40,8 @@ def test_p_is_the_share_of_samples_and_when_decides_under_augment_false(tmp_path
     assert grey_share(images(tmp_path, [{"type": "grayscale"}], augment=False)) == 0
     always = [{"type": "grayscale", "when": "always"}]
     assert grey_share(images(tmp_path, always, augment=False)) == 1
+    nested = [{"type": "one_of", "when": "always", "transforms": [{"type": "grayscale"}]}]
+    assert grey_share(images(tmp_path, nested, augment=False)) == 1
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from batchwell.wire.errors import InvalidInput
+from tests.harness.batches import coco_entry
 from tests.transforms.scenes import SOURCE
 
 MIX = {"type": "mixup_cutmix", "label_smoothing": 0}
@@ -61,3 +62,9 @@ def test_turned_off_it_still_smooths_and_validation_gets_plain_labels(batches_of
 def test_what_cannot_be_mixed_is_refused(batches_of, flat_classes, transforms, settings, message):
     with pytest.raises(InvalidInput, match=message):
         batches_of(transforms, **settings)
+
+
+def test_a_source_without_labels_is_not_trained_as_class_0(batches_of, figures):
+    entry = coco_entry(figures, type="image", size=16)
+    with pytest.raises(InvalidInput, match=r"needs a label .* has None"):
+        batches_of([MIX | {"classes": 3}], entry=entry)

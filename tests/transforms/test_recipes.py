@@ -86,3 +86,20 @@ def test_order_and_layout_change_no_pixel(batches_of, tmp_path, recipe):
     expected, found = (batches_of(entries, recipe=each)[0]["image"] for each in ({}, recipe))
     found = found[:, ::-1] if "channel_order" in recipe else found
     assert np.array_equal(found.transpose(0, 3, 1, 2) if "layout" in recipe else found, expected)
+
+
+def test_a_half_turn_counts_the_crop_from_the_other_corner(batches_of):
+    entry, turn = SOURCE | {"recipe": BUCKETS}, {"type": "rotate90", "turns": 2}
+    plain, turned = (batches_of(each, 24, entry=entry)[0] for each in ([], [turn]))
+    assert (turned["crop_top_left"] + plain["crop_top_left"]).tolist() == [[32, 0]] * 24
+
+
+def halved_with_views(sample, rng):
+    return sample | {"image": sample["image"][:, :8], "views": [1, 2]}
+
+
+def test_built_in_transforms_take_what_a_function_has_made_or_refuse_it(batches_of, flat_classes):
+    function = f"{__name__}:halved_with_views"
+    assert batches_of([function, {"type": "grayscale"}])[0]["image"].shape == (4, 3, 8, 16)
+    with pytest.raises(InvalidInput, match="would change the picture's shape"):
+        batches_of([function, {"type": "rotate90", "turns": 1}])

@@ -31,6 +31,7 @@ def test_each_view_has_its_own_size_draws_and_transforms(batches_of, tmp_path):
 
     pipeline = open_pipeline(tmp_path / "pipelines.yaml", "it")
     meta = pipeline.meta(pipeline.default)
+    assert meta["options"]["views"][1]["transforms"][0]["p"] == 1
     assert meta["shapes"] == {"views": [[3, 48, 48], *[[3, 16, 16]] * 3]}
     panels = pictures(batch, meta)[2].values()
     assert [each[..., ::-1].tolist() for each in panels] == [
@@ -77,6 +78,8 @@ def test_a_trainer_overrides_a_view_by_its_place(batches_of):
             {"recipe": {"views": [{"transforms": [{"type": "noise", "p": 2}]}]}},
             r"views\[0\]\.transforms\[0\]: p is 2",
         ),
+        ({"recipe": DINO, "options": {"size": 8}}, "every view sets its own 'size'"),
+        ({"recipe": DINO, "options": {"views": {"1": {"size": 8192}}}}, "lower a size or count"),
         ({"recipe": DINO, "entry": SOURCE}, "cannot follow several views"),
         ({"recipe": DINO, "options": {"views": VIEWS}}, "write 'views' like"),
         (

@@ -13,6 +13,10 @@ Color = tuple[int, int, int]  # R, G, B
 WHITE = (255, 255, 255)
 
 
+class NoLabel(int):
+    """The 0 that stands for the label of an item which has none."""
+
+
 class Photo(NamedTuple):
     # Takes the colour under transparent pixels, and the size to which the whole picture will be
     # resized, if any. A much larger JPEG may then come back reduced.

@@ -44,7 +44,9 @@ class Variant:
         if not len(self.selection.items):
             raise InvalidInput("the recipe selects no rows; check the source's paths and filters")
         self.options = options.portable()
-        self.transforms = [step.described() for step in step_lists[0]]
+        self.transforms, *of_views = ([step.described() for step in it] for it in step_lists)
+        for number, described in enumerate(of_views):
+            self.options["views"][number]["transforms"] = described
         # Spelt one way, so that jobs that mean the same share their tasks.
         changed = options.differences(blueprint.recipe_options)
         pairs = zip(every(*step_lists), every(*blueprint.step_lists), strict=True)
@@ -67,7 +69,7 @@ class Variant:
             [blueprint.source_options.portable(), self.options],
             [blueprint.source_code, blueprint.recipe_code, blueprint.user_parts],
             [blueprint.loaded_code, blueprint.spec.findings and blueprint.spec.findings.lists],
-            [step.described() for steps in step_lists for step in steps],
+            self.transforms,
             [each.signature for each in self.maker.chain.transforms.values()],
             [OUTPUT_VERSION, blueprint.recipe_type.output_version],
         )

@@ -14,7 +14,7 @@ from batchwell_service.data import draws, kinds
 from batchwell_service.data.geometry import ResizedCrop
 from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.imaging.resize import Interpolation, Window, centred, covering
-from batchwell_service.data.items import Item, View
+from batchwell_service.data.items import Item, NoLabel, View
 from batchwell_service.recipes.photos import PhotoOptions, PhotoRecipe, random_corner
 from batchwell_service.sources.base import Source
 from batchwell_service.transforms.base import Entries
@@ -23,6 +23,7 @@ _Share = Annotated[float, pydantic.Field(ge=1e-4, le=1)]
 _Ratio = Annotated[float, pydantic.Field(ge=0.01, le=100)]
 _Crop = Literal["center", "random", "random_resized"]
 _BOX_TRIES = 10
+_MOST_PIXELS = 8192 * 8192  # of a sample
 
 
 class ViewOptions(Options):
@@ -55,6 +56,9 @@ class ImageOptions(PhotoOptions):
         for number in range(len(self.views)):
             if not self.of_view(number).size:
                 raise ValueError(f"views[{number}] needs a size; add it")
+        pixels = (view.count * math.prod(view.size or self.size or ()) for view in self.views)
+        if sum(pixels) > _MOST_PIXELS:
+            raise ValueError(f"the views have over {_MOST_PIXELS:,} pixels; lower a size or count")
         if self.crop != "center" and not (self.size or self.views):
             raise ValueError(f"crop: {self.crop} needs a size; add it")
         if self.size and self.resize and self.resize < min(self.size):
@@ -95,6 +99,11 @@ class ImageOptions(PhotoOptions):
             raise InvalidInput(
                 f"{where}: write 'views' like {{'0': {{'size': 160}}}}; the recipe has {len(views)}"
             )
+        for key in others.keys() & ViewOptions.model_fields.keys() if views else ():
+            if all(getattr(view, key) is not None for view in views):
+                raise InvalidInput(
+                    f"{where}: every view sets its own {key!r}; override it in 'views'"
+                )
         for key, values in changes.items():
             views[int(key)] = views[int(key)].overridden(values, f"{where}: views[{key}]")
         return PhotoOptions.overridden(
@@ -165,7 +174,7 @@ class ImageRecipe(PhotoRecipe):
             sample = self._sample(
                 number, item, view, self._geometry(options, view, rng, is_flipped)
             )
-        return sample | {"fields": {"label": 0, **sample["fields"]}}
+        return sample | {"fields": {"label": NoLabel(), **sample["fields"]}}
 
     def _with_views(self, number: int, item: Item, rng: np.random.Generator) -> dict[str, Any]:
         sizes: Any = [

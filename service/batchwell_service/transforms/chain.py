@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ class Chain:
             sample = sample | {"image": Canvas(sample["image"], kind, is_own)}
         for run in self._runs:
             sample = run(sample, rng)
-        return _with_arrays(sample) if self._paints else sample
+        return self._with_arrays(sample)
 
     def on_batch(self, samples: Sequence[Any], valid: Array, rng: Callable[[], Rng]) -> Any:
         if not (transform := self._on_batch):
@@ -96,7 +97,7 @@ class Chain:
             if chance < 1 and not draws.chance(rng, chance):
                 return sample
             if not transform.takes_canvas:
-                sample = _with_arrays(sample) if self._paints else sample
+                sample = self._with_arrays(sample)
                 sample = private_copy(sample) if step.code_names else sample
             return transform.apply(sample, transform.draw(rng))
 
@@ -107,21 +108,21 @@ class Chain:
     def _on_views(self, runs: Sequence[Run], sample: Sample, rng: Rng) -> Sample:
         """`runs` has one for each entry. Every view gets draws of its own."""
         views, entries = [], self._views.entry_numbers() if self._views else ()
+        fields = MappingProxyType(sample["fields"])
         for view, entry in zip(sample["views"], entries, strict=True):
-            result = runs[entry]({"image": view, "fields": sample["fields"]}, rng)
-            if len(result) != 2:
+            result = runs[entry]({"image": view, "fields": fields}, rng)
+            if len(result) != 2 or result.get("fields") is not fields:
                 raise InvalidInput("a view's transforms may change only its 'image'")
             views.append(result["image"])
         return sample | {"views": views}
 
+    def _with_arrays(self, sample: Any) -> Any:
+        def array(picture: Any) -> Any:
+            return picture.finished() if isinstance(picture, Canvas) else picture
 
-def _with_arrays(sample: Any) -> Any:
-    def array(picture: Any) -> Any:
-        return picture.finished() if isinstance(picture, Canvas) else picture
-
-    if not isinstance(sample, dict):
-        return sample
-    if type(sample.get("views")) is list:
-        return sample | {"views": list(map(array, sample["views"]))}
-    is_open = isinstance(sample.get("image"), Canvas)
-    return sample | {"image": array(sample["image"])} if is_open else sample
+        if not (self._paints and isinstance(sample, dict)):
+            return sample
+        if isinstance(sample.get("image"), Canvas):
+            return sample | {"image": array(sample["image"])}
+        has_views = self._views and "views" in sample
+        return sample | {"views": list(map(array, sample["views"]))} if has_views else sample

@@ -67,28 +67,37 @@ class Library(Transform):
         image = sample["image"]
         canvas = image if isinstance(image, Canvas) else Canvas(image, self._kind)
         fields, size = sample.get("fields", {}), canvas.size
-        probe = np.resize(np.arange(_SHOWS_MOVES, dtype=np.uint8), size)
-        given = {"image": canvas.planes(), _PROBE: probe.copy()}
+        given, all_kinds = {"image": canvas.planes()}, {"image": self._kind, **self._handed}
+        # Only where it is needed, since torchvision's RandAugment and its like refuse any mask.
+        if objection := self._objection_to_moves(sample, size):
+            probe = np.resize(np.arange(_SHOWS_MOVES, dtype=np.uint8), size)
+            given[_PROBE], all_kinds[_PROBE] = probe.copy(), kinds.Mask()
         for key, kind in self._handed.items():
             value = fields[key]
             given[key] = Canvas(value, kind).planes() if isinstance(kind, kinds.Picture) else value
-        all_kinds = {"image": self._kind, _PROBE: kinds.Mask(), **self._handed}
         self.users_objects()
         run = self._by_albumentations if self._is_albumentations else self._by_torchvision
         results = run(given, all_kinds, size)
-        if not np.array_equal(results.pop(_PROBE), probe):
-            if self._staying:
-                raise InvalidInput(
-                    f"{self.options.factory} moves the picture, and {', '.join(self._staying)} "
-                    "could not follow; use the recipe's own options to turn, shift and flip"
-                )
-            self._followers.refuse_unknown(sample, size)
+        if objection and not np.array_equal(results.pop(_PROBE), probe):
+            raise objection
         for key in (key for key in results if isinstance(all_kinds[key], kinds.Picture)):
             planes = Canvas(results[key], kinds.Picture()).planes()  # which refuses floats
             canvas.replace(np.array(planes, order="C"))
             results[key] = canvas.finished()
         sample = sample | {"image": results.pop("image")}
         return sample | {"fields": fields | results} if results else sample
+
+    def _objection_to_moves(self, sample: Sample, size: tuple[int, int]) -> InvalidInput | None:
+        if self._staying:
+            return InvalidInput(
+                f"{self.options.factory} moves the picture, and {', '.join(self._staying)} "
+                "could not follow; use the recipe's own options to turn, shift and flip"
+            )
+        try:
+            self._followers.refuse_unknown(sample, size)
+        except InvalidInput as error:
+            return error
+        return None
 
     def _by_torchvision(self, given: Sample, all_kinds: Any, size: tuple[int, int]) -> Sample:
         import torch

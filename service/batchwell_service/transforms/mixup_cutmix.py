@@ -12,6 +12,7 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import overridable
 from batchwell_service.data import draws, kinds
+from batchwell_service.data.items import NoLabel
 from batchwell_service.transforms.base import BatchTransform, Sample, Setting, TransformOptions
 from batchwell_service.transforms.moving import Followers
 
@@ -35,6 +36,8 @@ class MixupCutmix(BatchTransform):
     def __init__(self, options: MixupCutmixOptions, setting: Setting) -> None:
         super().__init__(options, setting)
         picture, self._followers = setting.field_kinds.get("image"), Followers(setting)
+        if "views" in setting.field_kinds:
+            raise InvalidInput("it needs one picture a sample, and cannot mix views; remove one")
         if not isinstance(picture, kinds.Picture) or (picture.sizing and not picture.sizing[0]):
             raise InvalidInput(
                 "it needs one picture a sample, all of one size; give 'image' a 'size'"
@@ -93,6 +96,7 @@ class MixupCutmix(BatchTransform):
     def _label(self, sample: Sample) -> int:
         fields = sample.get("fields", {})
         label = sample.get("label", fields.get("label"))
+        label = None if isinstance(label, NoLabel) else label
         number = np.asarray(label)
         if number.ndim or number.dtype.kind not in "iu" or not 0 <= number < self._classes:
             raise InvalidInput(

@@ -11,6 +11,7 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import kinds
 from batchwell_service.data.followers import refuse_what_cannot_follow
 from batchwell_service.data.geometry import FOLLOWING, Warp
+from batchwell_service.data.imaging.resize import covering
 from batchwell_service.data.items import Color
 from batchwell_service.transforms.base import Sample, Setting
 from batchwell_service.transforms.canvas import Canvas, PictureTransform
@@ -64,6 +65,13 @@ class MovingTransform(PictureTransform):
         """`move` does to a picture what `matrix` does to the centres of its pixels."""
         self._followers.refuse_unknown(sample, size := sample["image"].size)
         move(sample["image"])
+        if "crop_top_left" in self.setting.field_kinds:  # it counts from the corner after any flip
+            corner, spare = (
+                sample["crop_top_left"],
+                np.subtract(covering(sample["original_size"], size), size),
+            )
+            is_flipped = np.diag(matrix)[::-1] == -1
+            sample = sample | {"crop_top_left": tuple(np.where(is_flipped, spare - corner, corner))}
         if not self._followers.carried:
             return sample
         fields, geometry = dict(sample["fields"]), Warp(matrix, size, (0, 0, 0), self.is_mirror)

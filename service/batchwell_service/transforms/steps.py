@@ -48,9 +48,9 @@ def parse_steps(entries: Sequence[Mapping[str, Any]], key: str, where: str, fold
         names = found.code_names(options)
         for each in names:
             find_callable(each, folder, here)
-        inner = parse_steps(
-            getattr(options, "transforms", ()), f"{place}.transforms", where, folder
-        )
+        inherited = {"when": "always"} if options.when == "always" else {}
+        own = [inherited | each for each in getattr(options, "transforms", ())]
+        inner = parse_steps(own, f"{place}.transforms", where, folder)
         steps.append(Step(place, name, found, options, names + [name] * (":" in name), inner))
     return tuple(steps)
 
