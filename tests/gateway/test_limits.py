@@ -122,12 +122,14 @@ def test_a_client_names_no_path_and_no_code(figures, fleet, tmp_path):
                 len(Loader(address, name, 4))
         for options in (
             {"type": "planted:Recipe"},
-            {"transforms": ["planted:blur"]},
             {"source": source},
             {"path": str(figures)},
         ):
             with pytest.raises(InvalidInput, match="unknown key"):
                 len(Loader(address, "photos", 4, options=options))
+        for transforms in (["planted:blur"], {"0": {"function": "planted:blur"}}):
+            with pytest.raises(InvalidInput, match=r"write 'transforms' like|no transform '0'"):
+                len(Loader(address, "photos", 4, options={"transforms": transforms}))
         with pytest.raises(InvalidInput, match="cannot override 'groups'"):
             len(Loader(address, "toy", 4, options={"groups": 2}))
         # Only the pipelines file reads the environment.

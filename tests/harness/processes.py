@@ -192,7 +192,11 @@ class Gateway(Process):
         self.http = f"http://127.0.0.1:{self.http_port}"
         ports = ["--grpc-port", self.grpc_port, "--http-port", self.http_port]
         super().__init__([*command, *ports], log_path, **variables)
-        self.client = httpx.Client(base_url=self.http, trust_env=False, timeout=30, verify=_TRUST)
+        # The gateway may close an idle connection just as it is used again.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        self.client = httpx.Client(
+            base_url=self.http, trust_env=False, timeout=30, verify=_TRUST, limits=limits
+        )
 
     def ready(self):
         self.await_log("ready at")

@@ -101,5 +101,7 @@ def halved_with_views(sample, rng):
 def test_built_in_transforms_take_what_a_function_has_made_or_refuse_it(batches_of, flat_classes):
     function = f"{__name__}:halved_with_views"
     assert batches_of([function, {"type": "grayscale"}])[0]["image"].shape == (4, 3, 8, 16)
+    with pytest.raises(InvalidInput, match="cannot override 'function'"):
+        batches_of([function], options={"transforms": {"0": {"function": "os:abort"}}})
     with pytest.raises(InvalidInput, match="would change the picture's shape"):
         batches_of([function, {"type": "rotate90", "turns": 1}])

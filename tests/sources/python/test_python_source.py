@@ -104,7 +104,8 @@ def test_an_exception_reaches_the_trainer_and_a_bad_sample_is_replaced(project, 
         assert part in str(caught.value)
     for key in ("factory", "transforms", "collate", "type"):
         loader = Loader(gateway.grpc, "it", 4, options={key: "mine:Data"})
-        with loader, pytest.raises(InvalidInput, match=f"unknown key '{key}'"):
+        refusal = "write 'transforms' like" if key == "transforms" else f"unknown key '{key}'"
+        with loader, pytest.raises(InvalidInput, match=refusal):
             len(loader)
 
 
