@@ -1,6 +1,7 @@
 """The way of a row into a batch: the recipe, the transforms, and collation."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ class Maker:
     ) -> None:
         self._blueprint, self._source, self._recipe = blueprint, source, recipe
         self._augment, self._row = augment, 0
+        moves_rows = recipe.selection.grouping.regroup
+        self._takes_group = moves_rows and "group" in inspect.signature(recipe.make).parameters
         classes = source.set_facts().get("classes", ()) if recipe.source_needs else ()
         self.chain = Chain(step_lists, Setting(recipe.field_kinds, classes), augment, self._guarded)
         # Both come from a batch's last sample, so they too depend on the task alone.
@@ -81,9 +84,7 @@ class Maker:
         return self._seeder.run(self._seed, work, rng)
 
     def _make(self, row: int, rng: np.random.Generator, group: int | None) -> Any:
-        recipe = self._recipe
-        in_group = {"group": group} if recipe.selection.grouping.regroup else {}
-        sample = recipe.make(row, rng, **in_group)
+        sample = self._recipe.make(row, rng, **({"group": group} if self._takes_group else {}))
         self._recipes_keys = set(sample) if isinstance(sample, dict) else set()
         self._row = row
         return self.chain(sample, rng, is_own=not self._blueprint.recipe_code)

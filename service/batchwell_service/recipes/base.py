@@ -67,7 +67,7 @@ class Recipe(ABC):
     def make(self, row: int, rng: np.random.Generator) -> Any:
         """One sample. All randomness comes from `rng`, through the `draws` module.
 
-        If the selection moves rows between groups, it also gets the batch's `group`.
+        If the selection moves rows between groups, it may also take the batch's `group`.
         """
 
     def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
