@@ -77,7 +77,7 @@ def entrants(scratch: Path, coco: Path, arguments: argparse.Namespace) -> list[E
         for path in (*GOALS[workload], *(CHAINS if workload == "photos" else ())):
             run = functools.partial(as_a_new_trainer, scratch, coco, workload, path, seconds)
             found.append(Entrant(workload, path, run))
-    return found
+    return [each for each in found if not any(word in each.name for word in arguments.without)]
 
 
 def median(rates: list[Rate]) -> Rate:
@@ -160,6 +160,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--without", nargs="+", default=[], help="parts of loaders' names")
     parser.add_argument("--data", type=Path, help="images/ and annotations/person_keypoints.json")
     parser.add_argument("--peers", type=Path, default=peers.default_script(), help="a peers.py")
     arguments = parser.parse_args()
