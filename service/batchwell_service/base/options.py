@@ -61,6 +61,11 @@ def _from_the_files_folder(value: Any, info: ValidationInfo) -> Path:
     return Path(folder, text).absolute()
 
 
+def listed(value: Any) -> Any:
+    """For a list whose only entry may stand alone."""
+    return [] if value is None else [value] if isinstance(value, str | dict) else value
+
+
 def both_sides(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value, value)
 

@@ -47,11 +47,11 @@ def order_of(samples: Sequence[Any], fields: Kinds) -> Sequence[int]:
     return range(len(samples))
 
 
-def flattened(sample: Sample, fields: Kinds) -> dict[str, Any]:
-    """The source's fields in a sample, under the names that they have in the batch."""
-    taken = [key for key, kind in fields.items() if not isinstance(kind, kinds.Fields)]
-    holders = (sample[key] for key in fields if key not in taken)
-    return apart_from(next(holders, {}), (*taken, "index", "valid"))
+def flattened(samples: Sequence[Sample], fields: Kinds) -> list[dict[str, Any]]:
+    """The source's fields in each sample, under the names that they have in the batch."""
+    holder = next((key for key, kind in fields.items() if isinstance(kind, kinds.Fields)), None)
+    taken = [*(key for key in fields if key != holder), "index", "valid"]
+    return [apart_from(sample[holder], taken) if holder else {} for sample in samples]
 
 
 def collate(
@@ -61,7 +61,7 @@ def collate(
     batch: dict[str, Any] = {}
     for key, kind in fields.items():
         if isinstance(kind, kinds.Fields):
-            carried = [flattened(sample, fields) for sample in samples]
+            carried = flattened(samples, fields)
             for name in dict.fromkeys(name for each in carried for name in each):
                 values = [each.get(name) for each in carried]
                 batch[name] = _column(name, values, kind.kinds.get(name, kind.other), valid, lists)

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.cache import PictureCache
-from batchwell_service.data.imaging.picture import Opened, Pair, Picture, reduction_for
+from batchwell_service.data.imaging.picture import WHITE, Opened, Pair, Picture, reduction_for
 
 Item = dict[str, Any]
 Color = tuple[int, int, int]  # R, G, B
-WHITE = (255, 255, 255)
 
 
 class NoLabel(int):

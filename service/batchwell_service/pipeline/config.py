@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import pydantic
 
 from batchwell.wire.errors import InvalidInput, NotFound
-from batchwell_service.base.options import Options, suggest
+from batchwell_service.base.options import Options, listed, suggest
 from batchwell_service.base.sizes import bytes_in
 from batchwell_service.base.yaml_file import read_yaml
 from batchwell_service.transforms.base import Entries
@@ -22,10 +22,6 @@ class _File(Options):
     pipelines: dict[str, Any]
 
 
-def _listed(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str) else value
-
-
 def _cache_bytes(value: Any) -> int:
     size = 0 if value is None or value is False else bytes_in(str(value))
     if size is None or 0 < size < _LEAST_CACHE:
@@ -37,7 +33,7 @@ class Entry(Options):
     source: dict[str, Any]
     recipe: dict[str, Any] = pydantic.Field(default_factory=dict)
     transforms: Entries = ()
-    depends_on: Annotated[tuple[str, ...], pydantic.BeforeValidator(_listed)] = ()
+    depends_on: Annotated[tuple[str, ...], pydantic.BeforeValidator(listed)] = ()
     sample_timeout: float = pydantic.Field(60, gt=0)
     cache: Annotated[int, pydantic.BeforeValidator(_cache_bytes)] = 0
 

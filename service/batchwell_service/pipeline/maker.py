@@ -54,9 +54,10 @@ class Maker:
         return Seeder(HeldGenerators(roots, self._blueprint.packages))
 
     def warm_up(self) -> None:
-        self._source.warm_up()
         if self._blueprint.has_user_code:
-            _ = self._seeder
+            _ = self._seeder  # which warms the source up
+        else:
+            self._source.warm_up()
         self._recipe.warm_up()
         for transform in self.chain.transforms.values():
             transform.warm_up()
@@ -154,9 +155,8 @@ class Maker:
         if not self._recipes_keys:
             return {}
         free = [*sized_freely(recipe), *sample.keys() - self._recipes_keys]
-        fields = collation.flattened(sample, recipe.field_kinds) | {
-            key: sample[key] for key in free
-        }
+        (carried,) = collation.flattened([sample], recipe.field_kinds)
+        fields = carried | {key: sample[key] for key in free}
         return {str(key): outline(value, str(key)) for key, value in fields.items()}
 
 

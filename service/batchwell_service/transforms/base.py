@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.base.options import FieldNames, Options, overridable
+from batchwell_service.base.options import FieldNames, Options, listed, overridable
 from batchwell_service.data import kinds
 
 Sample = dict[str, Any]
@@ -37,13 +37,9 @@ def _entry(value: Any) -> Any:
     return {"function": value} if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str | dict) else value
-
-
 # A list of transforms, as it was written.
 Entries = Annotated[
-    tuple[Annotated[dict[str, Any], BeforeValidator(_entry)], ...], BeforeValidator(_listed)
+    tuple[Annotated[dict[str, Any], BeforeValidator(_entry)], ...], BeforeValidator(listed)
 ]
 
 
@@ -52,6 +48,13 @@ class TransformOptions(Options):
     # Under `augment: false`, "augment" leaves it out, and None refuses it if it draws.
     when: Literal["augment", "always"] | None = "augment"
     ragged: FieldNames = ()
+
+
+class CodeOptions(TransformOptions):
+    """Of an entry that names the user's code."""
+
+    args: dict[str, Any] = Field(default_factory=dict)
+    when: Literal["augment", "always"] | None = None
 
 
 class Setting(NamedTuple):

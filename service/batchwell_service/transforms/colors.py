@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from batchwell.wire.batch import Array
+from batchwell_service.data import kinds
 from batchwell_service.transforms.canvas import LEVELS, Canvas
 
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
@@ -88,9 +89,7 @@ def equalize(canvas: Canvas, _: float = 0) -> None:
 
 
 def warm_up() -> None:
-    from batchwell_service.data.kinds import Picture
-
-    canvas = Canvas(np.zeros((3, 2, 2), np.uint8), Picture())
+    canvas = Canvas(np.zeros((3, 2, 2), np.uint8), kinds.Picture())
     saturation(canvas, 1)
     contrast(canvas, 1)
     hue(canvas, 0)

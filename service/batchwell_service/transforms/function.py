@@ -2,21 +2,18 @@
 
 import copy
 import inspect
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import pydantic
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.stacking import is_picture, is_torch_tensor
-from batchwell_service.transforms.base import Setting, Transform, TransformOptions
+from batchwell_service.transforms.base import CodeOptions, Setting, Transform
 from batchwell_service.usercode.importing import load
 
 
-class FunctionOptions(TransformOptions):
+class FunctionOptions(CodeOptions):
     function: str
-    args: dict[str, Any] = pydantic.Field(default_factory=dict)
-    when: Literal["augment", "always"] | None = None
 
 
 class Function(Transform):

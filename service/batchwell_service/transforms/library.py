@@ -1,16 +1,15 @@
 """The `library` transform: an object of torchvision or albumentations. Neither is a dependency."""
 
 import sys
-from typing import Any, Literal
+from typing import Any
 
 import cv2
 import numpy as np
-import pydantic
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import kinds
-from batchwell_service.transforms.base import Sample, Setting, Transform, TransformOptions
+from batchwell_service.transforms.base import CodeOptions, Sample, Setting, Transform
 from batchwell_service.transforms.canvas import Canvas
 from batchwell_service.transforms.moving import Followers
 from batchwell_service.usercode.errors import call
@@ -21,10 +20,8 @@ _PROBE = "probe of Batchwell's"  # a mask that shows whether the picture was mov
 _SHOWS_MOVES = 251  # a prime, so that no shift or flip of the probe gives the same
 
 
-class LibraryOptions(TransformOptions):
+class LibraryOptions(CodeOptions):
     factory: str
-    args: dict[str, Any] = pydantic.Field(default_factory=dict)
-    when: Literal["augment", "always"] | None = None
 
 
 class Library(Transform):

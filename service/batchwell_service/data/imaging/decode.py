@@ -16,10 +16,9 @@ from batchwell_service.data.imaging.jpeg import JpegHeader, read_jpeg_header
 from batchwell_service.data.imaging.levels import to_eight_bits
 from batchwell_service.data.imaging.limits import check_size
 from batchwell_service.data.imaging.opening import open_image
-from batchwell_service.data.imaging.picture import Box, Picture, reduction_for
+from batchwell_service.data.imaging.picture import WHITE, Box, Picture, reduction_for
 from batchwell_service.data.imaging.profiles import to_srgb, transform_for
 
-_WHITE = (255, 255, 255)
 _DECODER_VARIABLE = "BATCHWELL_JPEG_DECODER"
 _PIXELS_AT_ONCE = 1 << 20
 
@@ -36,7 +35,7 @@ class Decoded(NamedTuple):
 
 def decode_image(
     data: bytes,
-    background: tuple[int, int, int] = _WHITE,
+    background: tuple[int, int, int] = WHITE,
     needed: tuple[int, int] | None = None,
     color_profiles: bool = False,
 ) -> Decoded:

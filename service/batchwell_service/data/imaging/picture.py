@@ -8,6 +8,7 @@ import numpy as np
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 
+WHITE = (255, 255, 255)
 Pair = tuple[int, int]  # height and width, or top and left
 Box = tuple[int, int, int, int]  # top, left, bottom, right; it may reach beyond the picture
 
