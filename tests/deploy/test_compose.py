@@ -13,7 +13,7 @@ import pytest
 import batchwell
 from batchwell import Loader
 from batchwell_service.app.lifecycle import DRAIN_SECONDS
-from batchwell_service.cli.flags import parse_bytes
+from batchwell_service.base.sizes import bytes_in
 from tests.deploy.containers import Engine, image_instructions, program
 from tests.harness.batches import digests, undisturbed
 from tests.harness.certificates import write_certificate
@@ -155,7 +155,7 @@ def test_the_demo_streams_scales_and_stops(fleet, monkeypatch):
 
     settings = stack.broker.client.config_get()
     assert (settings["save"], settings["appendonly"]) == ("", "no")
-    budget = parse_bytes(stack.gateway.variables["BATCHWELL_BUDGET"], "the budget")
+    budget = bytes_in(stack.gateway.variables["BATCHWELL_BUDGET"])
 
     def status():
         return httpx.get(f"http://{stack.http}/v1/status", trust_env=False).json()

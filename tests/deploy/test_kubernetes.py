@@ -9,7 +9,7 @@ import yaml
 import batchwell
 from batchwell import Loader
 from batchwell_service.app.lifecycle import DRAIN_SECONDS
-from batchwell_service.cli.flags import parse_bytes
+from batchwell_service.base.sizes import bytes_in
 from tests.deploy.containers import Engine
 from tests.harness.batches import digests, undisturbed
 from tests.harness.processes import ROOT
@@ -119,5 +119,5 @@ def test_the_pods_own_commands_stream_and_pass_their_probes(fleet, monkeypatch):
     assert "ready with 2 workers" in pods["worker"].log
     assert not any(secret in pod.log for pod in pods.values() for secret in SECRET.values())
     gateways = OBJECTS["Deployment", "batchwell-gateway"]["spec"]["replicas"]
-    budget = parse_bytes(pods["gateway"].variables["BATCHWELL_BUDGET"], "the budget")
+    budget = bytes_in(pods["gateway"].variables["BATCHWELL_BUDGET"])
     assert int(redis.client.config_get()["maxmemory"]) >= 2 * gateways * budget

@@ -8,14 +8,12 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from batchwell.wire.errors import Unavailable
 from batchwell_service.pipeline import Blueprint, Pipeline
 
 log = logging.getLogger("batchwell")
-
-T = TypeVar("T")
 
 DRAIN_SECONDS = 25.0  # within the 30 s that Kubernetes allows by default
 _REDIS_PATIENCE_SECONDS = 8.0
@@ -37,8 +35,8 @@ class Signals:
     async def until_stopped(self, work: Coroutine[Any, Any, None]) -> None:
         await _race(work, self._stop)
 
-    async def until_hurried(self, work: Coroutine[Any, Any, None]) -> None:
-        await _race(work, self._hurry)
+    async def drain(self, within: Callable[[float], Coroutine[Any, Any, None]]) -> None:
+        await _race(within(DRAIN_SECONDS), self._hurry)
 
 
 async def _race(work: Coroutine[Any, Any, None], event: asyncio.Event) -> None:
@@ -51,14 +49,18 @@ async def _race(work: Coroutine[Any, Any, None], event: asyncio.Event) -> None:
         working.result()
 
 
-async def abandonable(function: Callable[[], T]) -> T:
-    """Runs on a daemon thread, so that Ctrl-C need not wait for a long scan."""
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+async def open_when_ready(
+    blueprints: Sequence[Blueprint], cache_dir: Path, redis_url: str | None
+) -> list[Pipeline]:
+    """On a daemon thread, so that Ctrl-C need not wait for Redis or for a long scan."""
+    future: concurrent.futures.Future[list[Pipeline]] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            future.set_result(function())
+            if redis_url:
+                await_redis(redis_url)
+            future.set_result([_opened(each, cache_dir) for each in blueprints])
         except BaseException as error:
             future.set_exception(error)
 
@@ -66,14 +68,12 @@ async def abandonable(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-def open_pipelines(blueprints: Sequence[Blueprint], cache_dir: Path) -> list[Pipeline]:
-    pipelines = []
-    for blueprint in blueprints:
-        pipelines.append(pipeline := Pipeline.open(blueprint, cache_dir))
-        log.info("pipeline %r has %d rows", pipeline.name, len(pipeline.default))
-        for notice in pipeline.notices():
-            log.warning("pipeline %r: %s", pipeline.name, notice)
-    return pipelines
+def _opened(blueprint: Blueprint, cache_dir: Path) -> Pipeline:
+    pipeline = Pipeline.open(blueprint, cache_dir)
+    log.info("pipeline %r has %d rows", pipeline.name, len(pipeline.default))
+    for notice in pipeline.notices():
+        log.warning("pipeline %r: %s", pipeline.name, notice)
+    return pipeline
 
 
 def await_redis(url: str) -> None:

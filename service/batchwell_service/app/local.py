@@ -54,10 +54,10 @@ class LocalTransport:
         return LocalCall(self, self.wait_for(self._open(request)))
 
     def status(self, patience: float) -> Any:
-        return self.wait_for(self._status())
+        return self.wait_for(_call(self._gateway.status))
 
     def report(self, report: Report) -> None:
-        self.wait_for(self._report(report))
+        self.wait_for(_call(self._gateway.report, report))
 
     def close(self) -> None:
         with self._submitting:
@@ -89,12 +89,6 @@ class LocalTransport:
         await asyncio.shield(self._starting)
         return await self._gateway.open(request)
 
-    async def _status(self) -> Any:
-        return self._gateway.status()
-
-    async def _report(self, report: Report) -> None:
-        self._gateway.report(report)
-
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._serve())
@@ -125,10 +119,11 @@ class LocalCall:
         self._transport.report(report)
 
     def abort(self) -> None:
-        self._transport.submit(self._close())
+        self._transport.submit(_call(self._stream.close))
 
-    async def _close(self) -> None:
-        self._stream.close()
+
+async def _call(function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments)
 
 
 async def _next_batch(frames: AsyncGenerator[Buffer, None]) -> list[Buffer]:

@@ -27,10 +27,7 @@ async def work(
 
     async def run() -> None:
         nonlocal worker
-        await lifecycle.abandonable(lambda: lifecycle.await_redis(url))
-        pipelines = await lifecycle.abandonable(
-            lambda: lifecycle.open_pipelines(blueprints, cache_dir)
-        )
+        pipelines = await lifecycle.open_when_ready(blueprints, cache_dir, url)
         worker = RedisWorker(pipelines, size, url)
         await worker.start()
         probes.why_not_working = worker.why_not_working
@@ -42,7 +39,7 @@ async def work(
             await signals.until_stopped(run())
             probes.why_not_working = lambda: "the worker is shutting down"
             if worker:
-                await signals.until_hurried(worker.drain(lifecycle.DRAIN_SECONDS))
+                await signals.drain(worker.drain)
     finally:
         if worker:
             await worker.close()

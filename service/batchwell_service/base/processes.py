@@ -1,13 +1,22 @@
-"""Batchwell's child processes: their environment, and their end with their parent."""
+"""Batchwell's child processes: their start, their messages, and their end with their parent."""
 
 import ctypes
 import os
+import select
 import signal
+import socket
+import struct
+import subprocess
 import sys
 import threading
 import time
+from typing import Any
 
+import msgspec
+
+LENGTH = struct.Struct("<I")  # of the msgpack that follows
 _PR_SET_PDEATHSIG = 1
+_STOPS = {signal.SIGINT, signal.SIGTERM}
 # glibc would hand every freed frame back to the kernel, and fault its pages in again.
 MMAP_THRESHOLD, TRIM_THRESHOLD = 32 << 20, 128 << 20
 MALLOC_VARIABLES = {
@@ -33,7 +42,62 @@ def worker_environment() -> dict[str, str]:
     }
 
 
-def die_with(parent: int) -> None:
+def start_child(module: str, lent: list[int]) -> "tuple[subprocess.Popen[bytes], socket.socket]":
+    """A fresh interpreter: nothing is forked, and the trainer's script is not run again."""
+    ours, theirs = socket.socketpair()
+    for end in (ours, theirs):
+        end.setblocking(True)  # whatever default timeout a trainer has set
+    lent = [theirs.fileno(), *lent]
+    # Blocked until the child has its handlers, so that an early Ctrl-C prints no traceback.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+    try:
+        command = [sys.executable, "-P", "-m", module, *map(str, [os.getpid(), *lent])]
+        null, variables = subprocess.DEVNULL, worker_environment()
+        return subprocess.Popen(command, stdin=null, pass_fds=lent, env=variables), ours
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        theirs.close()
+
+
+def join_parent() -> socket.socket:
+    """The child's side of `start_child`."""
+    parent, *lent = map(int, sys.argv[1:])
+    _die_with(parent)
+    # Ctrl-C reaches the whole process group, and it is for the parent to answer.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
+    for descriptor in lent:  # or programs that user code starts would hold them
+        os.set_inheritable(descriptor, False)
+    return socket.socket(fileno=lent[0])
+
+
+def pack(message: object) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return LENGTH.pack(len(body)) + body
+
+
+def is_ready(channel: socket.socket, seconds: float, to_write: bool = False) -> bool:
+    poller = select.poll()
+    poller.register(channel, select.POLLOUT if to_write else select.POLLIN)
+    return bool(poller.poll(1000 * seconds))
+
+
+def receive(channel: socket.socket, kind: Any) -> tuple[Any, int | None]:
+    """A message, and the descriptor that may have come with it."""
+    prefix, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 1)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    if len(prefix) < LENGTH.size:
+        raise ConnectionError
+    body, (size,) = bytearray(), LENGTH.unpack(prefix)
+    while len(body) < size:
+        if not (part := channel.recv(size - len(body))):
+            raise ConnectionError
+        body += part
+    return msgspec.msgpack.decode(body, type=kind), descriptors[0] if descriptors else None
+
+
+def _die_with(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)

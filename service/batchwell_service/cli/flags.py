@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from batchwell.wire.errors import InvalidInput
-from batchwell_service.base.sizes import bytes_in
-
 if TYPE_CHECKING:
     from batchwell_service.pipeline import Blueprint
 
@@ -26,12 +23,6 @@ CacheDir = Annotated[
 Token = Annotated[str | None, flag("token", "The gateway's bearer token.")]
 LogFormat = Annotated[str, flag("log-format", "plain, or json for one object a line.")]
 BatchSize = Annotated[int, flag("batch-size", "Samples in one rank's batch.", min=1)]
-
-
-def parse_bytes(text: str, name: str) -> int:
-    if (size := bytes_in(text)) is None:
-        raise InvalidInput(f"{name} is {text!r}; write a size such as 512MiB or 2GB")
-    return size
 
 
 def blueprints(file: Path, only: str | None = None) -> list["Blueprint"]:

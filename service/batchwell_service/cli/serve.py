@@ -7,6 +7,7 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.app import tuning
 from batchwell_service.app.logs import set_up_logging
 from batchwell_service.base.machine import usable_cores
+from batchwell_service.base.sizes import bytes_in
 from batchwell_service.cli import flags
 from batchwell_service.cli.flags import flag
 
@@ -40,14 +41,15 @@ def serve(
     set_up_logging(log_format)
     if workers == 0 and not redis:
         raise InvalidInput("with --workers 0 nobody would make batches; add --redis, or workers")
-    budget_bytes = flags.parse_bytes(budget, "--budget")
-    if budget_bytes < 1 << 20:
+    if (most_bytes := bytes_in(budget)) is None:
+        raise InvalidInput(f"--budget is {budget!r}; write a size such as 512MiB or 2GB")
+    if most_bytes < 1 << 20:
         raise InvalidInput(f"--budget is {budget}; give at least 1MiB")
     blueprints = flags.blueprints(file)
 
     import uvloop
 
-    from batchwell_service.app.serve import Service
+    from batchwell_service.app.serve import serve as run
     from batchwell_service.gateway.access import Access
 
     # A secret that was read from a file ends with a newline. A blank one is kept, to be refused.
@@ -55,18 +57,8 @@ def serve(
     access = Access(host, token or None, tls_cert, tls_key, allow_anonymous, allow_hosts)
     access.check()
     tuning.tune_service_process()
-    service = Service(
-        blueprints=blueprints,
-        cache_dir=flags.cache_folder(cache_dir),
-        workers=usable_cores() if workers is None else workers,
-        redis_url=redis,
-        access=access,
-        grpc_port=grpc_port,
-        http_port=http_port,
-        budget=budget_bytes,
-        lease=lease,
-    )
-    uvloop.run(service.run())
+    cache, size = flags.cache_folder(cache_dir), usable_cores() if workers is None else workers
+    uvloop.run(run(blueprints, cache, size, redis, lease, most_bytes, access, grpc_port, http_port))
 
 
 def worker(

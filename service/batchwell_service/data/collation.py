@@ -1,4 +1,7 @@
-"""Makes a batch of samples, each field by its kind, and packs it for the wire."""
+"""Makes a batch of samples, each field by its kind, and packs it for the wire.
+
+What has no kind is judged by its values, in `stacking`.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -6,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchwell.wire.batch import Array, Normalization, Packed, Tensor
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import kinds
 from batchwell_service.data.items import apart_from
 from batchwell_service.data.stacking import (
@@ -19,6 +23,7 @@ from batchwell_service.data.stacking import (
 
 Kinds = Mapping[str, kinds.Kind]
 Sample = Mapping[str, Any]
+_RESERVED = ("index", "valid")
 _PACKED_ALONE_BYTES = 16 << 10
 
 
@@ -50,7 +55,7 @@ def order_of(samples: Sequence[Any], fields: Kinds) -> Sequence[int]:
 def flattened(samples: Sequence[Sample], fields: Kinds) -> list[dict[str, Any]]:
     """The source's fields in each sample, under the names that they have in the batch."""
     holder = next((key for key, kind in fields.items() if isinstance(kind, kinds.Fields)), None)
-    taken = [*(key for key in fields if key != holder), "index", "valid"]
+    taken = [*(key for key in fields if key != holder), *_RESERVED]
     return [apart_from(sample[holder], taken) if holder else {} for sample in samples]
 
 
@@ -75,6 +80,24 @@ def collate(
         else:
             batch[key] = _column(key, [sample[key] for sample in samples], kind, valid, lists)
     return batch
+
+
+def with_added(
+    batch: dict[str, Any], samples: Sequence[Any], known: Collection[Any], lists: frozenset[str]
+) -> Any:
+    """A recipe collates the keys that it knows. Those that transforms added come along."""
+    keys = dict.fromkeys(key for each in samples if isinstance(each, dict) for key in each)
+    added = [key for key in keys if key not in known]
+    for key in (key for key in _RESERVED if key in added and key in batch):
+        raise InvalidInput(f"a transform adds the key {key!r}, which is reserved; rename it")
+    added += sorted(key for key in lists - {*batch, *added} if "." not in key)  # none has it
+    return batch | stack([{key: _field(each, key) for key in added} for each in samples], (), lists)
+
+
+def _field(sample: Sample, key: Any) -> Any:
+    """A transform may replace the label of only some samples. The others keep their own."""
+    own = sample.get("fields")
+    return sample.get(key, own.get(key) if isinstance(own, dict) else None)
 
 
 def _column(

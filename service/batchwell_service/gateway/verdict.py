@@ -3,19 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from batchwell_service.gateway.meter import Period
 
+# The most pressing first.
 Bound = Literal["workers", "delivery", "trainer_or_delivery", "trainer", "starting", "idle"]
-BOUNDS: tuple[Bound, ...] = (  # the most pressing first
-    "workers",
-    "delivery",
-    "trainer_or_delivery",
-    "trainer",
-    "starting",
-    "idle",
-)
+BOUNDS: tuple[Bound, ...] = get_args(Bound)
 
 _NEGLIGIBLE_WAIT = 0.05
 _OFTEN, _MOSTLY, _NEARLY_ALWAYS = 0.25, 0.75, 0.85

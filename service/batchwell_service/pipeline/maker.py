@@ -10,7 +10,7 @@ import numpy as np
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import collation, draws, kinds
-from batchwell_service.data.stacking import outline, sendable, stack, uneven_fields
+from batchwell_service.data.stacking import outline, sendable, uneven_fields
 from batchwell_service.pipeline.blueprint import Blueprint
 from batchwell_service.recipes import SAMPLES, Recipe
 from batchwell_service.sources import Source
@@ -119,24 +119,11 @@ class Maker:
         batch = self._seeder.run(f"batch {self._seed}", work) if is_seeded else work()
         if self._blueprint.recipe_code:
             batch = sendable(batch)
-        return self._with_added_fields(batch, samples) if self.chain.transforms else batch
-
-    def _with_added_fields(self, batch: Any, samples: Sequence[Any]) -> Any:
-        """A recipe collates the keys that it knows. Those that transforms added come along."""
-        takes_any_key = self._blueprint.recipe_name == SAMPLES
-        if takes_any_key or not (self._recipes_keys and isinstance(batch, dict)):
-            return batch
-        keys = dict.fromkeys(key for each in samples if isinstance(each, dict) for key in each)
-        added = [key for key in keys if key not in self._recipes_keys]
-        for key in ("index", "valid"):
-            if key in added and key in batch:
-                raise InvalidInput(
-                    f"a transform adds the key {key!r}, which is reserved; rename it"
-                )
-        lists = self._recipe.list_fields
-        added += sorted(key for key in lists - {*batch, *added} if "." not in key)  # none has it
-        columns = [{key: _field(each, key) for key in added} for each in samples]
-        return batch | stack(columns, (), lists)
+        may_gain_keys = self.chain.transforms and self._blueprint.recipe_name != SAMPLES
+        if may_gain_keys and self._recipes_keys and isinstance(batch, dict):
+            known, lists = self._recipes_keys, self._recipe.list_fields
+            return collation.with_added(batch, samples, known, lists)
+        return batch
 
     def uneven_fields(self, attempt: Attempt) -> list[str]:
         """Makes some samples, to learn which fields not every batch could stack."""
@@ -164,9 +151,3 @@ def sized_freely(recipe: Recipe) -> dict[str, kinds.Picture]:
     """The pictures that may keep sizes of their own."""
     fields = recipe.field_kinds.items()
     return {key: kind for key, kind in fields if isinstance(kind, kinds.Picture) and kind.sizing}
-
-
-def _field(sample: dict[Any, Any], key: Any) -> Any:
-    """A transform may replace the label of only some samples. The others keep their own."""
-    own = sample.get("fields")
-    return sample.get(key, own.get(key) if isinstance(own, dict) else None)

@@ -4,6 +4,7 @@ import functools
 import sys
 import sysconfig
 from pathlib import PurePath
+from typing import Any
 
 NOT_THE_USERS = {"batchwell", "batchwell_service", *sys.stdlib_module_names}
 _PYTHONS_FOLDER = sysconfig.get_path("stdlib")
@@ -17,12 +18,17 @@ def is_installed(file: str) -> bool:
     return is_pythons or not _LIBRARY_FOLDERS.isdisjoint(path.parts)
 
 
-def file_of(module: object) -> str | None:
-    """Asks the module nothing, since one that loads lazily would then load."""
+def attributes_of(value: object) -> dict[str, Any]:
+    """Asks it nothing, since a module that loads lazily would then load."""
     try:
-        file = object.__getattribute__(module, "__dict__").get("__file__")
-    except AttributeError:
-        return None
+        found = object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def file_of(module: object) -> str | None:
+    file = attributes_of(module).get("__file__")
     return file if isinstance(file, str) else None
 
 

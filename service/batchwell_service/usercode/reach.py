@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from batchwell_service.usercode.modules import is_users
+from batchwell_service.usercode.modules import attributes_of, is_users
 
 _MOST_OBJECTS = 200_000
 _MOST_RECORDS, _MOST_PLAIN_OBJECTS = 64, 1024  # of a long list, which would take seconds to walk
@@ -96,7 +96,7 @@ def _globals_of(function: FunctionType, packages: frozenset[str]) -> Iterator[tu
                 continue
             if not issubclass(type(value := space[name]), ModuleType):
                 yield f"{module}.{name}", value
-            elif is_users((inner := _attributes(value)).get("__name__"), packages) and not any(
+            elif is_users((inner := attributes_of(value)).get("__name__"), packages) and not any(
                 inner is each for each in spaces
             ):
                 spaces.append(inner)
@@ -125,7 +125,7 @@ def _parts(value: Any) -> Parts:
         return _class_parts(value)
     if issubclass(kind, ModuleType) or _is_ours(kind):
         return ()
-    return [*_items(value), *_attributes(value).items(), *_slots(value), ("class", kind)]
+    return [*_items(value), *attributes_of(value).items(), *_slots(value), ("class", kind)]
 
 
 def _values(value: Any) -> Iterable[Any]:
@@ -174,14 +174,6 @@ def _items(value: Any) -> Parts:
 
 def _is_data(kind: type) -> bool:
     return issubclass(kind, (*_LEAVES, *_SEQUENCES, dict)) or hasattr(kind, "__array_priority__")
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    try:
-        found = object.__getattribute__(value, "__dict__")
-    except (AttributeError, TypeError):
-        return {}
-    return found if isinstance(found, dict) else {}
 
 
 def _slots(value: Any) -> Iterator[tuple[str, Any]]:

@@ -2,11 +2,8 @@
 
 import asyncio
 import contextlib
-import os
 import signal
 import socket
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,12 +12,12 @@ import psutil
 
 from batchwell.wire.errors import Error
 from batchwell_service.base.memory_file import memory_file
-from batchwell_service.base.processes import worker_environment
+from batchwell_service.base.processes import LENGTH, pack, start_child
 from batchwell_service.broker.task import Failure, Result, Task
 from batchwell_service.pipeline import Pipeline
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.hints import hint_sockets, send_hint
-from batchwell_service.worker.messages import LENGTH, Job, Served, Setup, pack
+from batchwell_service.worker.messages import Job, Served, Setup
 
 TICK_SECONDS = 0.2
 _FROZEN_SECONDS = 1.0
@@ -40,11 +37,8 @@ class Child:
         self, pipelines: Sequence[Pipeline], caches: Mapping[str, int], redis_url: str | None
     ) -> None:
         """`caches` has a descriptor for each queue with a picture cache."""
-        self._channel, theirs = socket.socketpair()
-        self._channel.setblocking(False)
-        theirs.setblocking(True)  # whatever default timeout a trainer has set
         self._hints, their_hints = hint_sockets()
-        with theirs, their_hints, memory_file() as shared:
+        with their_hints, memory_file() as shared:
             self._activity = Activity(shared.fileno())
             self._activity.leave_sample()
             served = [
@@ -57,7 +51,10 @@ class Child:
                 for each in pipelines
             ]
             self._setup = Setup(served, shared.fileno(), their_hints.fileno(), redis_url)
-            self._process = _spawn(theirs.fileno(), self._setup.descriptors)
+            lent = [shared.fileno(), their_hints.fileno(), *caches.values()]
+            lent += [number for each in served for number in each.index_descriptors]
+            self._process, self._channel = start_child("batchwell_service.worker.process", lent)
+        self._channel.setblocking(False)
         self.pid = self._process.pid
 
     @property
@@ -153,19 +150,3 @@ class Child:
         if code == -signal.SIGKILL:
             return Death("was killed, perhaps for lack of memory", suspect, from_outside=True)
         return Death(f"crashed ({signal.strsignal(-code)})", suspect)
-
-
-def _spawn(channel: int, inherited: list[int]) -> "subprocess.Popen[bytes]":
-    """A fresh interpreter: nothing is forked, and the trainer's script is not run again."""
-    module = "batchwell_service.worker.process"
-    # Blocked until the child has its handlers, so that an early Ctrl-C prints no traceback.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-    try:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(channel), str(os.getpid())],
-            stdin=subprocess.DEVNULL,
-            pass_fds=[channel, *inherited],
-            env=worker_environment(),
-        )
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -3,23 +3,19 @@
 import contextlib
 import json
 import os
-import select
 import signal
 import socket
-import sys
 import threading
 import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from batchwell.wire.encode import encode_batch
 from batchwell.wire.errors import BadSample, Changed, Error
 from batchwell.wire.frames import Buffer, Parts, count_and_size, data_frames
 from batchwell.wire.text import printable
 from batchwell_service.base.gathering import write_all
-from batchwell_service.base.processes import die_with
+from batchwell_service.base.processes import is_ready, join_parent, pack, receive
 from batchwell_service.broker.base import BrokerFull
 from batchwell_service.broker.task import Failure, Manifest, Result
 from batchwell_service.data.cache import PictureCache
@@ -31,7 +27,7 @@ from batchwell_service.usercode.edits import EditWatch
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.batch import BatchMaker
 from batchwell_service.worker.hints import rows_after
-from batchwell_service.worker.messages import LENGTH, Job, Served, Setup, pack
+from batchwell_service.worker.messages import Job, Served, Setup
 
 if TYPE_CHECKING:
     from batchwell_service.broker.redis.upload import Uploader
@@ -39,8 +35,6 @@ if TYPE_CHECKING:
 
 class Worker:
     def __init__(self, setup: Setup) -> None:
-        for descriptor in setup.descriptors:  # or programs that user code starts would hold them
-            os.set_inheritable(descriptor, False)
         self._last_queue = ""
         self._activity = Activity(setup.activity_descriptor)
         self._hints = socket.socket(fileno=setup.hint_descriptor)
@@ -148,49 +142,27 @@ def _write(descriptor: Any, frames: Iterator[Parts]) -> None:
         raise BrokerFull(f"a worker cannot store a batch in shared memory: {error}") from None
 
 
-def _receive(channel: socket.socket) -> tuple[bytes, int | None]:
-    prefix, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 1)
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    if len(prefix) < LENGTH.size:
-        raise ConnectionError
-    body, (size,) = bytearray(), LENGTH.unpack(prefix)
-    while len(body) < size:
-        if not (part := channel.recv(size - len(body))):
-            raise ConnectionError
-        body += part
-    return bytes(body), descriptors[0] if descriptors else None
-
-
 def _serve(channel: socket.socket, draining: threading.Event) -> None:
     try:
-        worker = Worker(msgspec.msgpack.decode(_receive(channel)[0], type=Setup))
+        worker = Worker(receive(channel, Setup)[0])
     except Exception as error:
         details = str(error) if isinstance(error, Error) else traceback.format_exc()
         channel.sendall(pack(Failure("", "failed", printable(details))))
         return
     channel.sendall(pack(Manifest("", 0, 0)))
-    poller = select.poll()
-    poller.register(channel, select.POLLIN)
     while not draining.is_set():
-        if poller.poll(250):
-            body, descriptor = _receive(channel)
-            result = worker.run(msgspec.msgpack.decode(body, type=Job), descriptor)
+        if is_ready(channel, 0.25):
+            job, descriptor = receive(channel, Job)
+            result = worker.run(job, descriptor)
             if descriptor is not None:
                 os.close(descriptor)
             channel.sendall(pack(result))
 
 
 def main() -> None:
-    descriptor, supervisor = map(int, sys.argv[1:])
-    die_with(supervisor)
     draining = threading.Event()
-    # Ctrl-C reaches the whole process group, and it is for the supervisor to answer.
-    signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: draining.set())
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
-    os.set_inheritable(descriptor, False)
-    with contextlib.suppress(ConnectionError), socket.socket(fileno=descriptor) as channel:
+    with contextlib.suppress(ConnectionError), join_parent() as channel:
         _serve(channel, draining)
 
 

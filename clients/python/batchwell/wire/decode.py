@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import lz4.block
 import numpy as np
+from msgpack import ExtType
 
 from batchwell.wire import batch
 from batchwell.wire.batch import Array, BadRow, Envelope, Normalization, Tensor
@@ -67,26 +68,10 @@ class _Layout(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-class _Reference:
-    def __init__(self, code: int, data: bytes) -> None:
-        if code != batch.TENSOR_EXTENSION or len(data) != batch.UINT32.size:
-            raise WireError(f"a batch holds the unknown msgpack extension {code}")
-        (self.number,) = batch.UINT32.unpack(data)
-
-
-class _TupleMark:
-    def __init__(self, data: bytes) -> None:
-        if len(data) > _MAX_NAMES_BYTES:
-            raise WireError(f"a named tuple has {len(data)} bytes of names")
-        self.names = data
-
-
-def _extension(code: int, data: bytes) -> _Reference | _TupleMark:
-    return _TupleMark(data) if code == batch.TUPLE_EXTENSION else _Reference(code, data)
-
-
 @functools.lru_cache(64)
 def _named_tuple(names: bytes) -> Any:
+    if len(names) > _MAX_NAMES_BYTES:
+        raise WireError(f"a named tuple has {len(names)} bytes of names")
     name, *fields = names.decode().split(" ")
     define: Any = collections.namedtuple  # it accepts only identifiers
     made = define(name, fields, rename=True)
@@ -102,12 +87,16 @@ def _resolve(tree: Any, tensors: list[Tensor]) -> Any:
     if isinstance(tree, dict):
         return {key: _resolve(value, tensors) for key, value in tree.items()}
     if isinstance(tree, list):
-        if tree and isinstance(tree[0], _TupleMark):
-            return _make_tuple(tree[0].names, [_resolve(value, tensors) for value in tree[1:]])
+        if tree and isinstance(tree[0], ExtType) and tree[0].code == batch.TUPLE_EXTENSION:
+            return _make_tuple(tree[0].data, [_resolve(value, tensors) for value in tree[1:]])
         return [_resolve(value, tensors) for value in tree]
-    if isinstance(tree, _TupleMark):
+    if not isinstance(tree, ExtType):
+        return tree
+    if tree.code == batch.TUPLE_EXTENSION:
         raise WireError("a tuple's mark stands elsewhere than at the start of a list")
-    return tensors[tree.number] if isinstance(tree, _Reference) else tree
+    if tree.code != batch.TENSOR_EXTENSION or len(tree.data) != batch.UINT32.size:
+        raise WireError(f"a batch holds the unknown msgpack extension {tree.code}")
+    return tensors[int.from_bytes(tree.data, "little")]
 
 
 def decode_batch(
@@ -121,7 +110,7 @@ def decode_batch(
     (header_size,) = batch.UINT32.unpack(body.take(batch.UINT32.size))
     if header_size > batch.MAX_HEADER_BYTES:
         raise WireError(f"a batch claims a header of {header_size} bytes")
-    header = unpack_map(body.take(header_size), ext_hook=_extension)
+    header = unpack_map(body.take(header_size))
     try:
         layouts = [_layout(description) for description in header["tensors"]]
         _check_sizes(layouts, frame_count)

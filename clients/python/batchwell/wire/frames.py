@@ -125,12 +125,10 @@ def split_frames(chunks: Iterable[bytes]) -> Iterator[bytes]:
         raise WireError("the stream ended inside a frame")
 
 
-def unpack_map(payload: Buffer, **hooks: Any) -> dict[Any, Any]:
+def unpack_map(payload: Buffer) -> dict[Any, Any]:
     """Reads a msgpack map. msgpack bounds every declared length by the payload's own."""
     try:
-        fields = msgpack.unpackb(
-            payload, strict_map_key=False, unicode_errors="surrogateescape", **hooks
-        )
+        fields = msgpack.unpackb(payload, strict_map_key=False, unicode_errors="surrogateescape")
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
         raise WireError(f"received malformed msgpack ({error!r})") from None
     if not isinstance(fields, dict):

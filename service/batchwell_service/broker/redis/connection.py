@@ -5,7 +5,6 @@ would copy each frame several times, and a trip to a thread costs more than a co
 """
 
 import asyncio
-import select
 import ssl
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +13,7 @@ import hiredis
 import numpy as np
 import redis
 
+from batchwell_service.base.processes import is_ready
 from batchwell_service.broker.redis.failures import error_in_reply
 from batchwell_service.broker.redis.link import socket_of
 
@@ -96,25 +96,19 @@ class LoopConnection:
 
     async def _until_ready(self, to_write: bool = False) -> None:
         loop, descriptor = asyncio.get_running_loop(), self._socket.fileno()
-        is_ready: asyncio.Future[bool] = loop.create_future()
+        woken: asyncio.Future[bool] = loop.create_future()
 
         def settle(outcome: bool) -> None:
-            if not is_ready.done():
-                is_ready.set_result(outcome)
+            if not woken.done():
+                woken.set_result(outcome)
 
         (loop.add_writer if to_write else loop.add_reader)(descriptor, settle, True)
         timer = self.patience and loop.call_later(self.patience, settle, False)
         try:
             # In a process that was suspended, the timer comes first even if Redis has answered.
-            if not await is_ready and not _is_ready_now(descriptor, to_write):
+            if not await woken and not is_ready(self._socket, 0, to_write):
                 raise redis.TimeoutError("it does not answer")
         finally:
             (loop.remove_writer if to_write else loop.remove_reader)(descriptor)
             if timer:
                 timer.cancel()
-
-
-def _is_ready_now(descriptor: int, to_write: bool) -> bool:
-    poller = select.poll()
-    poller.register(descriptor, select.POLLOUT if to_write else select.POLLIN)
-    return bool(poller.poll(0))

@@ -5,19 +5,17 @@ Its own process would not do: a sample may crash or hang, and a trainer's has ot
 """
 
 import collections
+import contextlib
 import logging
 import os
 import signal
 import socket
 import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from batchwell.wire.errors import InvalidInput, error_from_code
-from batchwell_service.base.processes import worker_environment
+from batchwell_service.base.processes import is_ready, pack, receive, start_child
 from batchwell_service.data.index import Index
 from batchwell_service.pipeline.config import Findings, PipelineSpec
 from batchwell_service.pipeline.trial.messages import At, Done, Failed, Note, Order, Report
@@ -46,20 +44,10 @@ def run_trial(
 
 def _run_once(order: Order, patience: float) -> Done | int:
     """The result, or the item at which the process crashed or hung."""
-    channel, theirs = socket.socketpair()
+    process, channel = start_child(f"{__name__}.process", order.index_descriptors)
     with channel:
-        with theirs:
-            theirs.setblocking(True)  # whatever default timeout a trainer has set
-            arguments = [f"{__name__}.process", str(theirs.fileno()), str(os.getpid())]
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", *arguments],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno(), *order.index_descriptors],
-                env=worker_environment(),
-            )
         try:
-            channel.setblocking(True)
-            channel.sendall(msgspec.json.encode(order) + b"\n")
+            channel.sendall(pack(order))
             return _follow(channel, process, patience)
         finally:
             process.kill()
@@ -69,30 +57,23 @@ def _run_once(order: Order, patience: float) -> Done | int:
 def _follow(
     channel: socket.socket, process: "subprocess.Popen[bytes]", patience: float
 ) -> Done | int:
-    channel.settimeout(_TICK_SECONDS)
-    item, unread, silent = None, b"", 0.0
-    while item is None or silent < patience:
-        is_alive = process.poll() is None
-        try:
-            data = channel.recv(1 << 16)
-        except TimeoutError:
-            silent += _TICK_SECONDS
-            if is_alive:  # its own children may keep the socket open
+    item, silent = None, 0.0
+    with contextlib.suppress(ConnectionError):
+        while item is None or silent < patience:
+            is_alive = process.poll() is None
+            if not is_ready(channel, _TICK_SECONDS):
+                if not is_alive:  # its own children may keep the socket open
+                    break
+                silent += _TICK_SECONDS
                 continue
-            break
-        except ConnectionError:
-            break
-        if not data:
-            break
-        *lines, unread = (unread + data).split(b"\n")
-        for line in lines:
-            match report := msgspec.json.decode(line, type=Report):
+            report: Report = receive(channel, Report)[0]
+            match report:
                 case At():
                     item, silent = report.item, 0.0
-                case Note():
-                    logging.getLogger(report.logger).log(report.level, "%s", report.text)
-                case Failed():
-                    raise error_from_code(report.code, report.message)
+                case Note(logger, level, text):
+                    logging.getLogger(logger).log(level, "%s", text)
+                case Failed(kind, message):
+                    raise error_from_code(kind, message)
                 case Done():
                     return report
     if item is not None:

@@ -1,4 +1,4 @@
-"""What a trial's process is told, and what it reports: a line of JSON each."""
+"""What a trial's process is told, and what it reports."""
 
 import msgspec
 

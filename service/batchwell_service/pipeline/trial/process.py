@@ -3,7 +3,6 @@
 import functools
 import logging
 import os
-import signal
 import socket
 import sys
 import time
@@ -11,11 +10,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from batchwell.wire.errors import Error, Unavailable
 from batchwell.wire.text import printable
-from batchwell_service.base.processes import die_with
+from batchwell_service.base.processes import join_parent, pack, receive
 from batchwell_service.data.index import Index
 from batchwell_service.pipeline import Blueprint, Pipeline
 from batchwell_service.pipeline.config import Findings
@@ -29,21 +26,18 @@ class Trial(logging.Handler):
     def __init__(self, channel: socket.socket) -> None:
         super().__init__()
         self._channel = channel
-        with channel.makefile("rb") as lines:
-            self._order = msgspec.json.decode(lines.readline(), type=Order)
+        self._order: Order = receive(channel, Order)[0]
 
     def send(self, report: Report) -> None:
         if isinstance(report, Done | Failed):  # it is killed next
             sys.stdout.flush()
-        self._channel.sendall(msgspec.json.encode(report) + b"\n")
+        self._channel.sendall(pack(report))
 
     def emit(self, record: logging.LogRecord) -> None:
         self.send(Note(record.name, record.levelno, printable(self.format(record))))
 
     def run(self) -> Done:
         order, start, own_modules = self._order, time.time(), set(sys.modules)
-        for descriptor in order.index_descriptors:
-            os.set_inheritable(descriptor, False)
         blueprint = Blueprint.afresh(order.spec)
         spec = blueprint.spec
         attempt = functools.partial(self._attempt, spec.entry.sample_timeout)
@@ -77,11 +71,7 @@ class Trial(logging.Handler):
 
 
 def main() -> None:
-    descriptor, parent = map(int, sys.argv[1:])
-    die_with(parent)
-    signal.signal(signal.SIGINT, lambda *_: None)  # it is for the parent to answer
-    os.set_inheritable(descriptor, False)
-    logging.root.addHandler(trial := Trial(socket.socket(fileno=descriptor)))
+    logging.root.addHandler(trial := Trial(join_parent()))
     logging.getLogger("batchwell").setLevel(logging.INFO)
     logging.captureWarnings(True)
     try:

@@ -1,20 +1,17 @@
 """The `topdown` recipe's options. The defaults are mmpose's; docs/topdown.md explains each."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import pydantic
 
-from batchwell_service.base.options import Color, Mean, Size, Std, overridable
+from batchwell_service.base.options import Color, Mean, Size, Std, both_sides, overridable
 from batchwell_service.data.poses.skeleton import Name
 from batchwell_service.recipes.base import RecipeOptions
 
 _Sigma = Annotated[float, pydantic.Field(ge=0.1, le=1024)]
+_Sigmas = Annotated[tuple[_Sigma, _Sigma], pydantic.BeforeValidator(both_sides)]
 _Weight = Annotated[float, pydantic.Field(ge=0, le=1e6)]
 _HEATMAP_SIGMA, _SIMCC_SIGMA = 2.0, 6.0
-
-
-def _both_axes(value: Any) -> Any:
-    return value if value is None or isinstance(value, list | tuple) else (value, value)
 
 
 class TopDownOptions(RecipeOptions):
@@ -27,9 +24,7 @@ class TopDownOptions(RecipeOptions):
     min_box_size: float = overridable(8, ge=1, le=8192)
 
     target: Literal["msra", "udp", "simcc", "none"] = overridable("msra")
-    sigma: Annotated[tuple[_Sigma, _Sigma] | None, pydantic.BeforeValidator(_both_axes)] = (
-        overridable(None)
-    )
+    sigma: _Sigmas | None = overridable(None)
     stride: int = overridable(4, ge=1)
     unbiased: bool = overridable(False)
     simcc_split_ratio: float = overridable(2.0, ge=0.1, le=16)
