@@ -1,5 +1,7 @@
 """The `batchwell` command. A client-only install has it too, so it imports nothing up front."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -7,6 +9,7 @@ import sys
 def main() -> None:
     # gRPC's own log lines would repeat errors that the commands explain better.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    atexit.register(gc.freeze)  # searching all modules for garbage would delay the end by 0.3 s
     try:
         from batchwell_service.cli import run
 
