@@ -1,4 +1,5 @@
 import contextlib
+import ctypes
 import functools
 import gc
 import importlib.util
@@ -8,8 +9,9 @@ import sys
 
 import pytest
 
+from batchwell_service.base.processes import MMAP_THRESHOLD, TRIM_THRESHOLD
 from batchwell_service.cli.figures import write_figure_set
-from tests.harness import forking
+from tests.harness import forking, scheduling
 from tests.harness.batches import real_data
 from tests.harness.captions import precomp_entry
 from tests.harness.processes import Fleet
@@ -20,6 +22,13 @@ LAUNCHERS_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK")
 LAUNCHERS_VARIABLES += ("SLURM_", "OMPI_COMM_", "MV2_COMM_", "PMI_", "MPI_LOCAL")
 
 
+def pytest_configure():
+    """As in a worker, freed arrays keep their pages, which would be slow to fault in again."""
+    with contextlib.suppress(AttributeError):  # only glibc has mallopt
+        for setting, size in ((-3, MMAP_THRESHOLD), (-1, TRIM_THRESHOLD)):
+            ctypes.CDLL(None).mallopt(setting, size)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """What the tests import stays, so searching it for garbage is wasted time."""
@@ -28,7 +37,19 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # tests import large libraries too
         gc.enable()
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=scheduling.turn_of)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    is_quick = (config.option.dist, config.option.markexpr) == ("loadfile", "not slow")
+    return scheduling.Scheduling(config, log) if is_quick else None
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,21 +72,23 @@ def quick_starts(isolated_environment):
     with forking.running_template() as template, pytest.MonkeyPatch.context() as patch:
         patch.setattr(forking.Popen, "template", template)
         patch.setattr(subprocess, "Popen", forking.Popen)
-        yield
+        yield template
 
 
-@pytest.fixture(scope="module")
-def template_with():
+@pytest.fixture(scope="session")
+def template_with(quick_starts):
     with contextlib.ExitStack() as stack:
-        yield functools.cache(lambda *names: stack.enter_context(forking.running_template(*names)))
+        yield functools.cache(lambda *names: stack.enter_context(quick_starts.with_imports(*names)))
 
 
 @pytest.fixture
 def preload(template_with, monkeypatch):
-    """Names modules, such as torch, that each of the test's processes would be slow to import."""
+    """Has the test's scripts forked too, and names slow imports, such as torch."""
 
     def preload(*names):
         if forking.is_possible():
+            monkeypatch.setattr(forking.Popen, "forks_scripts", True)
+        if forking.is_possible() and names:
             monkeypatch.setattr(forking.Popen, "template", template_with(*names))
 
     return preload

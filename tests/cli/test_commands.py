@@ -79,7 +79,8 @@ _TRAINER = """
 import signal, sys
 from batchwell import Loader
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-for batch in Loader(sys.argv[1], "toy", 4, workers=2, options={"size": 300_000}).forever():
+options = {"size": 300_000, "sleep": 0.02}  # always in mid-batch, and not on every core
+for batch in Loader(sys.argv[1], "toy", 4, workers=2, options=options).forever():
     print("batch")
     if sys.argv[2] == "exit":
         break

@@ -118,7 +118,8 @@ def test_bad_input_is_named(photo, tmp_path):
             call()
 
 
-def test_the_example_learns_from_the_stream(tmp_path):
+def test_the_example_learns_from_the_stream(tmp_path, preload):
+    preload("torch")
     write_photos(tmp_path / "images", [(40, 50)] * 8)
     stripes = np.zeros((32, 32, 3), np.uint8)
     stripes[::2] = (255, 200, 0)

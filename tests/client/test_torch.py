@@ -32,7 +32,8 @@ dist.destroy_process_group()
 """
 
 
-def test_the_rank_comes_from_torch_distributed(toys, fleet):
+def test_the_rank_comes_from_torch_distributed(toys, fleet, preload):
+    preload("torch")
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if os.uname().sysname == "Linux" else "lo0"}
     meeting = fleet.folder / "meeting"
     ranks = [fleet.script(_DISTRIBUTED, toys.grpc, meeting, rank, **loopback) for rank in (0, 1)]
@@ -42,10 +43,12 @@ def test_the_rank_comes_from_torch_distributed(toys, fleet):
 
 
 _FORKING = """
-import sys
+import gc, sys
+import numpy.random  # or each of torch's workers would import it
 from torch.utils.data import DataLoader
 from batchwell import Loader
 from tests.harness.batches import digest
+gc.freeze()
 for target in sys.argv[1:]:
     with Loader(target, "toy", 4, options={"size": 400_000}, workers=1) as loader:
         for _ in range(3):

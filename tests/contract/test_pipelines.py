@@ -44,7 +44,9 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture(params=MODULES)
-def example(request, built):
+def example(request, built, preload):
+    if request.param == "library":
+        preload("torch")
     return built[request.param]
 
 

@@ -50,7 +50,8 @@ def cache_of(file):
 
 def epochs(file, cache, count=3, **arguments):
     cache.begin_batch()
-    return digests(undisturbed(file, "it", 4, epochs=count, seed=5, cache=cache, **arguments))
+    arguments = {"epochs": count, "seed": 5, "cache": cache, "normalize": False} | arguments
+    return digests(undisturbed(file, "it", 4, **arguments))
 
 
 def check_no_byte_changes(folder, entry):
@@ -104,11 +105,11 @@ def assorted(tmp_path_factory):
 def check_overrides_share_a_cache(folder, entry, choices):
     """Each choice follows each other one into the same cache."""
     file = write_pipelines(folder, it=entry | {"cache": "200MB"})
-    cache = cache_of(file)
+    cache, plain, cached = cache_of(file), open_pipeline(file, "it"), open_pipeline(file, "it")
     for values in itertools.product(*choices.values()):
         options = dict(zip(choices, values, strict=True))
-        expected = epochs(file, PictureCache(), 1, options=options)
-        assert epochs(file, cache, 2, options=options)[: len(expected)] == expected, options
+        expected = epochs(plain, PictureCache(), 1, options=options)
+        assert epochs(cached, cache, 2, options=options)[: len(expected)] == expected, options
         assert cache.hits > cache.misses / 2
 
 
@@ -269,7 +270,7 @@ def test_local_mode_has_the_cache_and_the_same_fingerprints(tmp_path, figures):
     queue, expected = open_pipeline(plain, "it").queue, epochs(plain, PictureCache(), 2)
     file = write_pipelines(tmp_path, it=coco_entry(figures) | {"cache": "100MiB"})
     assert open_pipeline(file, "it").queue == queue
-    with Loader(file, "it", 4, seed=5, workers=2) as loader:
+    with Loader(file, "it", 4, seed=5, workers=2, normalize=False) as loader:
         assert digests(loader) + digests(loader) == expected
 
 

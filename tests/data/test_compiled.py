@@ -21,12 +21,14 @@ print("loaded" if twice.stats.cache_hits else "compiled")
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, preload):
+    preload()
     (tmp_path / "program.py").write_text(PROGRAM)
 
     def run(*arguments):
         command = [sys.executable, tmp_path / "program.py", *arguments]
-        variables = environment() | {"NUMBA_CACHE_DIR": str(tmp_path / "kept")}
+        variables = environment()
+        variables.pop("NUMBA_CACHE_DIR", None)  # so the code is kept beside the program
         return subprocess.check_output(command, env=variables, text=True).strip()
 
     return run

@@ -97,11 +97,12 @@ def test_64_streams_stay_within_the_budget_and_leave_nothing(
         peak = max(peak, redis.client.eval(_STORED_BYTES, 0, f"{PREFIX}:{{*}}:*:[0-9]"))
         return peak
 
+    often = {"seconds": 180, "longest_pause": 0.02}  # so that no peak is missed
     try:  # the paused streams want more than the budget holds
-        wait_until(lambda: stored() > 0.8 * BUDGET and len(opened) == 64, seconds=180)
+        wait_until(lambda: stored() > 0.8 * BUDGET and len(opened) == 64, **often)
     finally:
         go_on.set()
-    wait_until(lambda: stored() and all(each.done() for each in jobs), seconds=180)
+    wait_until(lambda: stored() and all(each.done() for each in jobs), **often)
     for seed, each in enumerate(jobs):
         assert each.result() == digests(undisturbed(file, "toy", 4, seed=seed, options=options), 6)
     assert peak <= BUDGET
@@ -112,8 +113,9 @@ def test_64_streams_stay_within_the_budget_and_leave_nothing(
 
 @pytest.mark.parametrize("transport", ["grpc", "http"])
 def test_a_frozen_trainer_neither_starves_others_nor_grows_memory(
-    service, fleet, connect, expected, transport
+    service, fleet, connect, expected, preload, transport
 ):
+    preload()
     _, gateway, _ = service
     frozen = fleet.script(_TRAINER, getattr(gateway, transport))
     frozen.await_log(f"batch {expected[1]}")
@@ -143,7 +145,8 @@ def test_workers_make_few_small_batches_for_a_paused_trainer(service, connect, t
     ]
 
 
-def test_a_vanished_trainer_is_forgotten(service, fleet, expected):
+def test_a_vanished_trainer_is_forgotten(service, fleet, expected, preload):
+    preload()
     redis, gateway, _ = service
     trainer = fleet.script(_TRAINER, gateway.grpc)
     trainer.await_log(f"batch {expected[1]}")

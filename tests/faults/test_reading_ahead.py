@@ -18,7 +18,7 @@ from tests.harness.processes import wait_until
 from tests.harness.storage import WebServer
 from tests.harness.toy import write_pipelines
 
-NAMES = [f"{n:03}.png" for n in range(120)]
+NAMES = [f"{n:03}.png" for n in range(72)]
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_waiting_tasks_outlive_their_processes(fault, web, fleet, tmp_path, conn
     is_open, held = threading.Event(), []
 
     def before(name):
-        if name in NAMES[60:]:
+        if name in NAMES[32:]:
             held.append(name)
             is_open.wait(60)
 

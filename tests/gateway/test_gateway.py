@@ -6,7 +6,6 @@ import math
 import struct
 
 import grpc
-import httpx
 import lz4.block
 import msgpack
 import numpy as np
@@ -97,7 +96,7 @@ def test_a_client_written_from_the_docs(toys, channel):
     stream.cancel()
 
     body = fields | {"options": options}
-    with httpx.stream("POST", f"{toys.http}/v1/stream", json=body, trust_env=False) as response:
+    with toys.client.stream("POST", "/v1/stream", json=body) as response:
         octets = (octet for chunk in response.iter_raw() for octet in chunk)
 
         def read_frame():
@@ -123,7 +122,7 @@ def test_a_client_written_from_the_docs(toys, channel):
     ids=range(9),
 )
 def test_a_bad_request_is_refused(toys, body, status, message):
-    response = httpx.post(f"{toys.http}/v1/stream", content=body, trust_env=False, timeout=30)
+    response = toys.client.post("/v1/stream", content=body)
     assert response.status_code == status and message in response.json()["error"]["message"]
 
 

@@ -73,7 +73,8 @@ main()
 """
 
 
-def test_a_stream_past_the_limit_is_refused_and_a_loader_moves_on(toys, fleet):
+def test_a_stream_past_the_limit_is_refused_and_a_loader_moves_on(toys, fleet, preload):
+    preload()
     flags = ("--workers=1", "--grpc-port=0", "--http-port=0")
     ready = fleet.script(_WITH_TWO_STREAMS, "serve", toys.file, *flags).await_log(
         r"ready at grpc://(\S+) and (\S+),"

@@ -2,7 +2,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -18,7 +17,7 @@ from tests.harness.watching import CODES, MARKUP, await_verdict, series, trainin
 
 
 def post(gateway, route, **body):
-    return httpx.post(gateway.http + route, json=body, trust_env=False, timeout=30)
+    return gateway.client.post(route, json=body)
 
 
 def test_a_batch_that_jobs_share_is_counted_as_made_once(fleet, file):
@@ -50,7 +49,7 @@ def test_a_trainers_text_reaches_no_label_and_no_terminal(gateway):
     with training(gateway.grpc, step=0.05):
         await_verdict(gateway, "trainer")
         body = {"pipeline": "toy", "batch_size": 1, "trainer": MARKUP, "limit": 1}
-        with httpx.stream("POST", f"{gateway.http}/v1/stream", json=body, trust_env=False):
+        with gateway.client.stream("POST", "/v1/stream", json=body):
             report = {"trainer": MARKUP, "pipeline": "toy", "seconds": 2, "wait_seconds": 9}
             assert post(gateway, "/v1/report", **report, name=MARKUP + CODES).status_code == 200
             assert series(gateway, "trainer_wait_ratio")["toy", "1"] == 1

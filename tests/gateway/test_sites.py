@@ -11,7 +11,7 @@ from batchwell import Loader
 from batchwell.v1 import batchwell_pb2 as pb
 from batchwell.wire.errors import Forbidden, InvalidInput
 from batchwell_service.gateway.access import Access
-from tests.harness.processes import free_port
+from tests.harness.processes import NO_TRUST, free_port
 from tests.harness.proxy import Proxy
 
 BODY = {"pipeline": "toy", "batch_size": 4, "trainer": "me"}
@@ -36,7 +36,9 @@ def admitted(access, hosts):
 
 def status_of(gateway, method, route, **headers):
     url = gateway.http + route
-    with httpx.stream(method, url, json=BODY, headers=headers, trust_env=False) as response:
+    with httpx.stream(
+        method, url, json=BODY, headers=headers, trust_env=False, verify=NO_TRUST
+    ) as response:
         return response.status_code
 
 
@@ -97,7 +99,7 @@ def test_probes_answer_to_any_name_but_keep_their_reasons(toys, fleet):
     worker = fleet.worker(toys.file, redis.url, 1, "--probe-port", port, wait=False)
     worker.await_log("answering probes")
     for address, own in ((gateway.http, "mine.example"), (f"http://127.0.0.1:{port}", "10.0.0.7")):
-        transport = httpx.HTTPTransport(retries=6)
+        transport = httpx.HTTPTransport(verify=NO_TRUST, retries=6)
         with httpx.Client(base_url=address, transport=transport, timeout=30) as client:
             foreign = {"host": "other.example"}
             assert client.get("/healthz", headers=foreign).status_code == 200

@@ -70,8 +70,11 @@ def through_the_wire(envelope, normalize=True):
 def undisturbed(
     file, name, batch_size, epochs=1, shuffle=True, normalize=True, cache=None, **arguments
 ):
-    """The batches of the first `epochs` epochs, made in this process, one after another."""
-    pipeline = open_pipeline(file, name)
+    """The batches of the first `epochs` epochs, made in this process, one after another.
+
+    `file` may be a pipeline that is open already.
+    """
+    pipeline = file if isinstance(file, Pipeline) else open_pipeline(file, name)
     if cache:
         pipeline.reader.cache = cache
     request = Request(name, batch_size, shuffle, **arguments)

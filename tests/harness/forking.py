@@ -1,15 +1,18 @@
 """Forks Batchwell's processes from one that has done their imports, which are most of a start.
 
 Each is a real child of its caller, with the caller's descriptors, folder, environment and limits.
-Any other program, and any whose environment might change an import, starts the ordinary way. So
-does everything in a test marked `fresh_interpreters`, and everything outside Linux.
+Scripts are forked only in a test that uses `preload`. Any other program, and any whose environment
+might change an import, starts the ordinary way. So does everything in a test marked
+`fresh_interpreters`, and everything outside Linux.
 """
 
+import atexit
 import contextlib
 import ctypes
 import fcntl
 import gc
 import importlib
+import importlib.util
 import os
 import pickle
 import pkgutil
@@ -31,13 +34,14 @@ _NAME = "test-template"
 _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _READ_AFTER_IMPORTS = ("BATCHWELL_", "AWS_", "PYTEST_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 _READ_AFTER_IMPORTS += ("GRPC_VERBOSITY", "TORCHINDUCTOR_CACHE_DIR")  # which imports set
+_READ_AFTER_IMPORTS += ("GOOGLE_", "GCE_", "NO_GCE_", "BOTO_", "NO_PROXY", "GLOO_", "CUDA_VISIBLE")
 _LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_FSIZE)
 _GROUP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _OrdinaryPopen = subprocess.Popen
 
 
 class Order(NamedTuple):
-    module: str
+    program: str  # a module, a script's path, or _NAME for a template with more imports
     arguments: list[str]
     import_path: list[str]
     folder: str
@@ -67,14 +71,39 @@ class Template:
             and _releases(paths[0]) == _releases(paths[1])
         )
 
-    def fork(self, order, descriptors):
+    @contextlib.contextmanager
+    def with_imports(self, *modules):
+        """Another template, forked from this one so that it has only these left to import."""
+        ours, theirs = _channel()
+        with theirs:
+            pid = self.fork(_NAME, modules, {0: theirs.fileno(), 1: theirs.fileno(), 2: 2})
+        with ours:
+            yield Template(ours, self._variables)
+            os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+    def fork(self, program, arguments, descriptors, path=(), folder="", variables=None, group=-1):
+        order = Order(
+            program,
+            arguments,
+            path,
+            folder,
+            variables,
+            list(descriptors),
+            os.getpid(),
+            os.getpgrp() if group == -1 else group,
+            signal.pthread_sigmask(signal.SIG_BLOCK, ()),
+            os.sched_getaffinity(0),
+        )
         prctl, before = ctypes.CDLL(None).prctl, ctypes.c_int()
         with self._lock:
             # The template orphans the new process, and a subreaper adopts its descendants' orphans.
             prctl(_GET_SUBREAPER, ctypes.byref(before), 0, 0, 0)
             prctl(_SET_SUBREAPER, 1, 0, 0, 0)
             try:
-                socket.send_fds(self._channel, [pickle.dumps(order)], descriptors)
+                socket.send_fds(
+                    self._channel, [pickle.dumps(tuple(order))], [*descriptors.values()]
+                )
                 return int(self._channel.recv(32))
             finally:
                 prctl(_SET_SUBREAPER, before, 0, 0, 0)
@@ -83,6 +112,7 @@ class Template:
 class Popen(_OrdinaryPopen):
     template = None
     is_wanted = True
+    forks_scripts = False
 
     def _execute_child(self, *given):
         command, _, prepare, _, kept, folder, variables, _, _, shell, *rest = given
@@ -94,29 +124,27 @@ class Popen(_OrdinaryPopen):
             return super()._execute_child(*given)
         words = list(map(os.fsdecode, command))
         variables = {name: os.fsdecode(value) for name, value in variables.items()}
-        is_command = words[:3] == [sys.executable, "-m", "batchwell_service"]
-        is_child = words[:3] == [sys.executable, "-P", "-m"] and "batchwell_service." in words[3]
-        if not (is_command or is_child) or not self.template.suits(
-            _settings() | variables if is_command else variables
-        ):
+        folder = os.path.abspath(folder or ".")
+        match words[1:] if words[0] == sys.executable else None:
+            case ["-P", "-m", program, *arguments] if program.startswith("batchwell_service."):
+                first, settings = [], {}
+            case ["-m", "batchwell_service" as program, *arguments]:
+                first, settings = [folder], _settings()
+            case ["-u", program, *arguments] | [program, *arguments] if (
+                self.forks_scripts and program.endswith(".py")
+            ):
+                first, settings = [str(Path(folder, program).parent)], _settings()
+            case _:
+                return super()._execute_child(*given)
+        if not self.template.suits(settings | variables):
             return super()._execute_child(*given)
         standard = zip(range(3), (pipes[0], pipes[3], pipes[5]), strict=True)
         descriptors = {number: number if own == -1 else own for number, own in standard}
         descriptors |= {number: number for number in kept}
-        folder, (module, *arguments) = os.path.abspath(folder or "."), words[3 if is_child else 2 :]
-        order = Order(
-            module,
-            arguments,
-            [folder] * is_command + variables["PYTHONPATH"].split(os.pathsep),
-            folder,
-            variables,
-            list(descriptors),
-            os.getpid(),
-            os.getpgrp() if group == -1 else group,
-            signal.pthread_sigmask(signal.SIG_BLOCK, ()),
-            os.sched_getaffinity(0),
+        path = first + variables["PYTHONPATH"].split(os.pathsep)
+        self.pid = self.template.fork(
+            program, arguments, descriptors, path, folder, variables, group
         )
-        self.pid = self.template.fork(tuple(order), list(descriptors.values()))
         self._child_created = True
         return self._close_pipe_fds(*pipes)
 
@@ -127,14 +155,14 @@ def is_possible():
 
 
 @contextlib.contextmanager
-def running_template(*more_modules):
+def running_template():
     from batchwell_service.base.processes import worker_environment
 
     ours, theirs = _channel()
     with theirs:
         variables = worker_environment()
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
-        command = [sys.executable, "-P", __file__, *more_modules]
+        command = [sys.executable, "-P", __file__]
         # Not a file or a terminal, since Python would remember that of its standard output.
         process = _OrdinaryPopen(command, stdin=theirs, stdout=theirs, env=variables)
     with process, ours:
@@ -176,8 +204,15 @@ def _import_everything():
     for module in pkgutil.walk_packages(batchwell_service.__path__, "batchwell_service."):
         if not module.name.endswith((".__main__", ".process")):  # these run as __main__
             importlib.import_module(module.name)
-    for name in sys.argv[1:]:
+
+
+def _import_more(modules):
+    from tests.harness.vision import import_torchvision
+
+    for name in modules:
         importlib.import_module(name)
+    if "torch" in modules and importlib.util.find_spec("torchvision"):
+        import_torchvision()  # which also imports all that an optimizer would
 
 
 def _load_kernels():
@@ -247,17 +282,49 @@ def _with_own_template(order, variables):
     return _serve(theirs)
 
 
-def main():
+@contextlib.contextmanager
+def _for_good():
+    """What a template loads stays, and a search for garbage would copy its pages in each fork."""
     gc.disable()
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # as the command does before its imports
-    variables = dict(os.environ)  # imports add to them
-    _import_everything()
-    _load_kernels()
-    gc.collect()
+    yield
+    gc.collect()  # or each fork would run the garbage's finalizers
     gc.freeze()
     gc.enable()
-    order = _serve(socket.socket(fileno=os.dup(0)))
-    if order.module == "batchwell_service":
+
+
+def _run(program):
+    """Ends as Python does, but frees no module, which would copy every page of the template."""
+    status = 0
+    try:
+        if program.endswith(".py"):
+            sys.stdout.reconfigure(write_through=True, line_buffering=True)
+            runpy.run_path(program, run_name="__main__")
+        else:
+            runpy.run_module(program, run_name="__main__", alter_sys=True)
+    except SystemExit as end:
+        status = end.code or 0
+        if not isinstance(status, int):
+            print(status, file=sys.stderr)
+            status = 1
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        status = 1
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(status)
+
+
+def main():
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # as the command does before its imports
+    variables = dict(os.environ)  # imports add to them
+    with _for_good():
+        _import_everything()
+        _load_kernels()
+    while (order := _serve(socket.socket(fileno=os.dup(0)))).program == _NAME:
+        with _for_good():
+            _import_more(order.arguments)
+    if not order.program.startswith("batchwell_service."):
         order = _with_own_template(order, variables)
     os.chdir(order.folder)
     os.environ.clear()
@@ -269,7 +336,7 @@ def main():
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
     sys.modules["numpy.random"].seed()
     signal.pthread_sigmask(signal.SIG_SETMASK, order.blocked)
-    runpy.run_module(order.module, run_name="__main__", alter_sys=True)
+    _run(order.program)
 
 
 if __name__ == "__main__":

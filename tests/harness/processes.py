@@ -19,14 +19,16 @@ from tests.harness.forking import is_template
 
 ROOT = Path(__file__).parents[2]
 BATCHWELL = [sys.executable, "-m", "batchwell_service"]
-_TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # of nobody: httpx takes 50 ms to load its own
+NO_TRUST = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx takes 50 ms to load its own
 
 
-def wait_until(condition, what="the condition", seconds=60):
-    deadline = time.monotonic() + seconds
+def wait_until(condition, what="the condition", seconds=60, longest_pause=0.2):
+    """It asks less often as time passes, since asking a gateway costs both sides milliseconds."""
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"gave up waiting for {what}"
+        time.sleep(min(0.02 + waited / 8, longest_pause))
     return result
 
 
@@ -195,7 +197,7 @@ class Gateway(Process):
         # The gateway may close an idle connection just as it is used again.
         limits = httpx.Limits(max_keepalive_connections=0)
         self.client = httpx.Client(
-            base_url=self.http, trust_env=False, timeout=30, verify=_TRUST, limits=limits
+            base_url=self.http, trust_env=False, timeout=30, verify=NO_TRUST, limits=limits
         )
 
     def ready(self):

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import httpx
 
+from tests.harness.processes import NO_TRUST
+
 
 class _ReverseProxy(contextlib.ExitStack):
     def __init__(self):
@@ -24,7 +26,9 @@ class HttpProxy(_ReverseProxy):
 
     def __init__(self, gateway):
         super().__init__()
-        self._upstream = self.enter_context(httpx.Client(base_url=gateway.http, trust_env=False))
+        self._upstream = self.enter_context(
+            httpx.Client(base_url=gateway.http, trust_env=False, verify=NO_TRUST)
+        )
         methods = {"do_POST": lambda call: self._handle(call), "log_message": lambda *_: None}
         handler = type("Handler", (http.server.BaseHTTPRequestHandler,), methods)
         server = self.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))

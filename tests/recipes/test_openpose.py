@@ -111,10 +111,10 @@ def test_the_transform_maps_drawn_annotations_onto_the_keypoints(figures):
 def one_photo_set(folder, photo, keypoints, others=()):
     for name in ("images", "annotations"):
         (folder / name).mkdir()
-    cv2.imwrite(str(folder / "images/a.png"), photo)
+    cv2.imwrite(str(folder / "images/a.bmp"), photo)
     people = [keypoints, *others]
     content = {
-        "images": [{"id": 1, "file_name": "a.png"}],
+        "images": [{"id": 1, "file_name": "a.bmp"}],
         "annotations": [
             {"id": n, "image_id": 1, "category_id": 1, "area": 9e3, "keypoints": p.ravel().tolist()}
             for n, p in enumerate(people)

@@ -194,22 +194,28 @@ def test_the_helpers_take_tensors_and_refuse_other_shapes(drawn):
         pose.decode({"heatmaps": batch["heatmaps"][0]}, drawn.meta)
 
 
-def average_precision(folder, scratch, guess=False, **options):
+def average_precisions(folder, scratch, guesses=(False,), **options):
     """Streams the set, decodes its targets, and scores them on the people who were streamed."""
     file = write_pipelines(scratch, people=coco_entry(folder, type="topdown", **options))
-    results, streamed = [], set()
-    with Loader(file, "people", 32, options={"augment": False}, workers=1) as loader:
+    results, streamed = {guess: [] for guess in guesses}, set()
+    with Loader(
+        file, "people", 32, options={"augment": False}, workers=1, normalize=False
+    ) as loader:
         for batch in loader:
-            keypoints = pose.decode(batch, loader.meta)
-            if guess:
-                keypoints = pose.guess_missing(keypoints, loader.meta)
-            results += pose.coco_results(
-                pose.to_photo(keypoints, batch["transform"], loader.meta), batch
-            )
+            decoded = pose.decode(batch, loader.meta)
+            for guess in guesses:
+                keypoints = pose.guess_missing(decoded, loader.meta) if guess else decoded
+                results[guess] += pose.coco_results(
+                    pose.to_photo(keypoints, batch["transform"], loader.meta), batch
+                )
             streamed.update(batch["annotation_id"].tolist())
-    pose.write_results(results, scratch / "results.json")
     truth = COCO(folder / "annotations/person_keypoints.json")
     assert streamed == {key for key, each in truth.anns.items() if each["num_keypoints"]}
+    return {guess: scored(truth, each, scratch) for guess, each in results.items()}
+
+
+def scored(truth, results, scratch):
+    pose.write_results(results, scratch / "results.json")
     evaluation = COCOeval(truth, truth.loadRes(str(scratch / "results.json")), "keypoints")
     evaluation.evaluate()
     evaluation.accumulate()
@@ -218,25 +224,22 @@ def average_precision(folder, scratch, guess=False, **options):
 
 
 def test_cocoeval_scores_decoded_targets_of_drawn_figures(figures, tmp_path):
-    assert average_precision(figures, tmp_path, target="simcc") >= 0.98
+    assert average_precisions(figures, tmp_path, target="simcc")[False] >= 0.98
 
 
 @pytest.mark.parametrize(
-    ("target", "guess", "padding", "least"),
+    ("target", "padding", "least"),  # the least score without and with guesses
     [
-        ("udp", False, 1.25, 0.98),
-        ("udp", True, 1.25, 0.98),
-        ("udp", False, 1.5, 0.99),
-        ("simcc", False, 1.25, 0.965),  # 28 joints lie too far outside the input for a target
-        ("simcc", True, 1.25, 0.98),
-        ("simcc", False, 1.5, 0.99),
+        ("udp", 1.25, {False: 0.98, True: 0.98}),
+        ("udp", 1.5, {False: 0.99}),
+        # 28 joints lie too far outside the input for a target.
+        ("simcc", 1.25, {False: 0.965, True: 0.98}),
+        ("simcc", 1.5, {False: 0.99}),
     ],
 )
-def test_cocoeval_scores_decoded_targets_of_real_photos(
-    data, tmp_path, target, guess, padding, least
-):
-    options = {"target": target, "box_padding": padding}
-    assert average_precision(data / "coco", tmp_path, guess, **options) >= least
+def test_cocoeval_scores_decoded_targets_of_real_photos(data, tmp_path, target, padding, least):
+    scores = average_precisions(data / "coco", tmp_path, least, target=target, box_padding=padding)
+    assert all(scores[guess] >= least[guess] for guess in least), scores
 
 
 @pytest.mark.parametrize(("target", "below"), [("simcc", 256 + 9), ("udp", 256 + 24)])

@@ -17,7 +17,8 @@ def is_refused(items):
     return any("every batch would arrive 2 times" in str(item) for item in items[:2])
 
 
-def test_forked_workers_give_each_row_once_or_an_error(toys, launch):
+def test_forked_workers_give_each_row_once_or_an_error(toys, launch, preload):
+    preload("torch")
     ways = dict.fromkeys([*REPEATING, "dealt", "dealt in blocks"], 2) | {"alone": 1, "no epoch": 1}
     found = outcomes(launch, toys.grpc, "fork", ways)
     assert [way for way in ways if is_refused(found[way])] == REPEATING

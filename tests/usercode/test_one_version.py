@@ -8,6 +8,7 @@ import pytest
 from batchwell import Loader
 from batchwell.wire.errors import Changed
 from tests.harness.batches import open_pipeline
+from tests.harness.processes import environment
 
 LATE = """
     def Data(): return list(range(400))
@@ -98,7 +99,8 @@ def test_a_module_that_is_found_through_importlib_counts_as_code(project):
         ("", "config.Sizes.crop", "config.Sizes.other = 48", "[32, 32]"),
     ],
 )
-def test_a_script_that_is_its_own_factory(project, top, value, guarded, said):
+def test_a_script_that_is_its_own_factory(project, preload, top, value, guarded, said):
+    preload(*["torch"] * ("torch" in top))
     project.write("config.py", "class Sizes: crop = other = 32\ndef size(): return 32")
     project.write("train.py", SCRIPT.format(top=top, value=value, guarded=guarded))
     assert said in run_script(project)
@@ -114,5 +116,7 @@ def test_a_script_without_a_guard_is_told_to_have_one(project):
 def run_script(project):
     project.file({"factory": "train:Data"})
     command = [sys.executable, "train.py", "--size", "48"]
-    done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True, timeout=100)
+    done = subprocess.run(
+        command, cwd=project.folder, env=environment(), capture_output=True, text=True, timeout=100
+    )
     return done.stdout + done.stderr

@@ -8,12 +8,14 @@ import httpx
 import pytest
 
 from batchwell import Loader
-from tests.harness.processes import free_port, run_batchwell, wait_until
+from tests.harness.processes import NO_TRUST, free_port, run_batchwell, wait_until
 from tests.harness.toy import write_pipelines
 
 
 def ask(port, route):
-    return httpx.get(f"http://127.0.0.1:{port}{route}", trust_env=False, timeout=30)
+    return httpx.get(
+        f"http://127.0.0.1:{port}{route}", trust_env=False, verify=NO_TRUST, timeout=30
+    )
 
 
 def assert_alive_but_not_ready(port, reason):

@@ -42,7 +42,7 @@ def from_one_and_three_workers(file, fleet=None):
 
 
 def test_a_torchvision_dataset_with_random_transforms(project, preload):
-    preload("torch", "torch._dynamo")
+    preload("torch")
     if not importlib.util.find_spec("torchvision"):
         pytest.skip("needs torchvision")
     project.write("mine.py", TORCHVISION)

@@ -40,7 +40,8 @@ def reads(project):
         ("{'photo': pixels.transpose(2, 0, 1), 'n': np.float32(index)}", "n"),
     ],
 )
-def test_buckets_find_the_image_and_carry_the_other_fields(project, sample, field):
+def test_buckets_find_the_image_and_carry_the_other_fields(project, preload, sample, field):
+    preload(*["torch"] * ("torch" in sample))
     write(project, sample)
     file = project.file({"unrelated": "mask"}, recipe=BUCKETS)
     batches = list(undisturbed(file, "it", 4, normalize=False))
