@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from batchwell_service.data.imaging.baseline import decoder, scan
+from batchwell_service.data.imaging.baseline import decoder, scan, starts
 from batchwell_service.data.imaging.baseline.layout import read_layout
 from batchwell_service.data.imaging.decode import decode_image, warm_up_decoding
 from tests.data.imaging.fences import fence_arrays, fenced_copy
@@ -26,7 +26,7 @@ MOST_PIXELS = 1 << 20
 def sound_jpeg(rng):
     if rng.random() < 0.3:
         return odd_jpeg(rng)
-    size = tuple(rng.integers(32, 90, 2).tolist())
+    size = tuple(rng.integers(32, 90 if rng.integers(4) else 250, 2).tolist())
     pixels = texture(size, int(rng.integers(99))) // int(rng.choice([3, 3, 255])) + 85
     return encoded(
         Image.fromarray(pixels),
@@ -34,7 +34,7 @@ def sound_jpeg(rng):
         subsampling=int(rng.integers(3)),
         quality=int(rng.choice([5, 75, 100])),
         optimize=bool(rng.integers(2)),
-        restart_marker_blocks=int(rng.choice([0, 0, 1, 4])),
+        restart_marker_blocks=int(rng.choice([0, 0, 0, 1, 4, 50])),
     )
 
 
@@ -74,7 +74,7 @@ def is_same_but_for_overflow(ours, libjpegs):
 def test_a_broken_file_is_left_to_libjpeg_or_has_its_pixels_whatever_the_crop(seed, monkeypatch):
     rng, refused, accepted, same = np.random.default_rng(seed), 0, 0, 0
     warm_up_decoding()
-    fence_arrays(monkeypatch, rng, decoder, scan)
+    fence_arrays(monkeypatch, rng, decoder, scan, starts)
     for number in range(1500):
         if number % 60 == 0:
             sound = sound_jpeg(rng)

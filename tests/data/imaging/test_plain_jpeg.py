@@ -6,7 +6,7 @@ import simplejpeg
 from PIL import Image, ImageFile
 
 from batchwell.wire.errors import BadSample, InvalidInput
-from batchwell_service.data.imaging.baseline import decoder, scan
+from batchwell_service.data.imaging.baseline import decoder, scan, starts
 from batchwell_service.data.imaging.baseline.decoder import decode_part
 from batchwell_service.data.imaging.baseline.layout import read_layout
 from batchwell_service.data.imaging.decode import open_plain_jpeg, warm_up_decoding
@@ -21,7 +21,7 @@ SAMPLINGS = ["4:4:4", "4:2:2", "4:2:0"]
 @pytest.fixture(autouse=True)
 def _fences(monkeypatch):
     warm_up_decoding()
-    fence_arrays(monkeypatch, np.random.default_rng(0), decoder, scan)
+    fence_arrays(monkeypatch, np.random.default_rng(0), decoder, scan, starts)
 
 
 def jpeg(pixels, **settings):
@@ -66,6 +66,24 @@ def test_a_part_has_the_pixels_of_the_whole(sampling):
             part = np.s_[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
             found = ours(data, tuple(map(int, (top, left, bottom, right))))
             assert np.array_equal(found[part], whole[part])
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+@pytest.mark.parametrize("interval", [0, 700])
+def test_pixels_are_libjpegs_whether_or_not_a_guess_falls_into_step(sampling, interval):
+    """Alike units can keep a walker out of step for good, and flat ones fill its notes early."""
+    busy, flat = texture((640, 1024)), np.full((2048, 1024, 3), 99, np.uint8)
+    alike = np.tile(texture((16, 16)), (40, 64, 1))
+    for pixels in (busy, flat, alike, np.vstack([flat, busy]), np.vstack([busy, alike, flat])):
+        data = jpeg(pixels, subsampling=sampling, quality=90, restart_marker_blocks=interval)
+        assert np.array_equal(ours(data), libjpeg(data))
+
+
+def test_a_wrong_code_is_found_in_any_walkers_share():
+    data = jpeg(texture((480, 640)), quality=90)
+    for at in range(read_layout(data).start, len(data) - 2, 997):
+        at += data[at - 1] == 0xFF
+        assert ours(data[:at] + b"\xff\0" * 6 + data[at:], (0, 0, 8, 8)) is None, at
 
 
 def test_pixels_are_libjpegs_for_any_prefix_code():

@@ -114,6 +114,21 @@ class Lanes:
         """The first lane in which they differ, or the count of lanes."""
         return self._first("!=", other)
 
+    def choose(self, chosen: "Lanes", other: "Lanes") -> "Lanes":
+        """`chosen` unless this number is 0. It never becomes a branch, which could be missed."""
+        builder = self._builder
+        is_set = builder.icmp_unsigned("!=", self.value, self.value.type(0))
+        picked = builder.select(is_set, chosen.value, other.value)
+        picked.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen._like(picked)
+
+    def expected(self, number: int) -> "Lanes":
+        """Itself. A branch on it is laid out, and given registers, for this number."""
+        kind = ir.FunctionType(self.value.type, [self.value.type] * 2)
+        name = f"llvm.expect.{self.value.type}"
+        hint = cgutils.get_or_insert_function(self._builder.module, kind, name)
+        return self._like(self._builder.call(hint, [self.value, self.value.type(number)]))
+
     def byteswap(self) -> "Lanes":
         return self._like(self._builder.bswap(self.value))
 
@@ -192,3 +207,33 @@ def inlined(function: Callable[..., Lanes | None]) -> Any:
 @inlined
 def byte_at(address: Lanes) -> Lanes:
     return address.load(np.uint8)
+
+
+@inlined
+def word_at(address: Lanes) -> Lanes:
+    return address.load(np.int64)
+
+
+@inlined
+def short_at(address: Lanes) -> Lanes:
+    return address.load(np.uint16)
+
+
+@inlined
+def put_word(address: Lanes, value: Lanes) -> None:
+    address.store(value)
+
+
+@inlined
+def put_short(address: Lanes, value: Lanes) -> None:
+    address.store(value.to(np.int16))
+
+
+@inlined
+def either(condition: Lanes, chosen: Lanes, other: Lanes) -> Lanes:
+    return condition.choose(chosen, other)
+
+
+@inlined
+def rarely(condition: Lanes) -> Lanes:
+    return condition.expected(0)

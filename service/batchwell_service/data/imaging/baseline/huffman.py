@@ -1,14 +1,14 @@
-"""Decodes a block's coefficients, up to two for each look-up in a table.
+"""Decodes blocks' coefficients, up to two for each look-up in a table.
 
 A symbol is a Huffman code, then the bits of a value. If the code and the first of those bits are
 known, the value is all these bits as a number, plus a bias. A table's entry says this of the one
 or two symbols that begin with its index:
 
-    byte 0     the bits of both symbols       byte 1     the bits of the first
-    byte 2     the step in zigzag order to the first's coefficient; byte 3, to the second's
-    bytes 4-5  the first's bias               bytes 6-7  the second's
+    byte 0     the bits of both symbols       byte 1     the bits of the first; 128 more if it ends
+    byte 2     the STEPs in zigzag order to the first's coefficient; byte 3, to the second's
+    bytes 4-5  the first's value              bytes 6-7  the second's bias
 
-An entry for one symbol names it twice. One for a code that is too long holds, in place of biases,
+An entry for one symbol names it twice. One for a code that is too long holds, in its last bytes,
 the first code that is as long as the index, and where its symbol is.
 """
 
@@ -16,50 +16,57 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell_service.data.compiled import inner_kernel, kernel
-from batchwell_service.data.imaging.baseline.layout import CODES_BYTES
-from batchwell_service.data.imaging.lanes import Lanes, byte_at, inlined
+from batchwell_service.data.imaging.lanes import (
+    Lanes,
+    byte_at,
+    either,
+    inlined,
+    put_short,
+    rarely,
+    short_at,
+    word_at,
+)
 
 AC_BITS, DC_BITS = 11, 8
 TABLE_ENTRIES = 1 << AC_BITS
-ROW_BYTES = 16  # from a block's coefficient to its next; seven other blocks' lie between
-LAST = 63
-_END_OF_BLOCK, _UNKNOWN = 128, 255  # steps that no coefficient has
+BLOCKS = 8  # lie interleaved, so that the inverse DCT has one in each lane
+ROW_BYTES = 2 * BLOCKS  # from a block's coefficient to its next
+STEP = ROW_BYTES // 8  # the same in words, the largest unit by which an address is scaled for free
+ROWS = 64 + 16  # after a last coefficient, what looked like a second symbol is stored as junk
+ENDS = 128  # marks the symbol that ends a block
+READERS = 3
+_UNKNOWN = 255  # a step that no coefficient has
 _UNKNOWN_ENTRY = _UNKNOWN * 0x101 << 16
 _MAX_VALUE_BITS = 11
+MOST_BITS = 16 + _MAX_VALUE_BITS  # of a symbol
+
+# A bit's address, that of the block's end, and the address of its last coefficient so far.
+Reader = tuple[int, int, int]
 
 
 @inlined
-def _bits_at(stream: Lanes, position: Lanes) -> Lanes:
-    """At least 57 bits from a position on, the first one highest."""
-    return (stream + (position >> 3)).load(np.int64).byteswap() << (position & 7)
+def bits_at(position: Lanes) -> Lanes:
+    """At least 57 bits from a bit's address on, the first one highest."""
+    return (position >> 3).load(np.int64).byteswap() << (position & 7)
 
 
 @inlined
-def _top(bits: Lanes, count: Lanes) -> Lanes:
+def top(bits: Lanes, count: Lanes) -> Lanes:
     return bits.to(np.uint64) >> (count * -1 & 63)
 
 
-@inlined
-def _word(address: Lanes) -> Lanes:
-    return address.load(np.int64)
-
-
-@inlined
-def _short(address: Lanes) -> Lanes:
-    return address.load(np.uint16)
-
-
-@inlined
-def _put(block: Lanes, place: Lanes, value: Lanes) -> None:
-    (block + place * ROW_BYTES).store(value.to(np.int16))
+@inner_kernel
+def is_end(symbol: int, is_dc: bool) -> bool:
+    return not (is_dc or symbol & 15 or symbol == 0xF0)
 
 
 @inner_kernel
 def _entry(code: int, length: int, symbol: int, is_positive: int, is_dc: bool) -> int:
-    run, size = (0, symbol) if is_dc else (symbol >> 4, symbol & 15)
-    step = run + 1 if size or run == 15 or is_dc else _END_OF_BLOCK
+    """The end of a block is stored as one more 0."""
+    size, ends = symbol & 15, ENDS * is_end(symbol, is_dc)
+    step = STEP * (1 if ends else (symbol >> 4) + 1)
     bias = -(code << size) - (0 if is_positive else (1 << size) - 1) & 0xFFFF
-    return (length + size) * 0x101 | step * 0x101 << 16 | bias * 0x10001 << 32
+    return (length + size) * 0x101 | ends << 8 | step * 0x101 << 16 | bias << 48
 
 
 @kernel
@@ -91,12 +98,14 @@ def fill_table(codes: Array, table: Array, is_dc: bool) -> bool:
         singles[index], known[index] = unknown, width + 1
     for index in range(1 << width):
         entry = table[index] = singles[index]
-        used, step = entry & 255, entry >> 16 & 255
+        used = entry & 255
         following = index << used & (1 << width) - 1
-        if not is_dc and step <= LAST and used + known[following] <= width:
+        is_open = not (is_dc or entry >> 8 & ENDS or entry >> 16 & 255 == _UNKNOWN)
+        if is_open and used + known[following] <= width:
             second = singles[following]
-            bias = (second >> 48) - (index >> width - used << (second & 255))
-            table[index] = (entry & 0xFFFFFFFFFFFF) + (second & 0xFF0000FF) | bias << 48
+            first = index >> width - used
+            value, bias = first + (entry >> 48) & 0xFFFF, (second >> 48) - (first << (second & 255))
+            table[index] = (entry & 0xFFFFFFFF) + (second & 0xFF0000FF) | value << 32 | bias << 48
     return True
 
 
@@ -105,7 +114,7 @@ def _long_entry(entry: int, codes: int, bits: int, length: int) -> int:
     """Goes on from a table's entry for a code that is too long. 0 if there is no such code."""
     first, at, is_dc = entry >> 32 & 0xFFFF, codes + (entry >> 48), length == DC_BITS
     while length <= 16:
-        code, count = _top(bits, length), byte_at(codes + length - 1)
+        code, count = top(bits, length), byte_at(codes + length - 1)
         if code - first < count:
             return _entry(code, length, byte_at(at + code - first), bits << length < 0, is_dc)
         first, at, length = first + count << 1, at + count, length + 1
@@ -113,57 +122,59 @@ def _long_entry(entry: int, codes: int, bits: int, length: int) -> int:
 
 
 @inner_kernel
-def _read_block(stream: int, position: int, table: int, codes: int, level: int, block: int) -> int:
-    """Stores the coefficients that are not 0, and junk in a 65th.
+def entry_for(bits: int, table: int, codes: int, width: int) -> int:
+    entry: int = word_at(table + 8 * top(bits, width))
+    if rarely(entry >> 16 & 255 == _UNKNOWN):
+        return _long_entry(entry, codes, bits, width)
+    return entry
 
-    The AC's table and codes follow the DC's. `level` holds the component's last DC.
-    """
-    bits = _bits_at(stream, position)
-    entry = _word(table + 8 * _top(bits, DC_BITS))
-    if entry >> 16 & 255 == _UNKNOWN:
-        entry = _long_entry(entry, codes, bits, DC_BITS)
-        if not entry:
-            return -1
-    dc = _short(level) + _top(bits, entry) + (entry >> 48)
-    _put(level, 0, dc)
-    _put(block, 0, dc)
-    # `ahead` is at hand sooner than `bits`, and the next look-up waits for nothing else.
-    ahead, position, place = bits << (entry & 63), position + (entry & 255), 0
-    while True:
-        at, bits = table + 8 * (TABLE_ENTRIES + _top(ahead, AC_BITS)), _bits_at(stream, position)
-        used, second = byte_at(at), place + byte_at(at + 3)
-        if second < LAST:
-            _put(block, place + byte_at(at + 2), _top(bits, byte_at(at + 1)) + _short(at + 4))
-            _put(block, second, _top(bits, used) + _short(at + 6))
-        else:
-            entry = _word(at)
-            if entry >> 16 & 255 == _UNKNOWN:
-                entry = _long_entry(entry, codes + CODES_BYTES, bits, AC_BITS)
-                if not entry:
-                    return -1
-            first = place + (entry >> 16 & 255)
-            _put(block, min(first, LAST + 1), _top(bits, entry >> 8) + (entry >> 32))
-            # After a block's end, what looked like a second symbol belongs to the next block.
-            is_second = np.int64(first < LAST)
-            used, second = entry >> 8 - 8 * is_second & 255, entry >> 16 + 8 * is_second & 255
-            second += place
-            _put(
-                block, min(second | 64 - 64 * is_second, LAST + 1), _top(bits, used) + (entry >> 48)
-            )
-            if second >= LAST:
-                return -1 if 0 <= second - LAST - 1 < _END_OF_BLOCK - LAST - 1 else position + used
-        ahead, position, place = bits << (used & 63), position + used, second
+
+@inner_kernel
+def _look_up(bits: int, place: int, table: int, codes: int) -> tuple[int, int]:
+    """Stores one or two coefficients. Returns their bits, and the last one's address."""
+    at = table + 8 * top(bits, AC_BITS)
+    step = byte_at(at + 2)
+    if rarely(step == _UNKNOWN):
+        entry = _long_entry(word_at(at), codes, bits, AC_BITS)
+        used, step, bias = entry & 255, entry >> 16 & 255, entry >> 48
+    else:
+        put_short(place + 8 * step, short_at(at + 4))
+        used, step, bias = byte_at(at), byte_at(at + 3), short_at(at + 6)
+    put_short(place + 8 * step, top(bits, used) + bias)
+    return used, place + 8 * step
+
+
+@inner_kernel
+def _read(reader: Reader, queue: int, junk: int, table: int, codes: int) -> tuple[Reader, int]:
+    """Two look-ups. At its block's end, a reader takes the next from the queue."""
+    position, end, place = reader
+    bits = bits_at(position)
+    used, place = _look_up(bits, place, table, codes)
+    position += used
+    used, place = _look_up(bits << (used & 63), either(position >= end, junk, place), table, codes)
+    position += used
+    is_done = position >= end
+    position = either(is_done, word_at(queue), position)
+    end = either(is_done, word_at(queue + 8), end)
+    place = either(is_done, word_at(queue + 16), place)
+    return (position, end, place), either(is_done, queue + 24, queue)
 
 
 @kernel
-def read_blocks(stream: int, position: int, end: int, routes: int, count: int) -> int:
-    """Returns the next position, or -1 for wrong data. A block may be read beyond `end`.
+def read_blocks(queue: int, count: int, table: int, codes: int) -> None:
+    """Stores the AC coefficients that are not 0, of blocks whose codes are known to be sound.
 
-    `routes` has four addresses for each block, which are `_read_block`'s last arguments.
+    A look-up waits for the last one's length, so several readers take turns. The queue has `count`
+    of them, and then READERS idle ones, whose end is 0.
     """
-    for route in range(routes, routes + 32 * count, 32):
-        table, codes = _word(route), _word(route + 8)
-        position = _read_block(stream, position, table, codes, _word(route + 16), _word(route + 24))
-        if not 0 <= position <= end:
-            return -1
-    return position
+    last = queue + 24 * count
+    junk = word_at(last + 16)
+    a = b = c = word_at(last), 0, junk
+    while True:
+        a, queue = _read(a, queue, junk, table, codes)
+        b, queue = _read(b, queue, junk, table, codes)
+        c, queue = _read(c, queue, junk, table, codes)
+        if queue >= last:
+            queue = last
+            if not a[1] | b[1] | c[1]:
+                return

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from batchwell_service.data.imaging.baseline.huffman import ROW_BYTES
+from batchwell_service.data.imaging.baseline.huffman import BLOCKS, ROW_BYTES
 from batchwell_service.data.imaging.lanes import Lanes, inlined, joined
 
-BLOCKS = 8  # at a time, one in each lane
 _FRACTION_BITS, _BITS_BETWEEN_PASSES = 13, 2
 _CELLS = [(row, column) for row in range(8) for column in range(8)]
 _ZIGZAG = sorted(_CELLS, key=lambda cell: (sum(cell), cell[1 - sum(cell) % 2]))
