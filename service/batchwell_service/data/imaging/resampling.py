@@ -1,6 +1,7 @@
 """Antialiased resampling with Pillow's filters, for a crop alone and straight into planes.
 
 A pixel depends only on its place in the resized picture, so a crop equals that part of the whole.
+Rows are far quicker to blend than columns, so each band is transposed between its two passes.
 """
 
 from typing import NamedTuple
@@ -9,11 +10,13 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell_service.data.compiled import address_of, inner_kernel, kernel
-from batchwell_service.data.imaging.lanes import Lanes, byte_at, inlined, joined
+from batchwell_service.data.imaging.lanes import Lanes, inlined, joined
 from batchwell_service.data.imaging.picture import Picture
 
 _BITS = 14  # of a weight's fraction
-_DOWN, _ACROSS = 32, 16  # values and pixels at a time
+_BAND = 32  # rows of the result at a time
+_RUN = 3 * _BAND  # values that are blended at a time
+_TILE = 16  # columns that are transposed at a time
 
 
 class Axis(NamedTuple):
@@ -24,178 +27,172 @@ class Axis(NamedTuple):
 
 def resample(picture: Picture, down: Axis, across: Axis, radius: int) -> Array:
     """(3, H, W) planes. `radius` names the filter: 1 is bilinear, 2 bicubic and 3 Lanczos."""
-    tops, heights, y_weights = _taps(picture.shape[0], *down, radius)
-    lefts, widths, x_weights = _taps(picture.shape[1], *across, radius)
-    top, left = int(tops[0]), int(lefts[0])
-    bottom, right = int(tops[-1] + heights[-1]), int(lefts[-1] + widths[-1])
-    pixels = picture.part((top, left, bottom, right))[top:bottom, left:right]
-    if pixels.strides[1:] != (3, 1):
-        pixels = pixels.copy()
-    planes = np.empty((3, down.length, across.length), np.uint8)
-    source = pixels.ctypes.data, pixels.strides[0], 3 * (right - left)
-    _resample(*source, tops, heights, y_weights, 3 * (lefts - left), x_weights, planes)
-    return planes
+    axes = (picture.shape[0], *down, radius), (picture.shape[1], *across, radius)
+    top, left, bottom, right = box = _box(*axes)
+    pixels = picture.part(box)[top:bottom, left:right]
+    if pixels.strides[1:] != (3, 1) or right - left < _BAND:
+        narrow, pixels = pixels, np.empty((bottom - top, max(right - left, _BAND), 3), np.uint8)
+        pixels[:, : right - left] = narrow
+    height, width = max(down.length, _BAND), max(across.length, _BAND)
+    planes = np.empty((3, height, width), np.uint8)
+    scratch = np.empty((2, _RUN * max(pixels.shape[1], width)), np.uint8)
+    _resample(pixels.ctypes.data, pixels.strides[0], pixels.shape[1], *axes, scratch, planes)
+    if (height, width) == (down.length, across.length):
+        return planes
+    return planes[:, : down.length, : across.length].copy()
+
+
+# The picture's side, an Axis, and the filter's radius.
+_Line = tuple[int, float, int, int, int]
+
+
+@inner_kernel
+def _span(line: _Line, out: int) -> tuple[float, int, int]:
+    """An output pixel's centre, its first source pixel, and their count. The last one repeats."""
+    side, scale, start, length, radius = line
+    centre, reach = (start + min(out, length - 1) + 0.5) * scale, radius * max(scale, 1.0)
+    first = min(max(int(centre - reach + 0.5), 0), side - 1)
+    count = max(min(int(centre + reach + 0.5), side) - first, 1)
+    return centre, first, min(count, int(np.ceil(2 * reach)))
+
+
+@kernel
+def _box(down: _Line, across: _Line) -> tuple[int, int, int, int]:
+    (_, bottom, rows), (_, right, columns) = _span(down, down[3]), _span(across, across[3])
+    return _span(down, 0)[1], _span(across, 0)[1], bottom + rows, right + columns
 
 
 @inner_kernel
 def _filter(distance: float, radius: int) -> float:
-    if distance >= radius:
-        return 0.0
     if radius == 1:
         return 1 - distance
     if radius == 3:
         return float(np.sinc(distance) * np.sinc(distance / 3))
-    if distance < 1:  # Catmull-Rom
-        return (1.5 * distance - 2.5) * distance * distance + 1
-    return ((-0.5 * distance + 2.5) * distance - 4) * distance + 2
+    near = (1.5 * distance - 2.5) * distance * distance + 1  # Catmull-Rom
+    far = ((-0.5 * distance + 2.5) * distance - 4) * distance + 2
+    return near if distance < 1 else far
+
+
+@inner_kernel
+def _add_up(line: _Line, radius: int, centres: Array, spans: Array, sums: Array) -> None:
+    """Each tap's weight, with those before it. The inner loops compile to vectors."""
+    stretch, firsts, counts = max(line[1], 1.0), spans[0], spans[1]
+    for tap in range(len(sums) - 1):
+        before, after = sums[tap], sums[tap + 1]
+        for out in range(len(centres)):
+            distance = abs(firsts[out] + tap + 0.5 - centres[out]) / stretch
+            weight = _filter(distance, radius)
+            after[out] = before[out] + (weight if (tap < counts[out]) & (distance < radius) else 0)
 
 
 @kernel
-def _taps(
-    side: int, scale: float, start: int, count: int, radius: int
-) -> tuple[Array, Array, Array]:
-    """For each output pixel, its first source pixel, their count, and (pair, pixel, 2) weights.
+def _taps(line: _Line, length: int) -> tuple[Array, Array]:
+    """Each output pixel's first source pixel and their count, and its weights in pairs."""
+    centres, spans = np.empty(length), np.empty((2, length), np.int64)
+    for out in range(length):
+        centres[out], spans[0, out], spans[1, out] = _span(line, out)
+    pairs = spans[1].max() + 1 >> 1
+    sums, weights = np.zeros((2 * pairs + 1, length)), np.empty((pairs, length), np.int32)
+    if line[4] == 1:
+        _add_up(line, 1, centres, spans, sums)
+    elif line[4] == 2:
+        _add_up(line, 2, centres, spans, sums)
+    else:
+        _add_up(line, 3, centres, spans, sums)
+    units = (1 << _BITS) / sums[-1]
+    for pair in range(pairs):  # running sums are rounded, so that the weights' sum is exact
+        both, before, between, after = (
+            weights[pair],
+            sums[2 * pair],
+            sums[2 * pair + 1],
+            sums[2 * pair + 2],
+        )
+        for out in range(length):
+            low = np.int32(np.floor(before[out] * units[out] + 0.5))
+            middle = np.int32(np.floor(between[out] * units[out] + 0.5))
+            high = np.int32(np.floor(after[out] * units[out] + 0.5))
+            both[out] = middle - low & 0xFFFF | high - middle << 16
+    return spans, weights
 
-    Pixels are padded to a multiple of _ACROSS with the last one's taps.
-    """
-    stretch, padded = max(scale, 1.0), -(-count // _ACROSS) * _ACROSS
-    reach = radius * stretch
-    most = min(int(np.ceil(2 * reach)), side)
-    pairs = -(-most // 2)
-    firsts, counts = np.empty(padded, np.int64), np.empty(padded, np.int64)
-    weights, exact = np.zeros((pairs, padded, 2), np.int16), np.empty(most, np.float64)
-    for out in range(padded):
-        centre = (start + min(out, count - 1) + 0.5) * scale
-        first = firsts[out] = min(max(int(centre - reach + 0.5), 0), side - 1)
-        counts[out] = min(max(min(int(centre + reach + 0.5), side) - first, 1), most)
-        total = 0.0
-        for tap in range(most):
-            if tap < counts[out]:
-                total += _filter(abs(first + tap + 0.5 - centre) / stretch, radius)
-            exact[tap] = total
-        before, unit = 0, (1 << _BITS) / total
-        for tap in range(most):  # running sums are rounded, so that the weights' sum is exact
-            rounded = int(np.floor(exact[tap] * unit + 0.5))
-            weights[tap // 2, out, tap % 2], before = rounded - before, rounded
-    return firsts, counts, weights
 
-
-def _levels(sums: Lanes) -> Lanes:
-    return (sums >> _BITS).to_bytes()
+def _zipped(first: Lanes, second: Lanes, half: int) -> Lanes:
+    """Interleaves one half of every 16 bytes, for which processors have one instruction."""
+    count, size = len(first), 16 // first.dtype.itemsize
+    places = (at for at in range(count) if at % size * 2 // size == half)
+    return joined([first, second])[[count * each + at for at in places for each in (0, 1)]]
 
 
 def _dots(values: Lanes, weights: Lanes) -> Lanes:
-    """The weighted sums of neighbours, for which processors have one instruction."""
-    products = values.to(np.int16).to(np.int32) * weights.to(np.int32)
+    """The weighted sums of neighbours, which are one instruction too."""
+    products = values.to(np.int32) * weights.to(np.int32)
     return products[::2] + products[1::2]
 
 
 @inlined
-def _blend_down(
-    source: Lanes, stride: Lanes, taps: Lanes, weights: Lanes, step: Lanes, line: Lanes
+def _blend(
+    source: Lanes, stride: Lanes, taps: Lanes, weights: Lanes, step: Lanes, to: Lanes
 ) -> None:
-    def add(pair: Lanes, sums: list[Lanes]) -> list[Lanes]:
-        both = (weights + pair * step).load(np.int32).spread(_DOWN).view(np.int16)
-        first = source + pair * 2 * stride
-        second = first + stride * ((taps - pair * 2 - 2 >> 63) + 1)  # no row follows an odd last
-        rows = joined([each.load(np.uint8, _DOWN) for each in (first, second)])
-        return [
-            sums[0] + _dots(rows[[_DOWN * row + x for x in range(_DOWN) for row in (0, 1)]], both)
-        ]
+    """_RUN values of the weighted sum of rows."""
+    starts, last = range(0, _RUN, 32), source + (taps - 1) * stride
 
-    (sums,) = (taps + 1 >> 1).times(add, [source.constant([1 << _BITS - 1] * _DOWN, np.int32)])
-    line.store(_levels(sums))
+    def add(pair: Lanes, sums: list[Lanes]) -> list[Lanes]:
+        both = (weights + pair * step).load(np.int32).spread(16).view(np.int16)
+        first = source + pair * 2 * stride
+        second = (taps - pair * 2 - 1).choose(first + stride, last)  # no row follows an odd last
+        dots = []
+        for start in starts:
+            a, b = ((row + start).load(np.uint8, 32).to(np.int16) for row in (first, second))
+            dots += [_dots(_zipped(a, b, half), both) for half in (0, 1)]
+        return [each + dot for each, dot in zip(sums, dots, strict=True)]
+
+    half = source.constant([1 << _BITS - 1] * 16, np.int32)
+    sums = (taps + 1 >> 1).times(add, [half] * 2 * len(starts))
+    order = [x // 4 % 2 * 16 + x // 8 * 4 + x % 4 for x in range(32)]
+    for number, start in enumerate(starts):
+        (to + start).store((joined(sums[2 * number : 2 * number + 2]) >> _BITS)[order].to_bytes())
 
 
 @inlined
-def _blend_across(
-    line: Lanes,
-    firsts: Lanes,
-    pairs: Lanes,
-    weights: Lanes,
-    step: Lanes,
-    target: Lanes,
-    plane: Lanes,
-) -> None:
-    places = [(firsts + 8 * lane).load(np.int64) for lane in range(_ACROSS)]
-
-    def add(pair: Lanes, sums: list[Lanes]) -> list[Lanes]:
-        both, start = (weights + pair * step).load(np.int16, 2 * _ACROSS), line + pair * 6
-        pixels = joined([(start + place).load(np.int64) for place in places]).view(np.uint8)
-        picks = ([8 * x + 3 * tap + c for x in range(_ACROSS) for tap in (0, 1)] for c in range(3))
-        return [each + _dots(pixels[at], both) for each, at in zip(sums, picks, strict=True)]
-
-    b, g, r = pairs.times(add, [line.constant([1 << _BITS - 1] * _ACROSS, np.int32)] * 3)
-    levels = _levels(joined([b, g, r, r]))
-    for channel in range(3):
-        (target + plane * channel).store(levels[_ACROSS * channel : _ACROSS * (channel + 1)])
-
-
-@inner_kernel
-def _runs_down(
-    source: int, stride: int, taps: int, weights: int, step: int, line: int, length: int
-) -> None:
-    for start in range(0, length, _DOWN):
-        at = min(start, length - _DOWN)
-        _blend_down(source + at, stride, taps, weights, step, line + at)
-
-
-@inner_kernel
-def _runs_across(
-    line: int, firsts: int, pairs: int, weights: int, step: int, target: int, plane: int, count: int
-) -> None:
-    for x in range(0, count, _ACROSS):
-        _blend_across(line, firsts + 8 * x, pairs, weights + 4 * x, step, target + x, plane)
+def _transpose(source: Lanes, stride: Lanes, target: Lanes, target_stride: Lanes) -> None:
+    """_BAND rows of _TILE bytes."""
+    rows = [(source + stride * y).load(np.uint8, _TILE) for y in range(_BAND)]
+    rows = [joined(rows[y::_TILE]) for y in range(_TILE)]
+    for _ in range(4):
+        rows = [_zipped(rows[y], rows[y + 8], half) for y in range(8) for half in (0, 1)]
+    for x, column in enumerate(rows):
+        (target + target_stride * x).store(column)
 
 
 @kernel
 def _resample(
     pixels: int,
     stride: int,
-    length: int,
-    tops: Array,
-    heights: Array,
-    y_weights: Array,
-    offsets: Array,
-    x_weights: Array,
+    columns: int,
+    down: _Line,
+    across: _Line,
+    scratch: Array,
     planes: Array,
 ) -> None:
-    """`pixels` is the address of the first taps' pixel, and `length` the bytes wanted of a row.
-
-    The usual counts of taps have calls of their own, which compile to code without inner loops.
-    """
-    height, width, pairs = planes.shape[1], planes.shape[2], len(x_weights)
-    row = np.empty(length + 6 * pairs + _DOWN, np.uint8)
-    last, whole = np.empty((3, _ACROSS), np.uint8), width - width % _ACROSS
-    firsts, across = address_of(offsets), address_of(x_weights)
-    x_step, y_step, plane = x_weights.strides[0], y_weights.strides[0], planes.strides[0]
-    for y in range(height):
-        line = address_of(row)
-        source, down = pixels + (tops[y] - tops[0]) * stride, address_of(y_weights) + 4 * y
-        if length < _DOWN:
-            for at in range(length):
-                total = 1 << _BITS - 1
-                for tap in range(heights[y]):
-                    total += byte_at(source + tap * stride + at) * y_weights[tap // 2, y, tap % 2]
-                row[at] = min(max(total >> _BITS, 0), 255)
-        elif heights[y] == 2:
-            _runs_down(source, stride, 2, down, y_step, line, length)
-        elif heights[y] == 3:
-            _runs_down(source, stride, 3, down, y_step, line, length)
-        elif heights[y] == 4:
-            _runs_down(source, stride, 4, down, y_step, line, length)
-        else:
-            _runs_down(source, stride, heights[y], down, y_step, line, length)
-        target = address_of(planes) + y * width
-        if pairs == 1:
-            _runs_across(line, firsts, 1, across, x_step, target, plane, whole)
-        elif pairs == 2:
-            _runs_across(line, firsts, 2, across, x_step, target, plane, whole)
-        else:
-            _runs_across(line, firsts, pairs, across, x_step, target, plane, whole)
-        if whole < width:
-            rest = firsts + 8 * whole, across + 4 * whole
-            _blend_across(line, rest[0], pairs, rest[1], x_step, address_of(last), _ACROSS)
-            for channel in range(3):
-                for at in range(width - whole):
-                    planes[channel, y, whole + at] = last[channel, at]
+    """`pixels` is the address of the first taps' pixel. No width or result is under _BAND."""
+    _, height, width = planes.shape
+    (ys, y_weights), (xs, x_weights) = _taps(down, height), _taps(across, width)
+    blended, turned, length = address_of(scratch[0]), address_of(scratch[1]), 3 * columns
+    for band in range(0, height, _BAND):
+        top = min(band, height - _BAND)
+        for y in range(top, top + _BAND):
+            source, line = pixels + (ys[0, y] - ys[0, 0]) * stride, blended + (y - top) * length
+            taps, weights = ys[1, y], address_of(y_weights) + 4 * y
+            for start in range(0, length, _RUN):
+                at = min(start, length - _RUN)
+                _blend(source + at, stride, taps, weights, 4 * height, line + at)
+        for start in range(0, length, _TILE):
+            at = min(start, length - _TILE)
+            _transpose(blended + at, length, turned + at * _BAND, _BAND)
+        for x in range(width):
+            source, weights = turned + (xs[0, x] - xs[0, 0]) * _RUN, address_of(x_weights) + 4 * x
+            _blend(source, _RUN, xs[1, x], weights, 4 * width, blended + x * _RUN)
+        for at in range(0, _RUN, _TILE):
+            line = address_of(planes) + (at // _BAND * height + top + at % _BAND) * width
+            for start in range(0, width, _BAND):
+                x = min(start, width - _BAND)
+                _transpose(blended + x * _RUN + at, _RUN, line + x, width)
