@@ -88,8 +88,9 @@ def test_any_tree_comes_back(tree):
 
 @pytest.mark.parametrize("codec", ["raw", "lz4"])
 @pytest.mark.parametrize("normalize", [True, False])
-def test_images_cross_frame_boundaries(codec, normalize):
-    images = np.random.default_rng(0).integers(0, 256, (3, 3, 501, 499), np.uint8)
+@pytest.mark.parametrize("shape", [(3, 3, 501, 499), (90, 3, 95, 97)])
+def test_images_cross_frame_boundaries(codec, normalize, shape):
+    images = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     mean, std = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
     frames = frames_of(Tensor(list(images), codec, Normalization(list(mean), list(std))))
     assert [len(frame) for frame in frames[:-1]] == [MAX_FRAME] * 2

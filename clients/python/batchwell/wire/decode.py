@@ -21,6 +21,7 @@ _LZ4_MAX_RATIO = 255
 _MAX_NAMES_BYTES = 16 << 10
 _MAX_FACTOR = 1e18  # a product of two still fits a float32
 _CHUNK = 1 << 17  # elements normalised at a time, so that the second pass stays in cache
+_SMALL_PLANES = 1 << 16  # elements of several planes at a time, since each step has a fixed cost
 
 
 class _Body:
@@ -208,17 +209,22 @@ def scale_and_offset(normalization: Normalization) -> tuple[Array, Array]:
 def _normalize_into(
     images: Array, pieces: Iterator[memoryview], normalization: Normalization
 ) -> None:
-    scales, offsets = scale_and_offset(normalization)
-    plane_size = images.shape[-2] * images.shape[-1]
-    flat, filled = images.reshape(-1), 0
+    plane_size, channels = images.shape[-2] * images.shape[-1], images.shape[-3]
+    most = max(_SMALL_PLANES // max(plane_size, 1), 1)
+    scales, offsets = (  # a step may begin with any channel
+        np.tile(each, most // channels + 2)[:, None] for each in scale_and_offset(normalization)
+    )
+    flat, filled, has_offsets = images.reshape(-1), 0, offsets.any()
     for piece in pieces:
         pixels = np.frombuffer(piece, np.uint8)
         while len(pixels):
             plane, within = divmod(filled, plane_size)
-            count = min(len(pixels), plane_size - within, _CHUNK)
-            target = flat[filled : filled + count]
-            target[:] = pixels[:count]
-            target *= scales[plane % len(scales)]
-            if offset := offsets[plane % len(scales)]:
-                target += offset
+            length = min(len(pixels), plane_size - within, _CHUNK)
+            lines = min(len(pixels) // length, most) if length == plane_size else 1
+            count, first = lines * length, plane % channels
+            flat[filled : filled + count] = pixels[:count]
+            target = flat[filled : filled + count].reshape(lines, length)
+            target *= scales[first : first + lines]
+            if has_offsets:
+                target += offsets[first : first + lines]
             pixels, filled = pixels[count:], filled + count
