@@ -21,7 +21,7 @@ from benchmarks.stand_ins import STAND_INS
 from benchmarks.workloads import write_workload
 from tests.harness.processes import ROOT, Fleet, environment, free_port
 
-WORKLOADS = ("pose", "photos", "bucket", "cached")
+WORKLOADS = ("pose", "photos", "bucket", "cached", "heavy", "views")
 # It uses only what every release has. Each line that it reads is a time to take batches for.
 _TRAINER = """
 import sys, time, batchwell

@@ -82,6 +82,27 @@ def test_mistakes(batches_of, flat_classes, entry, options, message):
         batches_of([entry], options=options)
 
 
+@pytest.mark.parametrize(
+    ("entry", "axis"),
+    [
+        (v2("RandomVerticalFlip", p=1), 0),
+        (v2("RandomHorizontalFlip", p=1), 1),
+        (v2("RandAugment"), None),
+        pytest.param(albumentations("VerticalFlip", p=1), 0, marks=pytest.mark.slow),
+    ],
+)
+def test_under_buckets_a_flip_counts_the_crop_from_the_new_corner(
+    batches_of, flat_classes, entry, axis
+):
+    size = [64, 32] if axis else [32, 64]
+    buckets = {"recipe": {"type": "buckets", "buckets": [size], "crop": "random"}}
+    plain, changed = (
+        batches_of(each, 8, entry=buckets)[0]["crop_top_left"] for each in ([], [entry])
+    )
+    assert len(np.unique(plain)) > 3
+    assert np.array_equal(changed, plain if axis is None else np.subtract(64, size) - plain)
+
+
 def test_a_transform_that_takes_no_masks(batches_of, flat_classes):
     (batch,) = batches_of([v2("RandAugment", magnitude=20)], 8)
     assert batch["image"].shape == (8, 3, 16, 16)

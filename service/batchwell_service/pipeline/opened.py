@@ -22,7 +22,7 @@ from batchwell_service.recipes import SAMPLES, Recipe, RecipeOptions
 from batchwell_service.sources import Source
 from batchwell_service.transforms.steps import Steps, every, overridden
 
-OUTPUT_VERSION = 3  # raise it when shared code, such as the decoder, changes a batch's bytes
+OUTPUT_VERSION = 4  # raise it when shared code, such as the decoder, changes a batch's bytes
 _ONLY_FOR_WORKERS = ("is_sparse", "on_request", "sizing", "odd_rows")
 
 

@@ -133,6 +133,10 @@ class ImageRecipe(PhotoRecipe):
                     f"{self._followers[0]!r} cannot follow several views; remove 'views'"
                 )
             counts = tuple(view.count for view in options.views)
+            sizes: Any = [
+                None if each.interpolation == "nearest" else _needed(each) for each in self._views
+            ]
+            self._needed_by_views: Any = tuple(np.max(sizes, 0).tolist()) if all(sizes) else None
             self._kind = kinds.Views(entries=tuple(map(_picture, self._views)), counts=counts)
             self.field_kinds = {"fields": self.field_kinds["fields"], "views": self._kind}
         elif not options.size:
@@ -177,10 +181,7 @@ class ImageRecipe(PhotoRecipe):
         return sample | {"fields": {"label": NoLabel(), **sample["fields"]}}
 
     def _with_views(self, number: int, item: Item, rng: np.random.Generator) -> dict[str, Any]:
-        sizes: Any = [
-            None if each.interpolation == "nearest" else _needed(each) for each in self._views
-        ]
-        view = self._view(item, tuple(np.max(sizes, 0).tolist()) if all(sizes) else None, True)
+        view = self._view(item, self._needed_by_views, True)
         view.whole()  # once, for all of them
         pictures = []
         for options in (self._views[entry] for entry in self._kind.entry_numbers()):

@@ -34,6 +34,7 @@ class Canvas:
             is_own and image.flags.writeable and image[0].flags.c_contiguous
         )
         self._tables: Array | None = None  # (256,), or (3, 256) with one for each channel
+        self._lines: tuple[Array, Array, Array] | None = None
 
     @property
     def size(self) -> tuple[int, int]:
@@ -77,11 +78,13 @@ class Canvas:
 
     def flat(self) -> tuple[Array, Array, Array]:
         """`own_planes`, each as one line."""
-        red, green, blue = self.own_planes().reshape(3, -1)
-        return red, green, blue
+        if self._lines is None or self._tables is not None:
+            lines = self.own_planes().reshape(3, -1)
+            self._lines = lines[0], lines[1], lines[2]
+        return self._lines
 
     def replace(self, planes: Array) -> None:
-        self._planes, self._tables, self._is_own = planes, None, True
+        self._planes, self._tables, self._lines, self._is_own = planes, None, None, True
 
     def filter(self, into: Callable[[Array, Array], object]) -> None:
         """`into` makes a plane's new pixels from its old ones."""

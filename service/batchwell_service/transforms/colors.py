@@ -23,25 +23,25 @@ def brightness(canvas: Canvas, factor: float) -> None:
     if canvas.has_tables:  # it costs nothing beside them, but alone a table is the slower way
         canvas.look_up(_table(LEVELS * factor))
     else:
-        scale_levels(*canvas.flat(), np.float32(factor), False)
+        scale_levels(*canvas.flat(), float(factor), False)
 
 
 def contrast(canvas: Canvas, factor: float) -> None:
     from batchwell_service.transforms.kernels.planes import scale_levels
 
-    scale_levels(*canvas.flat(), np.float32(factor), True)
+    scale_levels(*canvas.flat(), float(factor), True)
 
 
 def saturation(canvas: Canvas, factor: float) -> None:
     from batchwell_service.transforms.kernels.planes import blend_with_grey
 
-    blend_with_grey(*canvas.flat(), np.float32(factor))
+    blend_with_grey(*canvas.flat(), float(factor))
 
 
 def hue(canvas: Canvas, turns: float) -> None:
-    from batchwell_service.data.imaging.color import shift_hsv
+    from batchwell_service.transforms.kernels.planes import turn_hue
 
-    shift_hsv(canvas.own_planes()[::-1], 180 * turns, 0, 0)
+    turn_hue(*canvas.flat(), float(turns))
 
 
 def sharpness(canvas: Canvas, factor: float) -> None:
@@ -105,6 +105,11 @@ def random_levels(seed: int, size: tuple[int, int]) -> Array:
     """(3, H, W), each level as likely as any other."""
     words = np.random.PCG64(seed).random_raw(-(-3 * size[0] * size[1] // 8))
     return np.ndarray((3, *size), np.uint8, words.astype("<u8", copy=False))
+
+
+@functools.lru_cache(16)
+def normal_levels(mean: float, sigma: float) -> Array:
+    return _table(normal_table(mean, sigma))
 
 
 def normal_table(mean: float, sigma: float) -> Array:

@@ -31,11 +31,11 @@ class GaussianBlur(PictureTransform):
         return draws.uniform(rng, *self.options.sigma)
 
     def paint(self, canvas: Canvas, drawn: float) -> None:
-        from batchwell_service.transforms.kernels.planes import blur
+        from batchwell_service.transforms.kernels.planes import blurred
 
         # Weights beyond three sigmas change no level.
         if reach := min(math.floor(3 * drawn + 0.25), (self.options.kernel_size or 999) // 2):
-            canvas.filter(lambda plane, into: blur(plane, float(drawn), reach, into))
+            canvas.replace(blurred(canvas.own_planes(), float(drawn), reach))
 
     def warm_up(self) -> None:
         self.paint(Canvas(np.zeros((3, 3, 3), np.uint8), kinds.Picture()), 1.0)

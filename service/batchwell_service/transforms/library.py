@@ -1,6 +1,7 @@
 """The `library` transform: an object of torchvision or albumentations. Neither is a dependency."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import cv2
@@ -11,17 +12,25 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import kinds
 from batchwell_service.transforms.base import CodeOptions, Sample, Setting, Transform
 from batchwell_service.transforms.canvas import Canvas
-from batchwell_service.transforms.moving import Followers
+from batchwell_service.transforms.moving import Followers, with_corner_flipped
 from batchwell_service.usercode.errors import call
 from batchwell_service.usercode.importing import load
 from batchwell_service.usercode.seeding import Seeder
 
 _PROBE = "probe of Batchwell's"  # a mask that shows whether the picture was moved
 _SHOWS_MOVES = 251  # a prime, so that no shift or flip of the probe gives the same
+_POLICIES = ("AugMix", "AutoAugment", "RandAugment", "TrivialAugmentWide")  # of torchvision
 
 
 class LibraryOptions(CodeOptions):
     factory: str
+
+
+def _takes_masks(made: Any) -> bool:
+    is_policy = any(each.__name__ in _POLICIES for each in type(made).__mro__)
+    inner = getattr(made, "transforms", ())
+    steps = inner if isinstance(inner, Iterable) else [inner]
+    return not is_policy and all(map(_takes_masks, steps))
 
 
 class Library(Transform):
@@ -66,7 +75,8 @@ class Library(Transform):
         fields, size = sample.get("fields", {}), canvas.size
         given, all_kinds = {"image": canvas.planes()}, {"image": self._kind, **self._handed}
         # Only where it is needed, since torchvision's RandAugment and its like refuse any mask.
-        if objection := self._objection_to_moves(sample, size):
+        objection = self._objection_to_moves(sample, size)
+        if objection or (self._followers.has_corner and _takes_masks(self.users_objects())):
             probe = np.resize(np.arange(_SHOWS_MOVES, dtype=np.uint8), size)
             given[_PROBE], all_kinds[_PROBE] = probe.copy(), kinds.Mask()
         for key, kind in self._handed.items():
@@ -75,8 +85,13 @@ class Library(Transform):
         self.users_objects()
         run = self._by_albumentations if self._is_albumentations else self._by_torchvision
         results = run(given, all_kinds, size)
-        if objection and not np.array_equal(results.pop(_PROBE), probe):
-            raise objection
+        if (moved := results.pop(_PROBE, None)) is not None and not np.array_equal(moved, probe):
+            if objection:
+                raise objection
+            for down, across in ((1, -1), (-1, 1), (-1, -1)):
+                if np.array_equal(moved, probe[::down, ::across]):
+                    sample = with_corner_flipped(sample, size, (down < 0, across < 0))
+                    break
         for key in (key for key in results if isinstance(all_kinds[key], kinds.Picture)):
             planes = Canvas(results[key], kinds.Picture()).planes()  # which refuses floats
             canvas.replace(np.array(planes, order="C"))

@@ -28,6 +28,7 @@ class Followers:
         holder = self._own.get("fields")
         self._holder = holder if isinstance(holder, kinds.Fields) else kinds.Fields()
         self.carried = {k: v for k, v in self._holder.kinds.items() if isinstance(v, FOLLOWING)}
+        self.has_corner = "crop_top_left" in self._own
         # What the recipe has made to fit its own geometry.
         self.made = [
             key
@@ -65,13 +66,8 @@ class MovingTransform(PictureTransform):
         """`move` does to a picture what `matrix` does to the centres of its pixels."""
         self._followers.refuse_unknown(sample, size := sample["image"].size)
         move(sample["image"])
-        if "crop_top_left" in self.setting.field_kinds:  # it counts from the corner after any flip
-            corner, spare = (
-                sample["crop_top_left"],
-                np.subtract(covering(sample["original_size"], size), size),
-            )
-            is_flipped = np.diag(matrix)[::-1] == -1
-            sample = sample | {"crop_top_left": tuple(np.where(is_flipped, spare - corner, corner))}
+        if self._followers.has_corner:
+            sample = with_corner_flipped(sample, size, np.diag(matrix)[::-1] == -1)
         if not self._followers.carried:
             return sample
         fields, geometry = dict(sample["fields"]), Warp(matrix, size, (0, 0, 0), self.is_mirror)
@@ -93,7 +89,8 @@ class MovingTransform(PictureTransform):
         def move(canvas: Canvas) -> None:
             from batchwell_service.transforms.kernels.planes import fill_outside
 
-            if how == "bicubic" and not fades and _slid(canvas, inverse, fill):
+            if how == "bicubic" and not fades:
+                _cubic(canvas, inverse, fill)
                 return
             canvas.filter(warp)
             fill_outside(canvas.planes(), inverse, np.array(fill), fades * (how != "nearest"))
@@ -104,12 +101,20 @@ class MovingTransform(PictureTransform):
         from batchwell_service.transforms.kernels.planes import fill_outside
 
         fill_outside(dot := np.zeros((3, 1, 1), np.uint8), np.eye(2, 3), np.zeros(3, int), 0)
-        _slid(Canvas(dot, kinds.Picture()), np.eye(2, 3), (0, 0, 0))
+        for inverse in (np.eye(2, 3), -np.eye(2, 3)):
+            _cubic(Canvas(dot, kinds.Picture()), inverse, (0, 0, 0))
 
 
-def _slid(canvas: Canvas, inverse: Array, fill: Color) -> bool:
+def with_corner_flipped(sample: Sample, size: tuple[int, int], is_flipped: Any) -> Sample:
+    """`crop_top_left` counts from the corner after any flip. `is_flipped` is down, then across."""
+    corner = sample["crop_top_left"]
+    spare = np.subtract(covering(sample["original_size"], size), size)
+    return sample | {"crop_top_left": tuple(np.where(is_flipped, spare - corner, corner))}
+
+
+def _cubic(canvas: Canvas, inverse: Array, fill: Color) -> None:
     """A shear or a shift along one axis needs 4 taps, not 16, and the same for a whole line."""
-    from batchwell_service.transforms.kernels.planes import slide_rows
+    from batchwell_service.transforms.kernels.cubic import slide_rows, warped
 
     a, b, c, d, e, f = inverse.ravel().tolist()
     levels = iter(fill)
@@ -124,13 +129,14 @@ def _slid(canvas: Canvas, inverse: Array, fill: Color) -> bool:
 
         canvas.filter(slide)
     else:
-        return False
-    return True
+        canvas.replace(warped(canvas.planes(), inverse, fill))
 
 
 def about(centre: Any, linear: Any, shift: Any = (0, 0)) -> Array:
     """The matrix that applies a 2x2 one around a point, and then shifts."""
-    return np.column_stack([linear, np.add(centre, shift) - np.dot(linear, centre)])
+    ((a, b), (c, d)), (x, y) = linear, centre
+    rows = (a, b, x + shift[0] - (a * x + b * y)), (c, d, y + shift[1] - (c * x + d * y))
+    return np.array(rows, np.float64)
 
 
 def middle_of(size: tuple[int, int]) -> tuple[float, float]:

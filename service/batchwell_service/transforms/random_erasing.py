@@ -47,9 +47,10 @@ class RandomErasing(PictureTransform):
         (top, left, height, width), value, levels = box, self.options.value, self.normalization()
         erased = canvas.own_planes()[:, top : top + height, left : left + width]
         if value == "random":
-            erased[:] = noise = colors.random_levels(draws.seed(drawn), (height, width))
-            for at, (mean, std) in enumerate(() if levels is None else levels.T):
-                erased[at] = cv2.LUT(noise[at], colors.normal_table(mean, std).clip(0, 255))
+            noise = colors.random_levels(draws.seed(drawn), (height, width))
+            for at, (mean, std) in enumerate(() if levels is None else levels.T.tolist()):
+                cv2.LUT(noise[at], colors.normal_levels(mean, std), noise[at])
+            erased[:] = noise
         else:
             color = value if value != "mean" else 128 if levels is None else levels[0].round()
             erased[:] = np.reshape(np.clip(color, 0, 255), (-1, 1, 1))
