@@ -85,7 +85,7 @@ def main() -> None:
         os.environ["BATCHWELL_CACHE_DIR"] = f"{scratch}/cache"
         file = write_data(Path(scratch))
         grouped = open_pipeline(file, "captions").variant({"length_groups": 8})
-        print(*grouped.recipe.report(BATCH_SIZE, 1), sep="\n")
+        print(*grouped.report(BATCH_SIZE, 1), sep="\n")
         redis = fleet.redis()
         fleet.worker(file, redis.url, usable_cores())
         remotes = {

@@ -46,7 +46,12 @@ def cpu_seconds(pid: int, with_children: bool) -> float:
     return sum(sum(member.cpu_times()[:2]) for member in family)
 
 
-def measure(batches: Iterator[Any], seconds: float, parts: Mapping[str, int | list[int]]) -> Rate:
+def measure(
+    batches: Iterator[Any],
+    seconds: float,
+    parts: Mapping[str, int | list[int]],
+    warm_up: float | None = None,
+) -> Rate:
     """`parts` names the processes whose CPU is counted, each with its children."""
 
     def cpu() -> dict[str, float]:
@@ -57,7 +62,7 @@ def measure(batches: Iterator[Any], seconds: float, parts: Mapping[str, int | li
         return used | {"trainer": cpu_seconds(os.getpid(), False)}
 
     next(batches)
-    _take(batches, WARM_UP_SECONDS)
+    _take(batches, warm_up or WARM_UP_SECONDS)
     before = cpu()
     samples, elapsed = _take(batches, seconds)
     spent = {name: 1000 * (used - before[name]) / samples for name, used in cpu().items()}

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 import batchwell
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data import draws
-from batchwell_service.data.plan import Plan, permutation
+from batchwell_service.data.plan import Plan
+from batchwell_service.data.shuffle import permutation
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 

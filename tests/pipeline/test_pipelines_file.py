@@ -23,8 +23,8 @@ def test_paths_start_at_the_files_folder_and_variables_are_read(tmp_path, monkey
     monkeypatch.setenv("SIDE", "128")
     text = CLEAN.replace("images}", '"${PHOTOS}/${PART:-train}"}').replace("256", '"${SIDE}"')
     (pose,) = read(tmp_path, text)
-    assert pose.source_options.annotations == tmp_path / "annotations/a.json"
-    assert str(pose.source_options.images) == "/mnt/a: b/train"
+    assert pose.source.options.annotations == tmp_path / "annotations/a.json"
+    assert str(pose.source.options.images) == "/mnt/a: b/train"
     assert pose.recipe_options.size == (128, 128)
 
 
@@ -40,7 +40,7 @@ def test_paths_start_at_the_files_folder_and_variables_are_read(tmp_path, monkey
 )
 def test_a_file_typed_on_windows_reads_like_a_clean_one(tmp_path, text, encoding):
     (clean,), (typed,) = read(tmp_path, CLEAN), read(tmp_path, text, encoding, "\r\n")
-    assert typed.source_options == clean.source_options
+    assert typed.source.options == clean.source.options
     assert typed.recipe_options == clean.recipe_options
 
 
@@ -122,7 +122,7 @@ def test_a_path_that_really_holds_a_tab_is_kept(tmp_path):
     for name in ("data\train", "data/train"):
         (tmp_path / name).mkdir(parents=True)
     (pose,) = read(tmp_path, CLEAN.replace("images}", r'"data\train"}'))
-    assert pose.source_options.images == tmp_path / "data\train"
+    assert pose.source.options.images == tmp_path / "data\train"
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_path_that_really_holds_a_tab_is_kept(tmp_path):
 def test_any_folder_name_may_follow_a_backslash(tmp_path, monkeypatch, typed):
     monkeypatch.setenv("HOME", str(tmp_path))
     (pose,) = read(tmp_path, CLEAN.replace("images}", f"{typed}}}"))
-    assert pose.source_options.images == tmp_path.joinpath(*typed.strip("\"'~").split("\\"))
+    assert pose.source.options.images == tmp_path.joinpath(*typed.strip("\"'~").split("\\"))
 
 
 @pytest.mark.parametrize(

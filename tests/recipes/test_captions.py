@@ -74,7 +74,7 @@ def test_length_groups_save_the_padding_that_they_report(tmp_path, pipeline_file
         assert sorted(np.concatenate([each["index"] for each in batches])) == list(range(600))
         padding[groups] = sum(int((each["tokens"] == 0).sum()) for each in batches) / 600
     assert padding[6] < padding[1] / 4
-    line = open_pipeline(file, "it").default.recipe.report(16, 1)[-1]
+    line = open_pipeline(file, "it").default.report(16, 1)[-1]
     saved = 100 * (1 - padding[6] / padding[1])
     expected = [f"{padding[6]:.1f}", "6", f"{padding[1]:.1f}", f"{saved:.0f}"]
     assert re.findall(r"[\d.]+", line) == expected

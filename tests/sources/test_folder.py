@@ -308,14 +308,14 @@ def test_captions_that_go_missing_are_noticed(tmp_path):
     assert bare.startswith("2 of 3 images have no caption")
     (unnamed,) = described(tmp_path / "b", {"title": "x", "score": 1}).notices()
     assert "found: score, title" in unnamed and "'caption_field'" in unnamed
-    (unread,) = folder(tmp_path / "c", {"a.png": png(), "metadata.csv": "file_name"}).notices()
-    assert "'metadata.csv', are not read" in unread
+    (unread,) = folder(tmp_path / "c", {"a.png": png(), "metadata.json": "[]"}).notices()
+    assert "'metadata.json', are not read" in unread
 
 
-def test_a_whole_float_is_a_label_and_text_is_noticed(tmp_path):
+def test_a_whole_float_is_a_label_and_a_list_is_noticed(tmp_path):
     floats = described(tmp_path / "a", {"label": 3.0, "text": "x"}, {"label": float("nan")})
     assert json.dumps(column(floats, "label")) == "[3, -1]"
-    (notice,) = described(tmp_path / "b", {"label": "cat", "text": "x"}).notices()
+    (notice,) = described(tmp_path / "b", {"label": ["cat"], "text": "x"}).notices()
     assert "'metadata_label'" in notice
 
 

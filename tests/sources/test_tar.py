@@ -174,7 +174,6 @@ def test_the_identity_that_checkpoints_hold_never_changes(tmp_path):
         (["1.png"], {"1.5.txt": "another's"}, "such as '1.5.txt', belong to no row"),
         (["a.png"], {"a.url.txt": "u"}, "found: url"),
         (["a.png"], {"a.txt": "a", "a.json": '{"text": "b"}'}, "one caption in a file and another"),
-        (["cat/a.png", "dog/b.png"], {}, ".cls member"),
         (["a.png"], {"metadata.jsonl": "{}"}, "'metadata.jsonl' is not read"),
         (["a.png", "b.png"], {"a.txt": "a", "b.cls": "1"}, "1 of 2 images have no caption"),
         (["a.png"], {"a.json": '{"title": "a"}'}, "found: title"),

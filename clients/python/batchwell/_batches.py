@@ -72,8 +72,11 @@ class BadSampleTally:
     """Counts this rank's bad samples in an epoch against `max_bad`."""
 
     def __init__(self, max_bad: float, request: Request, description: Description) -> None:
-        self._max_bad = max_bad
-        self._allowed = max(1, math.floor(max_bad * description.rows + 1e-9)) if max_bad else 0
+        self._max_bad, samples = (
+            max_bad,
+            min(description.samples or description.rows, description.rows),
+        )
+        self._allowed = max(1, math.floor(max_bad * samples + 1e-9)) if max_bad else 0
         self._share = self._allowed / request.world_size
         # Then any part of an epoch, as a rank or a resumed run has it, stands for the whole.
         self._is_mixed = request.shuffle and not description.grouped

@@ -6,14 +6,17 @@ import os
 import random
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from batchwell._transport import connect
-from batchwell._transport.base import Call
+from batchwell._transport.base import Call, Transport
 from batchwell.wire.errors import InvalidInput, NotAGateway, Timeout, Unavailable
 from batchwell.wire.messages import Description, Request
 
 log = logging.getLogger("batchwell")
+
+T = TypeVar("T")
 
 SILENCE_SECONDS = 5.0  # a live gateway sends a frame every second
 WARN_AFTER_SECONDS = 5.0
@@ -44,12 +47,19 @@ class Connection:
         return min(SILENCE_SECONDS, max(2.0, self.timeout / 4)) * min(1 + rounds / 2, 4)
 
     def describe(self, request: Request) -> Description:
+        return self._ask(request, lambda transport, patience: transport.describe(request, patience))
+
+    def column_page(self, request: Request) -> bytes:
+        """The gateway may take long to gather a column, and says nothing meanwhile."""
+        return self._ask(request, lambda transport, _: transport.column(request, self.timeout))
+
+    def _ask(self, request: Request, call: Callable[[Transport, float], T]) -> T:
         started, warned, strangers_since = time.monotonic(), False, None
         while True:
             left = started + self.timeout - time.monotonic()
             try:
                 patience = min(self.patience, max(left, 1.0))
-                description = self._transports[self._current].describe(request, patience)
+                answer = call(self._transports[self._current], patience)
             except Unavailable as error:
                 waited = time.monotonic() - started
                 if not isinstance(error, NotAGateway) or request.output_fingerprint:
@@ -66,7 +76,7 @@ class Connection:
                 time.sleep(min(self.failed(), self.timeout - waited))
             else:
                 self.succeeded()
-                return description
+                return answer
 
     def open(self, request: Request) -> Call:
         request = dataclasses.replace(request, trainer=self.trainer)

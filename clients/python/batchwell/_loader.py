@@ -11,6 +11,7 @@ from typing import Any, Self
 from batchwell import _settings as settings
 from batchwell import _torch_workers as torch_workers
 from batchwell._batches import BadSampleTally, Finisher, Info
+from batchwell._column import fetch_column
 from batchwell._connection import Connection
 from batchwell._feed import Delivery
 from batchwell._progress import (
@@ -51,6 +52,7 @@ class Loader:
         world_size: int | None = None,
         shard: bool = True,
         drop_last: bool = False,
+        split: str | None = None,
         subset: int | Sequence[int] | None = None,
         options: Mapping[str, Any] | None = None,
         columns: settings.Columns = None,
@@ -69,6 +71,7 @@ class Loader:
             shuffle=bool(shuffle),
             seed=settings.whole_number("seed", seed, bits=64),
             drop_last=bool(drop_last),
+            split=settings.optional_name("split", split),
             options=settings.plain_options(options),
             **settings.subset_fields(subset),
         )
@@ -137,6 +140,15 @@ class Loader:
             return self._present(feed.take())
         finally:
             session.drop(feed)
+
+    def column(self, name: str) -> Any:
+        """A value for each of the loader's rows: an array of numbers, or else a list."""
+        request = dataclasses.replace(
+            self._template,
+            column=settings.optional_name("the column", name),
+            output_fingerprint=self._known().output_fingerprint,
+        )
+        return fetch_column(self._open_session().connection, request)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass."""

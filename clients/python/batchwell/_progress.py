@@ -161,9 +161,8 @@ def fit_place(place: Place, saved: Order, current: Order, grouped: bool, strict:
     if strict and saved.fingerprint != current.fingerprint:
         raise InvalidInput(
             f"the checkpoint is from other data (fingerprint {saved.fingerprint}, now "
-            f"{current.fingerprint}): files, annotations, filters, buckets or subset differ; "
-            "restore them, "
-            "or pass strict=False to go on from the same position"
+            f"{current.fingerprint}): files, annotations, filters, split, shares, buckets or "
+            "subset differ; restore them, or pass strict=False to go on from the same position"
         )
     if strict and has_other_content:
         raise InvalidInput(

@@ -26,6 +26,12 @@ def optional_number(name: str, value: Any, least: int) -> int | None:
     return None if value is None else whole_number(name, value, least)
 
 
+def optional_name(name: str, value: Any) -> str:
+    if value is None or (isinstance(value, str) and value):
+        return value or ""
+    raise InvalidInput(f"{name} must be a name in text, not {value!r}")
+
+
 def share(name: str, value: Any) -> float:
     if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
         return float(value)

@@ -50,6 +50,9 @@ class LocalTransport:
     def describe(self, request: Request, patience: float) -> Description:
         return resolve(request, {self._pipeline.name: self._pipeline}).description()
 
+    def column(self, request: Request, patience: float) -> bytes:
+        return resolve(request, {self._pipeline.name: self._pipeline}).column_page(request)
+
     def open(self, request: Request, patience: float) -> "LocalCall":
         return LocalCall(self, self.wait_for(self._open(request)))
 

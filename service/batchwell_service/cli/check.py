@@ -1,6 +1,7 @@
 """`batchwell check`."""
 
 import traceback
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,7 +12,7 @@ from batchwell_service.cli import flags
 from batchwell_service.cli.tables import say
 
 if TYPE_CHECKING:
-    from batchwell_service.pipeline import Pipeline
+    from batchwell_service.pipeline import Pipeline, Variant
 
 _SAMPLES_TRIED = 8
 
@@ -29,8 +30,11 @@ def check(
     usable = True
     for blueprint in flags.blueprints(file, pipeline):
         try:
-            opened = Pipeline.open(blueprint, flags.cache_folder(cache_dir))
-            _report(opened, batch_size, world_size)
+            opened = Pipeline.open(blueprint, flags.cache_folder(cache_dir), has_workers=False)
+            for split in opened.spec.entry.splits or [""]:
+                _report(opened, split, batch_size, world_size)
+            for notice in opened.notices():
+                say(f"  notice: {notice}")
             _try_samples(opened)
         except Error as error:
             report_failure(str(error))
@@ -38,24 +42,44 @@ def check(
     raise typer.Exit(0 if usable else 1)
 
 
-def _report(pipeline: "Pipeline", batch_size: int, world_size: int) -> None:
+def _report(pipeline: "Pipeline", split: str, batch_size: int, world_size: int) -> None:
     from batchwell.wire.messages import Request
     from batchwell_service.gateway.requests import resolve
 
-    request = Request(pipeline.name, batch_size, world_size=world_size)
-    described = resolve(request, {pipeline.name: pipeline}).description()
-    say(
-        f"{pipeline.name}: {described.rows} rows from {len(pipeline.source)} items; "
-        f"{described.steps} steps an epoch at batch size {batch_size}, world size {world_size}"
+    request = Request(pipeline.name, batch_size, world_size=world_size, split=split)
+    _, variant, plan, _ = resolve(request, {pipeline.name: pipeline})
+    steps, drawn = (
+        plan.step_count(),
+        f"{plan.samples} samples in " if plan.samples != len(plan) else "",
     )
-    for reason, count in pipeline.default.selection.left_out.items():
+    title = f"{pipeline.name}, split {split}" if split else pipeline.name
+    say(
+        f"{title}: {len(plan)} rows from "
+        f"{len(pipeline.source)} items; {drawn}{steps} steps an epoch at batch size {batch_size}, "
+        f"world size {world_size}"
+    )
+    for reason, count in variant.selection.left_out.items():
         say(f"  left out: {count} {reason}")
-    for line in pipeline.default.recipe.report(batch_size, world_size):
+    for line in (*_sources(pipeline, variant), *variant.report(batch_size, world_size)):
         say(f"  {line}")
-    for notice in pipeline.notices():
-        say(f"  notice: {notice}")
-    if not described.steps:
+    if not steps:
         raise Error(f"pipeline {pipeline.name!r} fills no batch; lower --batch-size")
+
+
+def _sources(pipeline: "Pipeline", variant: "Variant") -> Iterator[str]:
+    """The classes and captions of its rows; of a mix, for each source, with its share."""
+    from batchwell_service.data.sampling import by_source
+
+    items, shares = variant.selection.items, pipeline.source.epoch_shares()
+    if not pipeline.blueprint.source.members:
+        yield from pipeline.census.lines(items)
+        return
+    weights = sum(share.weight or 0 for share in shares)
+    for place, is_own in enumerate(by_source(items, shares)):
+        own, share = items[is_own], shares[place]
+        part = share.weight / weights if share.weight else len(own) / len(items)
+        yield f"sources[{place}]: {len(own)} rows, {part:.1%} of an epoch"
+        yield from (f"  {line}" for line in pipeline.census.lines(own))
 
 
 def _try_samples(pipeline: "Pipeline") -> None:

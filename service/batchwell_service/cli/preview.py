@@ -53,4 +53,4 @@ def _report(file: Path, pipeline: str, overrides: dict[str, Any], batch_size: in
     if blueprint.recipe_type.report is Recipe.report:
         return []  # spares opening the data again
     opened = Pipeline.open(blueprint, flags.cache_folder(None))
-    return opened.variant(overrides).recipe.report(batch_size, 1)
+    return opened.variant(overrides).report(batch_size, 1)

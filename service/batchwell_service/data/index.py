@@ -19,7 +19,7 @@ from batchwell_service.base.hashing import fingerprint
 _PREFIX = struct.Struct("<8sQ")
 FORMAT = "BWINDEX2"
 _MAGIC = FORMAT.encode()
-_ALIGNMENT = 64
+_ALIGNMENT, _WRITTEN_AT_ONCE = 64, 1 << 25
 LOCAL = "local."  # begins the names of arrays that differ between machines, such as mtimes
 
 
@@ -49,8 +49,8 @@ class Scan:
         header = json.dumps(fields | {"arrays": table}).encode()
         preamble = np.frombuffer(_PREFIX.pack(_MAGIC, len(header)) + header, np.uint8)
         for array in (preamble, *self.arrays.values()):
-            written = file.write(np.ascontiguousarray(array).reshape(-1).data)
-            file.write(bytes(_aligned(written) - written))
+            _write(array, file)
+            file.write(bytes(_aligned(array.nbytes) - array.nbytes))
         file.flush()
 
 
@@ -77,6 +77,15 @@ class Index:
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
+
+
+def _write(array: Array, file: IO[bytes]) -> None:
+    """An array that is a mapped file leaves the process's memory as it is written."""
+    flat, view = np.ascontiguousarray(array).reshape(-1), array.base
+    for start in range(0, len(flat), _WRITTEN_AT_ONCE):
+        file.write(flat[start : start + _WRITTEN_AT_ONCE].data)
+        if isinstance(view, memoryview) and view.readonly and isinstance(view.obj, mmap.mmap):
+            view.obj.madvise(mmap.MADV_DONTNEED)
 
 
 def _aligned(size: int) -> int:
@@ -123,6 +132,10 @@ class Texts:
     def __iter__(self) -> Iterator[str]:
         for start, end in itertools.pairwise(self._starts):
             yield str(self._bytes[start:end], "utf-8", "surrogateescape")
+
+    def buffers(self) -> tuple[memoryview, memoryview]:
+        """The int64 starts, and the bytes."""
+        return self._starts, self._bytes
 
     def all(self) -> list[str]:
         return list(self)

@@ -1,6 +1,7 @@
 """Keeps each index in the cache folder, and scans again when the data have changed."""
 
 import contextlib
+import contextvars
 import logging
 import os
 from collections.abc import Callable
@@ -16,12 +17,18 @@ from batchwell_service.data.index import FORMAT, Index, Scan
 from batchwell_service.data.journal import Journal, keeping
 
 log = logging.getLogger("batchwell")
+_cache_dir: contextvars.ContextVar[Path] = contextvars.ContextVar("cache_dir")
 
 
 def default_cache_dir() -> Path:
     if chosen := os.environ.get("BATCHWELL_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchwell")
+
+
+def scans_cache_dir() -> Path:
+    """For a scan that keeps more than its index."""
+    return _cache_dir.get(None) or default_cache_dir().expanduser().absolute()
 
 
 def current_index(
@@ -38,14 +45,15 @@ def current_index(
             stack.enter_context(lock)
             journal = stack.enter_context(contextlib.closing(Journal(notes)))
         except OSError as error:
-            raise _unwritable(cache_dir, error) from None
+            raise unwritable(cache_dir, error) from None
+        stack.callback(_cache_dir.reset, _cache_dir.set(cache_dir.expanduser().absolute()))
         with keeping(journal):
             scan = scanner(_open_if_whole(path))
         try:
             index = scan if isinstance(scan, Index) else _store(scan, path)
             notes.unlink(missing_ok=True)
         except OSError as error:
-            raise _unwritable(cache_dir, error) from None
+            raise unwritable(cache_dir, error) from None
         return index
 
 
@@ -68,7 +76,7 @@ def _open_if_whole(path: Path) -> Index | None:
         return None
 
 
-def _unwritable(cache_dir: Path, error: OSError) -> InvalidInput:
+def unwritable(cache_dir: Path, error: OSError) -> InvalidInput:
     return InvalidInput(
         f"cannot write to the cache folder {cache_dir}: {error.strerror}; "
         "choose another with --cache-dir or BATCHWELL_CACHE_DIR"

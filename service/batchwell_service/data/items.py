@@ -10,10 +10,20 @@ from batchwell_service.data.imaging.picture import WHITE, Opened, Pair, Picture,
 
 Item = dict[str, Any]
 Color = tuple[int, int, int]  # R, G, B
+CAPTION_FIELDS = ("caption", "text", "prompt")  # the usual names, by preference
 
 
 class NoLabel(int):
     """The 0 that stands for the label of an item which has none."""
+
+
+class Captions(tuple[str, ...]):
+    """An item's captions, of which a sample gets one."""
+
+    @classmethod
+    def of(cls, texts: Iterable[str | None]) -> "Captions | str":
+        kept = [stripped for text in texts if text and (stripped := text.strip())]
+        return cls(kept) if len(kept) > 1 else "".join(kept)
 
 
 class Photo(NamedTuple):

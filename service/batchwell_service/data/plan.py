@@ -5,33 +5,14 @@ A checkpoint is a position in this order, so the order must be the same in every
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
-
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15
-
-
-def _mix(values: Array) -> Array:
-    """SplitMix64's finaliser: a bijection on uint64, so distinct inputs never tie."""
-    values ^= values >> np.uint64(30)
-    values *= np.uint64(0xBF58476D1CE4E5B9)
-    values ^= values >> np.uint64(27)
-    values *= np.uint64(0x94D049BB133111EB)
-    values ^= values >> np.uint64(31)
-    return values
-
-
-def permutation(count: int, seed: int, epoch: int) -> Array:
-    """Sorts by hashed keys, since numpy does not promise that its own shuffle stays the same."""
-    key = _mix(_mix(np.array([seed ^ _GOLDEN_RATIO], np.uint64)) + np.uint64(epoch))
-    keys = np.arange(count, dtype=np.uint64)
-    keys *= np.uint64(_GOLDEN_RATIO)
-    keys += key
-    return np.argsort(_mix(keys))
+from batchwell_service.data.sampling import Sampling
+from batchwell_service.data.shuffle import permutation, ramps, stable_order
 
 
 @dataclass(frozen=True)
@@ -91,9 +72,18 @@ class Plan:
     grouping: Grouping = field(default_factory=Grouping)
     batches_per_step: int = 1  # the number of ranks, where each has a group of its own
     first_epoch: int = 0  # the one that step_count() means, since regrouped epochs may differ
+    sampling: Sampling | None = None  # without it, an epoch has every row once
 
     def __len__(self) -> int:
         return self.rows if isinstance(self.rows, int) else len(self.rows)
+
+    @property
+    def samples(self) -> int:
+        """In an epoch."""
+        return (self.sampling and self.sampling.size) or len(self)
+
+    def listed_rows(self) -> Array:
+        return np.arange(self.rows) if isinstance(self.rows, int) else self.rows
 
     @property
     def batch_rows(self) -> int:
@@ -105,19 +95,20 @@ class Plan:
         leftovers = self.grouping.leftovers
         return self.drop_last if leftovers in ("keep", "merge") else leftovers == "drop"
 
-    def groups_in(self, epoch: int) -> Array | None:
-        """The group of each of the plan's rows."""
+    def groups_in(self, epoch: int, rows: Array | None = None) -> Array | None:
+        """The group of each of these rows, or of the plan's."""
         if self.groups is None:
             return None
-        rows = np.arange(self.rows) if isinstance(self.rows, int) else self.rows
-        regroup = self.grouping.regroup
+        rows, regroup = self.listed_rows() if rows is None else rows, self.grouping.regroup
         return regroup(rows, self.batch_rows, self.seed, epoch) if regroup else self.groups[rows]
 
     def step_count(self) -> int:
+        if self.sampling and self.groups is not None:
+            return self._count_steps(self._draw(self.first_epoch).pools)
         return self._count_steps(self.groups_in(self.first_epoch))
 
     def _count_steps(self, groups: Array | None) -> int:
-        counts = np.array([len(self)]) if groups is None else np.bincount(groups)
+        counts = np.array([self.samples]) if groups is None else np.bincount(groups)
         if self.drops_leftovers:
             batches = int((counts // self.batch_rows).sum())
             small = int(((counts > 0) & (counts < self.batch_rows)).sum())
@@ -128,31 +119,59 @@ class Plan:
             batches = int((-(-counts // self.batch_rows)).sum())
         return -(-batches // self.batches_per_step)
 
+    def _draw(self, epoch: int) -> "_Draws":
+        if not self.sampling:
+            order = (
+                permutation(len(self), self.seed, epoch) if self.shuffle else np.arange(len(self))
+            )
+            rows, groups = (
+                order if isinstance(self.rows, int) else self.rows[order],
+                self.groups_in(epoch),
+            )
+            return _Draws(rows, None if groups is None else groups[order])
+        seed = self.seed if self.shuffle else None
+        rows, windows = self.sampling.draw(self.listed_rows(), seed, epoch)
+        if windows is None or self.groups is None:
+            return _Draws(rows, self.groups_in(epoch, rows))
+        stretches = np.split(rows, np.flatnonzero(np.diff(windows)) + 1)
+        each: list[Any] = [self.groups_in(epoch, stretch) for stretch in stretches]
+        return _Draws(rows, np.concatenate(each), windows)
+
     def epoch(self, number: int) -> "Epoch":
-        groups = self.groups_in(number)
-        if not self._count_steps(groups):
+        drawn = self._draw(number)
+        if not (steps := self._count_steps(drawn.pools)):
             is_by_option = self.grouping.leftovers == "drop"
             cause = "leftovers: drop" if is_by_option else "drop_last or forever()"
             raise InvalidInput(
-                f"an epoch has no steps: {len(self)} rows fill no global batch of "
+                f"an epoch has no steps: {self.samples} rows fill no global batch of "
                 f"{self.global_batch_size}, and {cause} leaves out the rest; lower batch_size"
             )
-        order = permutation(len(self), self.seed, number) if self.shuffle else np.arange(len(self))
-        rows = order if isinstance(self.rows, int) else self.rows[order]
-        return Epoch(self, number, rows, None if groups is None else groups[order])
+        return Epoch(self, number, drawn, steps)
+
+
+class _Draws(NamedTuple):
+    """An epoch's samples, in the order of the shuffle."""
+
+    rows: Array
+    groups: Array | None
+    windows: Array | None = None  # a batch stays within one, while its rows are at hand
+
+    @property
+    def pools(self) -> Array | None:
+        """Numbers the samples that may share a batch."""
+        if self.groups is None or self.windows is None:
+            return self.groups
+        return np.asarray(self.windows * (int(self.groups.max()) + 1) + self.groups)
 
 
 class Epoch:
-    def __init__(self, plan: Plan, number: int, order: Array, groups: Array | None) -> None:
-        """`order` holds each draw's row, and `groups` its group."""
-        self.number = number
-        self._plan, self._order, self._groups = plan, order, groups
+    def __init__(self, plan: Plan, number: int, drawn: _Draws, steps: int) -> None:
+        self.number, self._steps = number, steps
+        self._plan, self._order, self._groups = plan, drawn.rows, drawn.groups
         self._least = plan.global_batch_size if plan.drops_leftovers else 1
-        if groups is not None:
-            self._steps = plan._count_steps(groups)
-            is_merged = plan.grouping.leftovers == "merge"
-            self._draws, self._batch_starts = _group(groups, plan.batch_rows, is_merged)
-            self._starts = np.append(self._batch_starts[: -1 : plan.batches_per_step], len(order))
+        if (pools := drawn.pools) is not None:
+            self._draws, self._batch_starts = _group(pools, drawn.windows, plan)
+            self._starts = np.append(self._batch_starts[: -1 : plan.batches_per_step], len(pools))
 
     def step_at(self, position: int) -> Step | None:
         """The step that begins after `position` samples, if the epoch has one. Constant time."""
@@ -196,21 +215,22 @@ class Epoch:
         )
 
 
-def _group(groups: Array, size: int, small_first: bool) -> tuple[Array, Array]:
+def _group(groups: Array, windows: Array | None, plan: Plan) -> tuple[Array, Array]:
     """The draws in step order, and where each batch starts in them.
 
-    A group gives a batch each time that the shuffle has filled it. Leftovers come last: with
-    `small_first`, those that are a whole group ahead of the others, which drop_last cuts off.
+    A group gives a batch each time that the shuffle has filled it. Leftovers come last in their
+    window: with "merge", those that are a whole group ahead of the rest, which drop_last cuts off.
     """
-    counts = np.bincount(groups)
-    # numpy sorts narrow integers in linear time.
-    by_group = np.argsort(groups.astype(np.min_scalar_type(len(counts))), kind="stable")
-    place_in_group = np.arange(len(groups)) - np.repeat(np.cumsum(counts) - counts, counts)
+    size, small_first = plan.batch_rows, plan.grouping.leftovers == "merge"
+    by_group, place_in_group = stable_order(groups), ramps(np.bincount(groups))
     firsts = np.flatnonzero(place_in_group % size == 0)
     lengths = np.diff(firsts, append=len(groups))
     lateness = (lengths < size).astype(np.int64)
     if small_first:
         lateness *= 1 + (place_in_group[firsts] > 0)
+    if windows is not None:
+        is_cut_off = plan.drops_leftovers & (lateness > small_first)
+        lateness += 3 * np.where(is_cut_off, windows[-1], windows[by_group[firsts]])
     ranking = np.argsort(by_group[firsts + lengths - 1] + lateness * len(groups))
     firsts, lengths = firsts[ranking], lengths[ranking]
     starts = np.concatenate(([0], np.cumsum(lengths)))

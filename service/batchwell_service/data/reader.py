@@ -4,6 +4,7 @@ import collections
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import xxhash
 
@@ -12,6 +13,8 @@ from batchwell_service.data.cache import PictureCache
 from batchwell_service.data.imaging.picture import Box, Pair, Picture
 from batchwell_service.data.items import Color, Photo
 from batchwell_service.data.storage.ahead import ReadAhead
+
+T = TypeVar("T")
 
 
 class Stage:
@@ -53,7 +56,10 @@ class Reader:
             "transform": max(time.perf_counter() - self._began - sum(timed.values()), 0)
         }
 
-    def watched(self, read: Callable[[], bytes]) -> bytes:
+    def is_cached(self, item: int) -> bool:
+        return self.cache.holds(item)
+
+    def watched(self, read: Callable[[], T]) -> T:
         if not (log := self.log):
             return read()
         log.signal_reading(True)
@@ -91,3 +97,22 @@ class Reader:
             return Picture(picture.shape, part)
 
         return Photo(open_it, size, self.cache, item)
+
+
+class MemberReader(Reader):
+    """The reader of a mix, for one of its sources, whose items and tables it keeps apart."""
+
+    def __init__(self, whole: Reader, first_item: int) -> None:
+        self._whole, self._first_item = whole, first_item
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)
+
+    def is_cached(self, item: int) -> bool:
+        return self._whole.is_cached(self._first_item + item)
+
+    def logged(self, table: str, number: int, read: Callable[[], bytes]) -> bytes:
+        return self._whole.logged(f"{self._first_item}.{table}", number, read)
+
+    def photo(self, item: int, *rest: Any, **named: Any) -> Photo:
+        return self._whole.photo(item, *rest, **named)._replace(item=self._first_item + item)

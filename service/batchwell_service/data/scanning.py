@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from batchwell_service.data.storage.ahead import CONCURRENT_READS
+
 log = logging.getLogger("batchwell")
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -49,6 +51,14 @@ def in_parallel_if_slow(work: Callable[[Job], Result], jobs: Iterable[Job]) -> I
             yield result
         if statistics.median(times) > _SLOW_SECONDS:
             yield from in_parallel(work, itertools.islice(remaining, 4096), _DISK_THREADS, chunk=16)
+
+
+def reading_in_parallel(
+    work: Callable[[Job], Result], jobs: Iterable[Job], is_remote: bool
+) -> Iterator[Result]:
+    return (
+        in_parallel(work, jobs, CONCURRENT_READS) if is_remote else in_parallel_if_slow(work, jobs)
+    )
 
 
 def with_progress(results: Iterable[Result], total: int | None, title: str) -> Iterator[Result]:

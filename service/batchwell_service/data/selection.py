@@ -28,6 +28,13 @@ class Selection:
         kept = replace(self, items=self.items[is_kept], groups=groups)
         return kept.noting({reason: len(self.items) - len(kept.items)})
 
+    def taking(self, rows: Array) -> Self:
+        """These rows, numbered from 0 again."""
+        groups, grouping = None if self.groups is None else self.groups[rows], self.grouping
+        if regroup := grouping.regroup:
+            grouping = replace(grouping, regroup=lambda taken, *rest: regroup(rows[taken], *rest))
+        return replace(self, items=self.items[rows], groups=groups, grouping=grouping)
+
     def noting(self, left_out: dict[str, int]) -> Self:
         counts = {reason: count for reason, count in left_out.items() if count}
         return replace(self, left_out=self.left_out | counts)

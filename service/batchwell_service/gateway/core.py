@@ -83,6 +83,9 @@ class Gateway:
     async def describe(self, request: Request) -> Description:
         return await _off_the_loop((await self._resolve(request)).description)
 
+    async def column(self, request: Request) -> bytes:
+        return await _off_the_loop((await self._resolve(request)).column_page, request)
+
     async def open(self, request: Request) -> Stream:
         """The caller must close the stream."""
         resolved = await self._resolve(request)

@@ -37,6 +37,7 @@ class GrpcServer:
         methods = {
             "Describe": grpc.unary_unary_rpc_method_handler(self._describe),
             "Stream": grpc.unary_stream_rpc_method_handler(self._stream),
+            "GetColumn": grpc.unary_unary_rpc_method_handler(self._column),
             "GetStatus": grpc.unary_unary_rpc_method_handler(self._status),
             "Report": grpc.unary_unary_rpc_method_handler(self._report),
         }
@@ -91,6 +92,11 @@ class GrpcServer:
         async with self._admitted(context):
             description = await self._gateway.describe(await _read(message))
         return proto.pack_description(description)
+
+    async def _column(self, message: bytes, context: Any) -> bytes:
+        async with self._admitted(context):
+            page = await self._gateway.column(await _read(message))
+        return proto.pack_column(page)
 
     async def _status(self, _: bytes, context: Any) -> bytes:
         async with self._admitted(context):

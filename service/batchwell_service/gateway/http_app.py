@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from batchwell import __version__
 from batchwell.wire.errors import Error, InvalidInput, NotFound, Unavailable
 from batchwell.wire.http import STATUS_OF_CODE
-from batchwell.wire.messages import FRAMES_MEDIA_TYPE, MAX_REQUEST_BYTES, Request
+from batchwell.wire.messages import COLUMN_MEDIA_TYPE, FRAMES_MEDIA_TYPE, MAX_REQUEST_BYTES, Request
 from batchwell_service.gateway import page, parsing
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway
@@ -85,6 +85,10 @@ def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
     @guarded.post("/v1/describe")
     async def describe(request: fastapi.Request) -> Any:
         return vars(await gateway.describe(await _read(request)))
+
+    @guarded.post("/v1/column")
+    async def column(request: fastapi.Request) -> Response:
+        return Response(await gateway.column(await _read(request)), media_type=COLUMN_MEDIA_TYPE)
 
     @guarded.post("/v1/stream")
     async def stream(request: fastapi.Request) -> Response:

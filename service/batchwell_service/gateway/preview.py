@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import dataclasses
 import itertools
 import random
 from collections.abc import AsyncIterator, Mapping
@@ -41,10 +42,15 @@ async def deadline() -> AsyncIterator[None]:
 
 def schedule(pipelines: Mapping[str, Pipeline], name: str, seed: int) -> Schedule:
     """Over a few random rows, since putting a whole epoch in order may take seconds."""
-    count = len(pipelines[name].default) if name in pipelines else 0
+    split = pipelines[name].main_split if name in pipelines else ""
+    count = len(pipelines[name].variant_for({}, split)) if name in pipelines else 0
     rows = random.Random(seed).sample(range(count), min(count, _CANDIDATES))
-    request = Request(name, _SAMPLES, shuffle=True, seed=seed, subset_rows=tuple(sorted(rows)))
+    request = Request(
+        name, _SAMPLES, shuffle=True, seed=seed, split=split, subset_rows=tuple(sorted(rows))
+    )
     pipeline, variant, plan, _ = resolve(request, pipelines)
+    if plan.sampling:
+        plan = dataclasses.replace(plan, sampling=dataclasses.replace(plan.sampling, size=None))
     return Schedule(request, pipeline, variant, plan, Plan.epoch)
 
 

@@ -43,7 +43,13 @@ class Resolved(NamedTuple):
             grouped=self.plan.groups is not None,
             meta=self.pipeline.meta(self.variant),
             checksums=self.pipeline.checksums,
+            samples=self.plan.samples,
         )
+
+    def column_page(self, request: Request) -> bytes:
+        items, rows = self.variant.selection.items, self.plan.rows
+        items = items[:rows] if isinstance(rows, int) else items[rows]
+        return self.pipeline.census.page(request.column, items, request.position)
 
 
 def resolve(request: Request, pipelines: Mapping[str, Pipeline]) -> Resolved:
@@ -52,7 +58,7 @@ def resolve(request: Request, pipelines: Mapping[str, Pipeline]) -> Resolved:
     if pipeline is None:
         name = request.pipeline[:100]
         raise NotFound(f"there is no pipeline {name!r}; {suggest(name, pipelines)}")
-    variant = pipeline.variant(request.options)
+    variant = pipeline.variant_for(request.options, request.split)
     if request.output_fingerprint not in ("", variant.output_fingerprint):
         raise Changed(
             f"the pipeline {pipeline.name!r} has changed since this loader began: its data or "
@@ -70,6 +76,7 @@ def resolve(request: Request, pipelines: Mapping[str, Pipeline]) -> Resolved:
         grouping=grouping,
         batches_per_step=1 if grouping.same_shape else request.world_size,
         first_epoch=request.epoch,
+        sampling=variant.sampling,
     )
     # A checkpoint holds only the global batch size, which doesn't fix such an order.
     split = () if grouping.same_shape else (request.batch_size,)

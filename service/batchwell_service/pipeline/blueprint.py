@@ -3,22 +3,22 @@
 import functools
 import os
 import sys
-from collections.abc import Mapping
 from os.path import abspath
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import Index
 from batchwell_service.data.index_cache import current_index
+from batchwell_service.data.reader import Reader
 from batchwell_service.pipeline.config import PipelineSpec
+from batchwell_service.pipeline.sourcing import Sourcing, parse_part
 from batchwell_service.recipes import RECIPES, SAMPLES, Recipe
 from batchwell_service.recipes.indexed import IndexedRecipe
-from batchwell_service.sources import SOURCES, Source
-from batchwell_service.sources.base import scan_with_checksum
 from batchwell_service.transforms.steps import every, parse_steps
 from batchwell_service.usercode.fingerprints import Digests, code_fingerprint, files_fingerprint
-from batchwell_service.usercode.importing import find_callable, find_class, load
+from batchwell_service.usercode.importing import find_callable, load
 from batchwell_service.usercode.settings import (
     LIBRARIES,
     packages_of,
@@ -35,25 +35,38 @@ def _last_component(path: object) -> str:
 class Blueprint:
     def __init__(self, spec: PipelineSpec) -> None:
         self.spec, entry = spec, spec.entry
-        self.source_name, self.source_type, self.source_options = self._part(
-            "source", entry.source, SOURCES, Source, None
+        folder = spec.file.parent
+        self.source = source = Sourcing.parse(entry.source, f"{spec.where}.source", folder)
+        has_samples = all(hasattr(each.type.for_samples(), "__getitem__") for each in source)
+        self.recipe_name, self.recipe_type, self.recipe_options = parse_part(
+            entry.recipe,
+            RECIPES,
+            Recipe,
+            f"{spec.where}.recipe",
+            folder,
+            SAMPLES if has_samples else None,
         )
-        default = SAMPLES if hasattr(self.source_type, "__getitem__") else None
-        self.recipe_name, self.recipe_type, self.recipe_options = self._part(
-            "recipe", entry.recipe, RECIPES, Recipe, default
-        )
-        if (needs := self.recipe_type.source_needs) and "size" in needs.columns:
-            self.source_type = self.source_type.with_image_sizes()
+        if self.recipe_name == SAMPLES:
+            if not has_samples:
+                raise InvalidInput(
+                    f"{spec.where}: this source has no samples of its own; name another recipe"
+                )
+            source.choose_classes(lambda each: each.for_samples())
+        elif entry.needs_sizes or (
+            (needs := self.recipe_type.source_needs) and "size" in needs.columns
+        ):
+            source.choose_classes(lambda each: each.with_image_sizes())
+        self.scans_in_trial = any(each.type.scans_in_trial for each in source)
 
-        folder, source_names = spec.file.parent, self.source_type.code_names(self.source_options)
+        source_names = source.code_names()
         for name in source_names:
-            find_callable(name, folder, f"{spec.where}.source")
+            find_callable(name, folder, source.where)
         lists = self.recipe_type.transform_lists(self.recipe_options).items()
         lists = [("transforms", entry.transforms), *((f"recipe.{key}", it) for key, it in lists)]
         # The pipeline's own transforms, and then those of each view.
         self.step_lists = [parse_steps(it, key, spec.where, folder) for key, it in lists]
         step_names = [name for step in every(*self.step_lists) for name in step.code_names]
-        names = [*source_names, *step_names, self.source_name, self.recipe_name]
+        names = [*source_names, *step_names, *(each.name for each in source), self.recipe_name]
         self.has_user_code, self.has_user_steps = (
             any(":" in each for each in names),
             bool(step_names),
@@ -66,7 +79,8 @@ class Blueprint:
         self._listed_files = files_fingerprint(
             entry.depends_on, folder, spec.where, self._code_files
         )
-        self.source_code = self._code(self.source_name, *source_names)
+        for each in source:
+            each.code = self._code(*(part.name for part in each), *each.code_names())
         self.recipe_code = self._code(self.recipe_name)
         # Only some of a dataset's samples are compared, so its names count as well.
         self.user_parts: list[Any] = [
@@ -74,8 +88,9 @@ class Blueprint:
             self._code(*step_names),
             self._listed_files,
         ]
-        if source_names and isinstance(paths := entry.source.get("paths"), dict) and paths:
-            self.user_parts.append({key: _last_component(path) for key, path in paths.items()})
+        for each in source:
+            if each.code_names() and isinstance(paths := each.entry.get("paths"), dict) and paths:
+                self.user_parts.append({key: _last_component(path) for key, path in paths.items()})
 
     @classmethod
     def afresh(cls, spec_json: str) -> Self:
@@ -106,15 +121,6 @@ class Blueprint:
         found = self.spec.findings.modules.values() if self.spec.findings else ()
         return dict(found) | self._code_files
 
-    def _part(
-        self, key: str, entry: Mapping[str, Any], built_in: Any, base: type, default: str | None
-    ) -> tuple[str, Any, Any]:
-        """The name of a source or a recipe, its class and its options."""
-        name, folder, where = entry.get("type", default), self.spec.file.parent, self.spec.where
-        found = find_class(name, built_in, base, folder, f"{where}.{key}")
-        values = {option: value for option, value in entry.items() if option != "type"}
-        return str(name), found, found.options_type.parse(values, f"{where}.{key}", folder)
-
     def _code(self, *names: Any) -> str:
         """A fingerprint of the code behind those names that are the user's; empty if none is."""
         if not (own := [name for name in names if ":" in name]):
@@ -122,18 +128,20 @@ class Blueprint:
         code = code_fingerprint(own, self.spec.import_path or [], self._code_files)
         return fingerprint(code, self._listed_files)
 
-    def current_indexes(self, cache_dir: Path, **for_scan: Any) -> list[Index]:
-        source, options = self.source_type, self.source_options
-        key = [source.__name__, source.index_version, self.source_code]
-        key.append(options.model_dump(mode="json"))
-        scanner = functools.partial(scan_with_checksum, source, options, **for_scan)
-        index = current_index(key, scanner, cache_dir)
-        if not issubclass(recipe := self.recipe_type, IndexedRecipe):
-            return [index]
-        opened = source(options, index)
-        if recipe.source_needs:
-            recipe.source_needs.check(opened, self.recipe_name)
-        key += [recipe.__name__, recipe.index_version, self.recipe_code]
-        key.append(recipe.index_settings(self.recipe_options))
-        scanner = functools.partial(recipe.scan, self.recipe_options, opened)
-        return [index, current_index(key, scanner, cache_dir)]
+    def current_indexes(self, cache_dir: Path, **for_trial: Any) -> list[Index]:
+        """Those of the sources, and then the recipe's and the choice's, if they have one."""
+        indexes, key = self.source.current_indexes(cache_dir, **for_trial), self.source.settings()
+        opened = functools.cache(functools.partial(self.source.open, indexes, Reader()))
+        if issubclass(recipe := self.recipe_type, IndexedRecipe):
+            if recipe.source_needs:
+                recipe.source_needs.check(opened(), self.recipe_name)
+            own = [recipe.__name__, recipe.index_version, self.recipe_code]
+            own.append(recipe.index_settings(self.recipe_options))
+            scanner = functools.partial(recipe.scan, self.recipe_options, opened())
+            indexes.append(current_index([*key, *own], scanner, cache_dir))
+        if settings := self.spec.entry.index_settings():
+            from batchwell_service.pipeline.choosing import scan_choice
+
+            scanner = functools.partial(scan_choice, self.spec.entry, opened())
+            indexes.append(current_index([*key, settings], scanner, cache_dir))
+        return indexes

@@ -30,9 +30,11 @@ def cache_memory(pipeline: Pipeline) -> IO[bytes] | None:
             f"{limit / 1e9:.1f}GB of memory; lower it"
         )
     # A file that was rewritten at the same size shows only in the index's local arrays.
-    stamps = [array for key, array in pipeline.indexes[0].arrays.items() if key.startswith(LOCAL)]
+    stamps = [
+        each[key] for each in pipeline.indexes for key in each.arrays if key.startswith(LOCAL)
+    ]
     # The queue knows no paths, and two folders may differ in nothing else but their pixels.
-    places = pipeline.blueprint.source_options.model_dump(mode="json")
+    places = pipeline.blueprint.source.settings()
     name = f"batchwell-cache-{fingerprint(pipeline.queue, size, places, *stamps)}"
     if pipeline.cache_dir:
         with contextlib.suppress(OSError):

@@ -11,6 +11,7 @@ from batchwell.wire.errors import InvalidInput, NotFound
 from batchwell_service.base.options import Options, listed, suggest
 from batchwell_service.base.sizes import bytes_in
 from batchwell_service.base.yaml_file import read_yaml
+from batchwell_service.pipeline.choice import ChoiceOptions
 from batchwell_service.transforms.base import Entries
 
 FORMAT_VERSION = 1
@@ -29,7 +30,7 @@ def _cache_bytes(value: Any) -> int:
     return size
 
 
-class Entry(Options):
+class Entry(ChoiceOptions):
     source: dict[str, Any]
     recipe: dict[str, Any] = pydantic.Field(default_factory=dict)
     transforms: Entries = ()

@@ -31,9 +31,12 @@ class Maker:
         blueprint: Blueprint,
         source: Source,
         recipe: Recipe,
+        recipes_rows: Array | None,
         step_lists: Sequence[Steps],
         augment: bool,
     ) -> None:
+        """`recipes_rows` has the recipe's number of each row, if only some are chosen."""
+        self._recipes_rows = recipes_rows
         self._blueprint, self._source, self._recipe = blueprint, source, recipe
         self._augment, self._row = augment, 0
         moves_rows = recipe.selection.grouping.regroup
@@ -63,11 +66,19 @@ class Maker:
             transform.warm_up()
         collation.warm_up_packing(self._recipe.field_kinds)
 
+    def _for_recipe(self, rows: Any) -> Any:
+        return rows if self._recipes_rows is None else self._recipes_rows[rows]
+
     def read_ahead(self, rows: Sequence[int]) -> None:
         if self._recipe.source_needs:  # any other recipe may not read its items
-            self._source.read_ahead(self._recipe.selection.items[list(rows)].tolist())
+            self._source.read_ahead(
+                self._recipe.selection.items[self._for_recipe(list(rows))].tolist()
+            )
 
     def sample(self, row: int, rng: np.random.Generator, group: int | None = None) -> Any:
+        return self._sample(int(self._for_recipe(row)), rng, group)
+
+    def _sample(self, row: int, rng: np.random.Generator, group: int | None = None) -> Any:
         if not self._augment and (self.chain.transforms or self._blueprint.has_user_code):
             # Such code cannot be told to stop drawing, but it can always draw the same.
             rng = draws.sample_rng(0, 0, row)
@@ -114,9 +125,13 @@ class Maker:
         """`samples` are in the order of `collation.order_of`. `key` seeds the batch's own draws."""
         key = key if self._augment else (0, 0, int(rows[0]))
         samples = self.chain.on_batch(samples, valid, functools.partial(draws.batch_rng, *key))
-        work = functools.partial(self._recipe.collate, samples, rows, valid)
+        work = functools.partial(
+            self._recipe.collate, samples, own := self._for_recipe(rows), valid
+        )
         is_seeded = self._blueprint.has_user_code
         batch = self._seeder.run(f"batch {self._seed}", work) if is_seeded else work()
+        if isinstance(batch, dict) and batch.get("index") is own:
+            batch["index"] = rows
         if self._blueprint.recipe_code:
             batch = sendable(batch)
         may_gain_keys = self.chain.transforms and self._blueprint.recipe_name != SAMPLES
@@ -129,14 +144,17 @@ class Maker:
         """Makes some samples, to learn which fields not every batch could stack."""
         items, pictures = self._recipe.selection.items, sized_freely(self._recipe).values()
         odd_rows = [row for kind in pictures for row in kind.odd_rows or ()]
-        rows = dict.fromkeys([*spread(len(items), _TRIED_ROWS), *odd_rows])
+        chosen = items if self._recipes_rows is None else self._recipes_rows
+        rows = dict.fromkeys(
+            [*map(int, self._for_recipe(spread(len(chosen), _TRIED_ROWS))), *odd_rows]
+        )
         tried = (attempt(int(items[row]), self._outlines, row) for row in rows)
         made = [each for each in tried if each is not None]
         keys = {key for each in made for key in each}
         return uneven_fields(each.get(key) or outline(None, key) for each in made for key in keys)
 
     def _outlines(self, row: int) -> dict[str, dict[str, str]]:
-        sample, recipe = self.sample(row, draws.sample_rng(0, 0, row)), self._recipe
+        sample, recipe = self._sample(row, draws.sample_rng(0, 0, row)), self._recipe
         if self._blueprint.recipe_name == SAMPLES:
             return {"": outline(sample)}
         if not self._recipes_keys:

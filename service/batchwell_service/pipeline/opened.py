@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 import numpy as np
@@ -16,33 +16,48 @@ from batchwell_service.data import kinds
 from batchwell_service.data.index import Index
 from batchwell_service.data.reader import Reader
 from batchwell_service.pipeline.blueprint import Blueprint
+from batchwell_service.pipeline.choice import Choice, ChoiceOptions
 from batchwell_service.pipeline.maker import Maker, sized_freely
 from batchwell_service.pipeline.trial import run_trial
 from batchwell_service.recipes import SAMPLES, Recipe, RecipeOptions
 from batchwell_service.sources import Source
 from batchwell_service.transforms.steps import Steps, every, overridden
 
+if TYPE_CHECKING:
+    from batchwell_service.pipeline.census import Census
+
+SPLIT = "$split"  # its key among a task's overrides, which no option can have
 OUTPUT_VERSION = 4  # raise it when shared code, such as the decoder, changes a batch's bytes
 _ONLY_FOR_WORKERS = ("is_sparse", "on_request", "sizing", "odd_rows")
 
 
 class Variant:
-    """A pipeline's recipe under one set of overrides."""
+    """A pipeline's recipe under one set of overrides, with the rows of one split or of all."""
 
     def __init__(
-        self, pipeline: "Pipeline", options: RecipeOptions, step_lists: Sequence[Steps]
+        self,
+        pipeline: "Pipeline",
+        options: RecipeOptions,
+        step_lists: Sequence[Steps],
+        split: str = "",
     ) -> None:
         blueprint = pipeline.blueprint
-        self.source = pipeline.source
-        self.recipe: Recipe = blueprint.recipe_type(options, self.source, *pipeline.indexes[1:])
+        self.source, self.split = pipeline.source, split
+        self.recipe: Recipe = blueprint.recipe_type(options, self.source, *pipeline.recipe_indexes)
         self.kinds: dict[str, kinds.Kind] = {}  # of a batch
         for key, kind in self.recipe.field_kinds.items():
             self.kinds |= kind.kinds if isinstance(kind, kinds.Fields) else {key: kind}
         self.recipe.list_fields = self._list_fields(pipeline)
-        self.maker = Maker(blueprint, self.source, self.recipe, step_lists, options.augment)
         self.selection = self.recipe.selection
         if not len(self.selection.items):
             raise InvalidInput("the recipe selects no rows; check the source's paths and filters")
+        self.recipes_rows, left_out = pipeline.choice.rows(self.selection.items, split)
+        if self.recipes_rows is not None:
+            self.selection = self.selection.taking(self.recipes_rows).noting(left_out)
+        self.sampling = pipeline.choice.sampling(self.selection.items, options.augment, split)
+        self.maker = Maker(
+            blueprint, self.source, self.recipe, self.recipes_rows, step_lists, options.augment
+        )
         self.options = options.portable()
         self.transforms, *of_views = ([step.described() for step in it] for it in step_lists)
         for number, described in enumerate(of_views):
@@ -53,7 +68,7 @@ class Variant:
         steps = {ours.place: ours.options.differences(theirs.options) for ours, theirs in pairs}
         if steps := {place: values for place, values in steps.items() if values}:
             changed["transforms"] = steps
-        self.overrides = json.dumps(changed, sort_keys=True)
+        self.overrides = json.dumps(changed | ({SPLIT: split} if split else {}), sort_keys=True)
 
         items, groups = self.selection.items, self.selection.groups
         self.plan_fingerprint = fingerprint(
@@ -61,13 +76,14 @@ class Variant:
             np.asarray(items, np.int64),
             None if groups is None else np.asarray(groups, np.int64),
             self.selection.signature,
+            *([pipeline.choice.signature(self.sampling)] if self.sampling else []),
         )
         self.output_fingerprint = fingerprint(
             self.plan_fingerprint,
             [index.content for index in pipeline.indexes],
-            [blueprint.source_name, blueprint.recipe_name],
-            [blueprint.source_options.portable(), self.options],
-            [blueprint.source_code, blueprint.recipe_code, blueprint.user_parts],
+            [[each.name, each.options.portable()] for each in blueprint.source],
+            [blueprint.recipe_name, self.options],
+            [blueprint.source.code, blueprint.recipe_code, blueprint.user_parts],
             [blueprint.loaded_code, blueprint.spec.findings and blueprint.spec.findings.lists],
             self.transforms,
             [each.signature for each in self.maker.chain.transforms.values()],
@@ -85,7 +101,10 @@ class Variant:
         counted = kinds.Boxes | kinds.Keypoints
         lists.update(k for k, v in self.kinds.items() if isinstance(v, counted) and not v.shape)
         lists.update(name for step in every(*blueprint.step_lists) for name in step.options.ragged)
-        return frozenset(lists).union(blueprint.source_type.list_fields(blueprint.source_options))
+        lists.update(
+            name for each in blueprint.source for name in each.type.list_fields(each.options)
+        )
+        return frozenset(lists).union(self.source.set_facts().get("list_fields", ()))
 
     def __len__(self) -> int:
         return len(self.selection.items)
@@ -93,18 +112,34 @@ class Variant:
     def row_name(self, row: int) -> str:
         return self.source.name(int(self.selection.items[row]))
 
+    def report(self, batch_size: int, world_size: int) -> list[str]:
+        rows = np.arange(len(self)) if self.recipes_rows is None else self.recipes_rows
+        return self.recipe.report(batch_size, world_size, rows)
+
 
 class Pipeline:
     @classmethod
-    def open(cls, blueprint: Blueprint, cache_dir: Path) -> Self:
+    def open(cls, blueprint: Blueprint, cache_dir: Path, has_workers: bool = True) -> Self:
         """Scans what has changed, and tries the user's code."""
         try:
-            scans_in_trial = blueprint.source_type.scans_in_trial
+            scans_in_trial, has_own_samples = (
+                blueprint.scans_in_trial,
+                blueprint.recipe_name == SAMPLES,
+            )
             indexes = [] if scans_in_trial else blueprint.current_indexes(cache_dir)
-            if scans_in_trial or blueprint.has_user_steps or blueprint.recipe_name == SAMPLES:
+            if (
+                scans_in_trial
+                or blueprint.has_user_steps
+                or (has_own_samples and blueprint.has_user_code)
+            ):
                 indexes, findings = run_trial(blueprint.spec, indexes, cache_dir)
                 blueprint.spec = blueprint.spec.model_copy(update={"findings": findings})
-            return cls(blueprint, indexes, cache_dir)
+            pipeline = cls(blueprint, indexes, cache_dir)
+            if pipeline.source.set_facts().get("strays"):
+                pipeline.census.refuse_strays(pipeline.default.selection.items)
+            if has_workers:
+                pipeline.source.prepare_reading()
+            return pipeline
         except (InvalidInput, OSError) as error:
             raise InvalidInput(f"pipeline {blueprint.spec.name!r}: {error}") from error
 
@@ -115,22 +150,45 @@ class Pipeline:
         cache_dir: Path | None = None,
         reader: Reader | None = None,
     ) -> None:
-        """`indexes` begins with the source's. Worker processes inherit them, and never scan."""
+        """`indexes` are the blueprint's. Worker processes inherit them, and never scan."""
         self.indexes, self.cache_dir = indexes, cache_dir
         self.blueprint, self.spec, self.name = blueprint, blueprint.spec, blueprint.spec.name
-        self.source: Source = blueprint.source_type(blueprint.source_options, indexes[0])
-        self.source.item_reader = self.reader = reader or Reader()
+        self.reader = reader or Reader()
+        self.source: Source = blueprint.source.open(indexes, self.reader)
+        self.recipe_indexes, entry = indexes[1 + len(blueprint.source.members) :], self.spec.entry
+        self.choice = Choice(
+            entry, self.source, self.recipe_indexes.pop() if entry.index_settings() else None
+        )
         if needs := blueprint.recipe_type.source_needs:
             needs.check(self.source, blueprint.recipe_name)
         self.can_cache = bool(self.source.is_cacheable and needs and "image" in needs.field_kinds)
         self.checksums = self.source.checksums(
-            fingerprint(blueprint.source_code, blueprint.loaded_code)
+            fingerprint(blueprint.source.code, blueprint.loaded_code)
         )
         self.default = Variant(self, blueprint.recipe_options, blueprint.step_lists)
         # Workers of another release, or with other data or options, read another queue. The name
         # counts too, since not every byte of a large set does.
         self.queue = fingerprint(self.default.output_fingerprint, __version__, self.name)
         self._variant = functools.lru_cache(16)(self._make_variant)
+
+    @functools.cached_property
+    def census(self) -> "Census":
+        from batchwell_service.pipeline.census import Census  # which needs Arrow
+
+        return Census(self.source)
+
+    @property
+    def main_split(self) -> str:
+        """The largest, for a look at the pipeline."""
+        splits = self.spec.entry.splits or {"": 1}
+        return max(sorted(splits), key=splits.__getitem__)
+
+    def variant_for(self, options: Mapping[str, Any], split: str) -> Variant:
+        """What a loader gets that asks for these."""
+        self.choice.check_split(split, self.name)
+        if SPLIT in options:
+            raise InvalidInput(f"options for {self.name!r}: unknown key {SPLIT!r}")
+        return self.variant({**options, SPLIT: split} if split else options)
 
     def variant(self, overrides: Mapping[str, Any]) -> Variant:
         return self._variant(json.dumps(overrides, sort_keys=True)) if overrides else self.default
@@ -142,13 +200,31 @@ class Pipeline:
             json.loads(overrides),
         )
         step_lists = overridden(blueprint.step_lists, values.pop("transforms", {}), where)
-        return Variant(self, blueprint.recipe_options.overridden(values, where), step_lists)
+        split = values.pop(SPLIT, "")
+        for key in (
+            values.keys()
+            & ChoiceOptions.model_fields.keys() - type(blueprint.recipe_options).model_fields.keys()
+        ):
+            raise InvalidInput(
+                f"{where}: a trainer cannot set {key!r}; set it in the pipelines file"
+            )
+        return Variant(self, blueprint.recipe_options.overridden(values, where), step_lists, split)
 
     def notices(self) -> list[str]:
         notices = [*self.source.notices(), *self.default.recipe.notices()]
+        if self.default.recipe.needs_captions and (files := self._unread_captions()):
+            notices.append(
+                f"no picture has a caption, but {', '.join(files[:3])} may hold them; put each in "
+                "a .txt file beside its picture or in a metadata file, or use a source of type "
+                "table"
+            )
         if self.spec.entry.cache and not self.can_cache:
             notices.append("cache has no effect: it holds only what built-in parts decode")
         return notices
+
+    def _unread_captions(self) -> list[str]:
+        files, items = self.source.caption_lookalikes(), self.default.selection.items
+        return files if files and self.census.empty_captions(items) in (None, len(items)) else []
 
     def meta(self, variant: Variant) -> dict[str, Any]:
         shapes: Any = {key: list(kind.shape) for key, kind in variant.kinds.items() if kind.shape}
@@ -160,10 +236,12 @@ class Pipeline:
         }
         return {
             "pipeline": self.name,
-            "source": self.blueprint.source_name,
+            "source": self.blueprint.source.name,
             "recipe": self.blueprint.recipe_name,
             "options": variant.options,
             **({"transforms": variant.transforms} if variant.transforms else {}),
+            **({"split": variant.split} if variant.split else {}),
+            **({"splits": splits} if (splits := self.spec.entry.splits) else {}),
             "left_out": variant.selection.left_out,
             **({"shapes": shapes} if shapes else {}),
             **({"kinds": described} if described else {}),

@@ -51,6 +51,7 @@ class Recipe(ABC):
     options_type: ClassVar[type[RecipeOptions]] = RecipeOptions
     output_version: ClassVar[int] = 1  # raise it when the same task would give other bytes
     source_needs: ClassVar[Needs | None] = None
+    needs_captions: ClassVar[bool] = False
     selection: Selection
     field_kinds: Mapping[str, kinds.Kind] = {}  # of a sample, in the batch's order
     list_fields: frozenset[str] = frozenset()  # those that the pipeline has found to be uneven
@@ -89,8 +90,8 @@ class Recipe(ABC):
         """What the user should know about this selection."""
         return []
 
-    def report(self, batch_size: int, world_size: int) -> list[str]:
-        """Further lines for `batchwell check`, such as a table."""
+    def report(self, batch_size: int, world_size: int, rows: Array) -> list[str]:
+        """Further lines about these rows for `batchwell check`, such as a table."""
         return []
 
     def warm_up(self) -> None:  # noqa: B027

@@ -168,7 +168,7 @@ class ImageRecipe(PhotoRecipe):
 
     def make(self, row: int, rng: np.random.Generator) -> dict[str, Any]:
         options, number = self._options, int(self.selection.items[row])
-        item = self._source.read_item(number)
+        item = self._read(number, rng)
         if options.views:
             sample = self._with_views(number, item, rng)
         else:

@@ -15,13 +15,15 @@ from batchwell_service.data.geometry import FOLLOWING, Geometry, ResizedCrop
 from batchwell_service.data.imaging.limits import MAX_PIXELS
 from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.imaging.resize import Interpolation, Window, centred, covering
-from batchwell_service.data.items import Item, Photo, View
+from batchwell_service.data.items import Captions, Item, Photo, View
 from batchwell_service.data.selection import Selection
 from batchwell_service.recipes.base import Needs, Recipe, RecipeOptions
 from batchwell_service.sources.base import Source
 
 PICTURES = Needs(
-    {"image": kinds.Picture}, (), "pictures; use a source of type folder, tar, lmdb, coco or python"
+    {"image": kinds.Picture},
+    (),
+    "pictures; use a source of type folder, table, tar, lmdb, coco or python",
 )
 
 
@@ -73,6 +75,13 @@ class PhotoRecipe(Recipe):
     def _draw_flip(options: PhotoOptions, rng: np.random.Generator) -> bool:
         """Always draws, so that the option leaves the later draws as they are."""
         return draws.chance(rng, 0.5) and options.hflip and options.augment
+
+    def _read(self, number: int, rng: np.random.Generator) -> Item:
+        item = self._source.read_item(number)
+        if isinstance(captions := item.get("caption"), Captions):
+            chosen = draws.integer(rng, 0, len(captions) - 1)
+            return item | {"caption": captions[chosen if self._common.augment else 0]}
+        return item
 
     def _view(self, item: Item, needed: Pair | None, is_kept: bool) -> View:
         if self._common.interpolation == "nearest":

@@ -35,7 +35,10 @@ class PoseRecipe(Recipe):
         self._recoloring = HsvShift(options, Setting({"image": self._picture}))
 
     def row_columns(self, rows: Array) -> dict[str, Any]:
-        return self._poses.id_columns(self.selection.items[rows])
+        items, of_mix = self.selection.items[rows], self._source.index_columns.get("source")
+        return self._poses.id_columns(items) | (
+            {} if of_mix is None else {"source": of_mix[items].astype(np.int64)}
+        )
 
     def warm_up(self) -> None:
         dot = View(Photo.of(np.zeros((1, 1, 3), np.uint8)))

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.selection import Selection
 from batchwell_service.data.stacking import stack
 from batchwell_service.recipes.base import Recipe, RecipeOptions
@@ -14,13 +13,15 @@ from batchwell_service.recipes.base import Recipe, RecipeOptions
 
 class SamplesRecipe(Recipe):
     def __init__(self, options: RecipeOptions, source: Any) -> None:
-        if not hasattr(source, "__getitem__"):
-            raise InvalidInput("this source has no samples of its own; name another recipe")
         self._source = source
         self.selection = Selection.of(len(source))
 
     def make(self, row: int, rng: np.random.Generator) -> Any:
         return self._source[row]
+
+    def meta(self) -> dict[str, Any]:
+        classes = self._source.set_facts().get("classes")
+        return {"classes": classes} if classes else {}
 
     def collate(self, samples: Sequence[Any], rows: Array, valid: Array) -> Any:
         own = getattr(self._source, "collate", None)

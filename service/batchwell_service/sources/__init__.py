@@ -9,6 +9,8 @@ SOURCES = {
     "folder": "batchwell_service.sources.folder.source:FolderSource",
     "lmdb": "batchwell_service.sources.lmdb.source:LmdbSource",
     "tar": "batchwell_service.sources.tar.source:TarSource",
+    "table": "batchwell_service.sources.table.source:TableSource",
+    "mix": "batchwell_service.sources.mix.source:MixSource",
     "precomp": "batchwell_service.sources.precomp:PrecompSource",
     "python": "batchwell_service.sources.python.source:PythonSource",
 }

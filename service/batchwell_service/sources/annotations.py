@@ -2,20 +2,31 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
+import pydantic
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.options import suggest
 from batchwell_service.base.text import Encoding, decode_text
 from batchwell_service.data.index import Index, Texts
+from batchwell_service.data.items import CAPTION_FIELDS, NoLabel
 from batchwell_service.sources.image_set import ImageSetOptions
+from batchwell_service.sources.labels import (
+    ClassNames,
+    Labelling,
+    Widen,
+    by_value,
+    class_name,
+    distinct,
+)
 
 MAX_CAPTION_BYTES = 1 << 20
-METADATA = "metadata.jsonl"
-UNREAD_METADATA = ("metadata.csv", "metadata.parquet", "metadata.json", "metadata.jsonl.txt")
+METADATA = ("metadata.jsonl", "metadata.csv", "metadata.tsv", "metadata.parquet")  # by preference
+UNREAD_METADATA = ("metadata.json", "metadata.jsonl.txt")
 # Keys that a batch has already.
 _TAKEN = {
     *("image", "index", "valid", "path", "folder", "shard", "label", "caption"),
@@ -25,8 +36,23 @@ _TAKEN = {
 
 class CaptionOptions(ImageSetOptions):
     encoding: Encoding = "utf-8"
-    caption_suffix: str | None = None
+    separator: str | None = pydantic.Field(None, min_length=1, max_length=1)
     caption_field: str | None = None
+    label_field: str | None = None
+    classes: ClassNames = None
+    split: str | None = pydantic.Field(None, pattern=r"^[^/\\]+$", coerce_numbers_to_str=True)
+
+    @property
+    def caption_fields(self) -> tuple[str, ...]:
+        """In order of preference."""
+        return (self.caption_field,) if self.caption_field else CAPTION_FIELDS
+
+
+class LayoutOptions(CaptionOptions):
+    """Of sources whose pictures lie in folders."""
+
+    caption_suffix: str | None = None
+    all_images: bool = False
 
     @property
     def caption_suffixes(self) -> tuple[str, ...]:
@@ -34,21 +60,16 @@ class CaptionOptions(ImageSetOptions):
         chosen = self.caption_suffix
         return (chosen.lstrip(".").lower(),) if chosen else ("txt", "caption")
 
-    @property
-    def caption_fields(self) -> tuple[str, ...]:
-        """In order of preference."""
-        return (self.caption_field,) if self.caption_field else ("caption", "text", "prompt")
-
 
 def too_long(where: str) -> InvalidInput:
     return InvalidInput(f"{where} is over the limit of 1 MiB for text; shorten or move it")
 
 
 def decode_caption(data: bytes, where: str, encoding: str) -> str:
-    return _tidy(decode_text(data, where, encoding))
+    return tidy(decode_text(data, where, encoding))
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
@@ -86,7 +107,7 @@ class RecordPacker:
             if key == "label" and label is not None:
                 packed[key] = label
             elif key != field and not is_gap:
-                packed[_free_name(key, record)] = value
+                packed[free_name(key, record)] = value
         image_id = record.get("image_id")
         self.has_text_ids |= not _is_gap(image_id) and _as_whole(image_id) is None
         if field:
@@ -99,7 +120,7 @@ class RecordPacker:
             raise InvalidInput(f"{where} holds half of a \\u surrogate pair; remove it") from None
 
 
-def _free_name(key: str, record: dict[str, Any]) -> str:
+def free_name(key: str, record: Container[str]) -> str:
     name = key
     while name in _TAKEN or (name != key and name in record):
         name = f"metadata_{name}"
@@ -118,16 +139,16 @@ def _as_whole(value: Any) -> int | None:
 
 def _as_caption(value: Any, field: str, where: str) -> str:
     if isinstance(value, list) and all(isinstance(part, str) for part in value):
-        return "\n".join(map(_tidy, value))
+        return "\n".join(map(tidy, value))
     if isinstance(value, dict | list | bool):
         raise InvalidInput(
             f"{where}: {field!r} is not text; name the caption's field in the option "
             "'caption_field'"
         )
-    return _tidy(str(value))
+    return tidy(str(value))
 
 
-def describe_fields(keys: Iterable[str], has_files: bool, options: CaptionOptions) -> list[str]:
+def describe_fields(keys: Iterable[str], has_files: bool, options: LayoutOptions) -> list[str]:
     """The fields of every item, given those of the records and whether any has a caption file."""
     found = sorted(keys)
     if options.caption_field and "caption" not in found:
@@ -143,12 +164,43 @@ def describe_fields(keys: Iterable[str], has_files: bool, options: CaptionOption
     return sorted({*found, "caption"}) if has_files else found
 
 
+def label_by_records(
+    records: Texts, fields: list[str], options: CaptionOptions, widen: Widen
+) -> tuple[Labelling | None, list[str]]:
+    """None if they hold no classes."""
+    chosen = options.label_field
+    keys = [free_name(chosen, ())] if chosen and chosen != "label" else ["label", "metadata_label"]
+    if not set(keys) & set(fields):
+        if chosen:
+            raise InvalidInput(
+                f"no image has the field {chosen!r}; for 'label_field', {suggest(chosen, fields)}"
+            )
+        return None, []
+    found = (json.loads(record or "{}") for record in records)
+    names, codes = distinct(class_name(each.get(keys[0], each.get(keys[-1]))) for each in found)
+    if "" not in names:
+        return by_value(names, codes, options.classes, widen), []
+    return None, note_no_classes(chosen)
+
+
+def note_no_classes(label_field: str | None, name: str = "label") -> list[str]:
+    if label_field:
+        raise InvalidInput(
+            f"{label_field!r} holds values that are neither names nor whole numbers; remove "
+            "'label_field', and read that field from the batch"
+        )
+    return [
+        f"{name!r} holds values that are neither names nor whole numbers, so it sets no label and "
+        f"arrives as {free_name(name, ())!r}"
+    ]
+
+
 def has_text(arrays: dict[str, Array], name: str) -> Array:
     return np.diff(arrays[f"{name}.starts"]) > 0
 
 
 def note_annotations(arrays: dict[str, Array], fields: list[str], holder: str | None) -> list[str]:
-    """What is odd about captions and labels. `holder` names where records came from, if any did."""
+    """What is odd about captions. `holder` names where records came from, if any did."""
     notices = []
     if "caption" in fields:
         records, without_file = Texts(arrays, "records"), ~has_text(arrays, "captions")
@@ -163,15 +215,10 @@ def note_annotations(arrays: dict[str, Array], fields: list[str], holder: str | 
                 f"{rivals} images have one caption in a file and another in {holder}; the file's "
                 "is used, unless the option 'caption_field' names the field"
             )
-    elif holder:
+    elif holder and not {"label", "metadata_label"} & set(fields):
         notices.append(
             f"there is no caption field in {holder} (found: {', '.join(fields[:20]) or 'none'}); "
             "if one holds captions, name it in the option 'caption_field'"
-        )
-    if "metadata_label" in fields:
-        notices.append(
-            "a 'label' that is text, or otherwise no whole number, sets no label and arrives as "
-            "'metadata_label'; number the classes to use it"
         )
     return notices
 
@@ -208,8 +255,10 @@ class Annotations:
             return {}
         record = _RECORD_DECODER.decode(self._records[item] or "{}")
         fields = {key: record.get(key) for key in self._fields}
-        if fields.get("label", 0) is None:
-            fields["label"] = -1
+        if fields.get("metadata_label", 0) is None:
+            fields["metadata_label"] = record.get("label")
+        if "label" in fields:
+            fields["label"] = NoLabel()  # the source has numbered them, if they are classes
         if "image_id" in fields:
             fields["image_id"] = self._image_id(fields["image_id"])
         if "caption" in fields:

@@ -2,18 +2,20 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
+from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import Options
 from batchwell_service.data import kinds
 from batchwell_service.data.imaging.picture import Pair, Picture
-from batchwell_service.data.index import LOCAL, Index, Scan
+from batchwell_service.data.index import LOCAL, Index, Scan, Texts
 from batchwell_service.data.items import Item, Photo, apart_from
 from batchwell_service.data.reader import Reader
+from batchwell_service.data.sampling import Share
 from batchwell_service.sources.checksums import BYTES, Parts, checksum_of
 from batchwell_service.sources.images import Images
 
@@ -30,8 +32,8 @@ class Source(ABC):
     options_type: ClassVar[type[Options]] = Options
     index_version: ClassVar[int] = 1  # raise it when scan() stores something else
     scans_in_trial: ClassVar[bool] = False  # its scan runs the user's samples, and takes `attempt`
-    is_cacheable: ClassVar[bool] = False  # its photos come from `item_reader`, and have versions
-    other_kind: ClassVar[kinds.Kind] = kinds.Kind()  # of the fields that `field_kinds` lacks
+    is_cacheable = False  # its photos come from `item_reader`, and have versions
+    other_kind = kinds.Kind()  # of the fields that `field_kinds` lacks
 
     @classmethod
     @abstractmethod
@@ -47,6 +49,16 @@ class Source(ABC):
     def with_image_sizes(cls) -> type["Source"]:
         """The class to use in this one's place if the recipe needs the column `size`."""
         return cls
+
+    @classmethod
+    def for_samples(cls) -> type["Source"]:
+        """The class to use in this one's place under the `samples` recipe."""
+        return cls
+
+    @classmethod
+    def mixed_entries(cls, options: Any) -> Sequence[Mapping[str, Any]]:
+        """The sources that it is made of. Its scan and its constructor take them as `members`."""
+        return ()
 
     @classmethod
     def code_names(cls, options: Any) -> list[str]:
@@ -92,6 +104,33 @@ class Source(ABC):
         images = self._as_images
         return {"size": images.sizes(), "repeats": images.repeats()} if images else {}
 
+    def lazy_columns(self) -> dict[str, Callable[[], Any]]:
+        """What makes each column for `where` and its like: a value for every item."""
+        columns: dict[str, Callable[[], Any]] = {}
+        for name, values in self.index_columns.items():
+            if name == "size" and values is not None:
+                columns["height"] = lambda: np.asarray(self.index_columns["size"])[:, 0]
+                columns["width"] = lambda: np.asarray(self.index_columns["size"])[:, 1]
+            elif name != "repeats" and isinstance(values, np.ndarray | Texts | list):
+                columns[name] = functools.partial(self.index_columns.get, name)
+        return columns | (
+            field_columns(self._as_images.fields, len(self)) if self._as_images else {}
+        )
+
+    def picture_names(self) -> Any:
+        """A column of texts, or of uint64 hashes, that decides each item's split.
+
+        So it must outlast a move and added files.
+        """
+        return [self.name(item) for item in range(len(self))]
+
+    def annotation_counts(self, items: Array) -> dict[str, int]:
+        """For a source whose classes are those of objects in its pictures."""
+        return {}
+
+    def epoch_shares(self) -> list[Share]:
+        return [Share()]
+
     def set_facts(self) -> Mapping[str, Any]:
         """JSON values about the whole set, such as `classes`."""
         return {"classes": self._as_images.classes()} if self._as_images else {}
@@ -128,12 +167,28 @@ class Source(ABC):
         """Where to look for random generators that the user's code keeps."""
         return {"source": self}
 
+    def prepare_reading(self) -> None:  # noqa: B027
+        """Does slow work once for a machine that will read items, before its workers start."""
+
+    def caption_lookalikes(self) -> list[str]:
+        """Files that may hold the captions which it has not found."""
+        return []
+
     def warm_up(self) -> None:  # noqa: B027
         """Does slow one-time work before a worker takes its first task."""
 
     def notices(self) -> list[str]:
         """What the user should know about these data."""
         return []
+
+
+def field_columns(fields: Callable[[int], Item], count: int) -> dict[str, Callable[[], Any]]:
+    """For a source that knows its items' fields, which are the same for all."""
+
+    def column(key: str) -> list[Any]:
+        return [fields(item)[key] for item in range(count)]
+
+    return {key: functools.partial(column, key) for key in fields(0)}
 
 
 def scan_with_checksum(

@@ -13,8 +13,7 @@ import xxhash
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample
-from batchwell_service.data.scanning import in_parallel, in_parallel_if_slow
-from batchwell_service.data.storage.ahead import CONCURRENT_READS
+from batchwell_service.data.scanning import reading_in_parallel
 
 BYTES = "bytes"
 _WHOLE_BYTES, _WHOLE_PARTS = 32 << 20, 2048
@@ -74,10 +73,8 @@ class Parts(NamedTuple):
             except (BadSample, PermissionError):  # reading the sample will tell of it
                 return key, 0
 
-        windows = windows_of(self.sizes)
-        if self.is_remote:
-            return np.array(list(in_parallel(digest, windows, CONCURRENT_READS)), np.uint64)
-        return np.array(list(in_parallel_if_slow(digest, windows)), np.uint64)
+        digests = reading_in_parallel(digest, windows_of(self.sizes), self.is_remote)
+        return np.array(list(digests), np.uint64)
 
     def checksum(self) -> str:
         return checksum_of(self.digests())

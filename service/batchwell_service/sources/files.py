@@ -59,6 +59,9 @@ class FileTable:
         sizes, mtimes = stat_files(self._root, self.names.all())
         return np.array_equal(sizes, self.sizes) and np.array_equal(mtimes, self._mtimes)
 
+    def entry(self, number: int) -> Entry:
+        return Entry(int(self.sizes[number]), int(self._mtimes[number]))
+
     def entries(self) -> Iterator[tuple[str, Entry]]:
         states = map(Entry, self.sizes.tolist(), self._mtimes.tolist())
         return zip(self.names.all(), states, strict=True)
@@ -96,7 +99,7 @@ class FileTable:
         return name, self._scanned(number) if self._store.is_remote else self._store.version(name)
 
     def _scanned(self, number: int) -> bytes:
-        return repr(Entry(int(self.sizes[number]), int(self._mtimes[number]))).encode()
+        return repr(self.entry(number)).encode()
 
     def version(
         self, reader: Reader, number: int, is_cached: bool, span: Span | None = None

@@ -2,6 +2,7 @@
 
 import functools
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from batchwell_service.data.imaging.limits import MAX_PIXELS
 from batchwell_service.data.imaging.picture import Pair, Picture
 from batchwell_service.data.items import Color, Item, apart_from
 from batchwell_service.data.storage.ahead import Wish
-from batchwell_service.sources.base import Source
+from batchwell_service.sources.base import Source, field_columns
+from batchwell_service.sources.labels import label_facts
 
 
 class ImageSetOptions(Options):
@@ -26,7 +28,7 @@ class ImageSetOptions(Options):
 
 
 class ImageSet(Source):
-    """Its index holds the array `sizes` and the fact `notices`."""
+    """Its index holds the array `sizes`, the fact `notices`, and perhaps a `Labelling`."""
 
     is_cacheable = True
     other_kind = kinds.Record()
@@ -55,28 +57,49 @@ class ImageSet(Source):
     def index_columns(self) -> dict[str, Any]:
         return {"size": self.index["sizes"]}
 
+    def lazy_columns(self) -> dict[str, Callable[[], Any]]:
+        columns = super().lazy_columns() | field_columns(self.fields, len(self))
+        columns["path"] = self.picture_names
+        if "labels" in self.index.arrays:
+            return columns | {"label": lambda: self.index["labels"]}
+        return columns | {"label": columns.get("metadata_label", lambda: np.zeros(len(self), int))}
+
+    def _label(self, item: int) -> dict[str, int]:
+        labels = self.index.arrays.get("labels")
+        return {} if labels is None else {"label": int(labels[item])}
+
+    def set_facts(self) -> dict[str, Any]:
+        return label_facts(self.index)
+
     def read_item(self, item: int) -> Item:
-        photo = self.item_reader.photo(item, self._size_of(item), self.read, self._decode)
+        return self._item(item, self._size_of(item), self.read)
+
+    def _item(self, item: int, size: Pair, read: Callable[[int], bytes]) -> Item:
+        photo = self.item_reader.photo(item, size, read, functools.partial(self._decode, size))
         return {"image": photo, **apart_from(self.fields(item), ["image"])}
 
-    def _decode(self, item: int, data: bytes, background: Color, needed: Pair | None) -> Picture:
+    def _decode(
+        self, size: Pair, item: int, data: bytes, background: Color, needed: Pair | None
+    ) -> Picture:
         profiles = self.options.color_profiles
         picture = open_plain_jpeg(data, needed, profiles) or Picture.of(
             decode_image(data, background, needed, profiles).upright()
         )
-        if 0 in self._size_of(item):
+        if 0 in size:
             raise BadSample("its header could not be read")
         return picture
 
     def read_ahead(self, items: list[int]) -> None:
         reader = self.item_reader
-        reader.ahead.expect(self.wish(item, reader.cache.holds(item)) for item in items)
+        reader.ahead.expect(self.wish(item, reader.is_cached(item)) for item in items)
 
     def warm_up(self) -> None:
         warm_up_decoding()
 
     def notices(self) -> list[str]:
-        sizes, notices = self.index["sizes"], list(self.index.facts["notices"])
+        notices = list(self.index.facts["notices"])
+        if (sizes := self.index_columns.get("size")) is None:
+            return notices
         pixels = sizes.prod(axis=1, dtype=np.int64)
         for problem, found in (
             ("have no readable image header", pixels == 0),

@@ -1,9 +1,12 @@
 """What all pose sources share."""
 
 import functools
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample
@@ -16,10 +19,10 @@ from batchwell_service.data.imaging.decode import (
 )
 from batchwell_service.data.imaging.picture import Pair, Picture
 from batchwell_service.data.index import Index, Texts
-from batchwell_service.data.items import Color, Item
+from batchwell_service.data.items import Captions, Color, Item
 from batchwell_service.data.poses.people import Detections, People, Poses
 from batchwell_service.data.poses.skeleton import Skeleton
-from batchwell_service.sources.base import Source
+from batchwell_service.sources.base import Source, field_columns
 from batchwell_service.sources.files import FileTable
 
 
@@ -34,6 +37,7 @@ class PoseSource(Source):
     field_kinds = {  # noqa: RUF012
         "image": kinds.Picture(),
         "path": kinds.Text(),
+        "caption": kinds.Text(),
         "image_id": kinds.Number(),
         "keypoints": kinds.Keypoints(on_request=True),
         "ignore_mask": kinds.Mask(on_request=True),
@@ -59,6 +63,9 @@ class PoseSource(Source):
         )
         self.index_columns = {"size": index["photo_sizes"], "poses": self.poses}
         self._photos = FileTable(index, "photos", photo_folder)
+        self._captions = (
+            Texts(index.arrays, "captions") if "captions.bytes" in index.arrays else None
+        )
 
     def __len__(self) -> int:
         return len(self.poses.image_ids)
@@ -69,13 +76,34 @@ class PoseSource(Source):
     def notices(self) -> list[str]:
         return list(self.index.facts["notices"])
 
+    def picture_names(self) -> Texts:
+        return self._photos.names
+
+    def lazy_columns(self) -> dict[str, Callable[[], Any]]:
+        return super().lazy_columns() | field_columns(self._fields, len(self))
+
+    def annotation_counts(self, items: Array) -> dict[str, int]:
+        people, names = self.poses.people, self.index.facts["categories"]
+        is_chosen = np.repeat(np.isin(np.arange(len(self)), items), np.diff(people.starts))
+        ids, counts = np.unique(people.category_ids[is_chosen], return_counts=True)
+        return {
+            names[str(each)]: int(n)
+            for each, n in zip(ids, counts, strict=True)
+            if str(each) in names
+        }
+
+    def _fields(self, item: int) -> Item:
+        fields = {"path": self.name(item), "image_id": int(self.poses.image_ids[item])}
+        return fields | (
+            {"caption": Captions.of(json.loads(self._captions[item]))} if self._captions else {}
+        )
+
     def read_item(self, item: int) -> Item:
         reader, people = self.item_reader, self.poses.people
         read = functools.partial(self._photos.read, reader)
         return {
             "image": reader.photo(item, self._size_of(item), read, self._decode),
-            "path": self.name(item),
-            "image_id": int(self.poses.image_ids[item]),
+            **self._fields(item),
             "keypoints": people.keypoints[people.starts[item] : people.starts[item + 1]],
             "ignore_mask": self._ignore_mask(item),
         }

@@ -112,6 +112,10 @@ class PrecompSource(Source):
         """The rows are the captions, so a checkpoint also fits other features of them."""
         return {}
 
+    def picture_names(self) -> Array:
+        """An image's captions stay together."""
+        return np.arange(len(self)) // self._per_image
+
     def set_facts(self) -> dict[str, Any]:
         left_out = {"captions beyond max_captions": self.index.facts["over_limit"]}
         return {"captions_per_image": self._per_image, "left_out": left_out}

@@ -22,6 +22,7 @@ class Activity:
 
     def signal_reading(self, reading: bool) -> None:
         self._words[_READING] = reading
+        self.beat()  # a long fetch reads in steps
 
     def beat(self) -> None:
         self._words[_BEATS] += 1

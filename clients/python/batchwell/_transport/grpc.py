@@ -52,6 +52,9 @@ class GrpcTransport:
         message = proto.pack_request(request)
         return self._ask("Describe", message, patience, proto.unpack_description)
 
+    def column(self, request: Request, patience: float) -> bytes:
+        return self._ask("GetColumn", proto.pack_request(request), patience, proto.unpack_column)
+
     def status(self, patience: float) -> Any:
         return self._ask("GetStatus", b"", patience, proto.unpack_status)
 

@@ -13,7 +13,14 @@ from batchwell._transport.trust import tls_context
 from batchwell.wire.errors import Error, InvalidInput, error_from_code
 from batchwell.wire.frames import split_frames
 from batchwell.wire.http import NOT_A_PAGE, STATUS_OF_CODE
-from batchwell.wire.messages import FRAMES_MEDIA_TYPE, REPORT_SECONDS, Description, Report, Request
+from batchwell.wire.messages import (
+    COLUMN_MEDIA_TYPE,
+    FRAMES_MEDIA_TYPE,
+    REPORT_SECONDS,
+    Description,
+    Report,
+    Request,
+)
 
 # A proxy that compresses is slow, and may hold the end of a batch back.
 _HEADERS = [NOT_A_PAGE, ("accept-encoding", "identity")]
@@ -42,19 +49,29 @@ class HttpTransport:
         except TypeError:
             raise failures.not_a_gateway(self._address, "other JSON") from None
 
+    def column(self, request: Request, patience: float) -> bytes:
+        response = self._send("POST", "/v1/column", patience, vars(request))
+        if response.headers.get("content-type") != COLUMN_MEDIA_TYPE:
+            raise self._refusal(response)
+        return response.content
+
     def status(self, patience: float) -> Any:
         return self._fetch("GET", "/v1/status", patience)
 
     def _report(self, report: Report) -> None:
         self._fetch("POST", "/v1/report", REPORT_SECONDS, vars(report))
 
-    def _fetch(self, method: str, route: str, patience: float, body: Any = None) -> Any:
+    def _send(self, method: str, route: str, patience: float, body: Any) -> httpx.Response:
         try:
             response = self._client.request(method, route, json=body, timeout=patience)
         except httpx.HTTPError as error:
             raise _unreachable(self._address, error) from None
         if not response.is_success:
             raise self._refusal(response)
+        return response
+
+    def _fetch(self, method: str, route: str, patience: float, body: Any = None) -> Any:
+        response = self._send(method, route, patience, body)
         try:
             return response.json()
         except ValueError:

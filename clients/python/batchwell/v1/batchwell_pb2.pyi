@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Request(_message.Message):
-    __slots__ = ("protocol", "codecs", "pipeline", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last", "subset_first", "subset_rows", "options_json", "epoch", "position", "output_fingerprint", "limit", "trainer")
+    __slots__ = ("protocol", "codecs", "pipeline", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last", "subset_first", "subset_rows", "options_json", "epoch", "position", "output_fingerprint", "limit", "trainer", "split", "column")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CODECS_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,8 @@ class Request(_message.Message):
     OUTPUT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     TRAINER_FIELD_NUMBER: _ClassVar[int]
+    SPLIT_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     codecs: _containers.RepeatedScalarFieldContainer[str]
     pipeline: str
@@ -41,10 +43,12 @@ class Request(_message.Message):
     output_fingerprint: str
     limit: int
     trainer: str
-    def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ..., limit: _Optional[int] = ..., trainer: _Optional[str] = ...) -> None: ...
+    split: str
+    column: str
+    def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ..., limit: _Optional[int] = ..., trainer: _Optional[str] = ..., split: _Optional[str] = ..., column: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("plan_fingerprint", "output_fingerprint", "rows", "steps", "grouped", "meta_json", "checksums")
+    __slots__ = ("plan_fingerprint", "output_fingerprint", "rows", "steps", "grouped", "meta_json", "checksums", "samples")
     class ChecksumsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +63,7 @@ class Description(_message.Message):
     GROUPED_FIELD_NUMBER: _ClassVar[int]
     META_JSON_FIELD_NUMBER: _ClassVar[int]
     CHECKSUMS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
     plan_fingerprint: str
     output_fingerprint: str
     rows: int
@@ -66,7 +71,14 @@ class Description(_message.Message):
     grouped: bool
     meta_json: str
     checksums: _containers.ScalarMap[str, str]
-    def __init__(self, plan_fingerprint: _Optional[str] = ..., output_fingerprint: _Optional[str] = ..., rows: _Optional[int] = ..., steps: _Optional[int] = ..., grouped: bool = ..., meta_json: _Optional[str] = ..., checksums: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    samples: int
+    def __init__(self, plan_fingerprint: _Optional[str] = ..., output_fingerprint: _Optional[str] = ..., rows: _Optional[int] = ..., steps: _Optional[int] = ..., grouped: bool = ..., meta_json: _Optional[str] = ..., checksums: _Optional[_Mapping[str, str]] = ..., samples: _Optional[int] = ...) -> None: ...
+
+class ColumnPage(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("data",)

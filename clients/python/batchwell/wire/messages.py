@@ -9,6 +9,7 @@ from batchwell.wire.batch import CODECS
 PROTOCOL = 1
 MAX_REQUEST_BYTES = 32 << 20
 FRAMES_MEDIA_TYPE = "application/vnd.batchwell.frames"
+COLUMN_MEDIA_TYPE = "application/msgpack"
 REPORT_SECONDS = 2.0
 
 
@@ -31,6 +32,8 @@ class Request:
     protocol: int = PROTOCOL
     codecs: tuple[str, ...] = CODECS
     trainer: str = ""
+    split: str = ""
+    column: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Description:
     grouped: bool
     meta: dict[str, Any]
     checksums: dict[str, str] = field(default_factory=dict)
+    samples: int = 0
 
 
 class StepHeader(NamedTuple):

@@ -62,7 +62,16 @@ def unpack_description(data: bytes) -> Description:
         message.grouped,
         json.loads(message.meta_json),
         dict(message.checksums),
+        message.samples,
     )
+
+
+def pack_column(page: bytes) -> bytes:
+    return pb.ColumnPage(data=page).SerializeToString()
+
+
+def unpack_column(data: bytes) -> bytes:
+    return pb.ColumnPage.FromString(data).data
 
 
 def pack_report(report: Report) -> bytes:

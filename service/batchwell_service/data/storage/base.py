@@ -45,7 +45,7 @@ class Store(ABC):
     """The files below one root. An absent file raises FileNotFoundError, an outage OSError."""
 
     is_remote = False
-    can_list = True  # whether `walk` and `glob` work
+    can_list = True  # whether `walk`, `children` and `glob` work
 
     def close(self) -> None:  # noqa: B027
         """Ends the reads that wait to try again."""
@@ -57,6 +57,10 @@ class Store(ABC):
     @abstractmethod
     def walk(self) -> Iterator[tuple[str, Files]]:
         """Each folder but junk, as "" or "a/b/", with its files, in no set order."""
+
+    @abstractmethod
+    def children(self, folder: str = "") -> tuple[list[str], list[str]]:
+        """The sorted names of the folders, and of the files, right inside "" or "a/b/"."""
 
     @abstractmethod
     def glob(self, pattern: str) -> list[str]:
@@ -79,5 +83,5 @@ class Store(ABC):
         """The whole file or a part, and the state of the file that the bytes came from."""
 
     @abstractmethod
-    def open(self, name: str, size: int) -> BinaryIO:
-        """For reading from front to back, with skips."""
+    def open(self, name: str, size: int, reads_ahead: bool = True) -> BinaryIO:
+        """Reading ahead suits a reader that goes from front to back, with skips."""

@@ -1,6 +1,7 @@
 """Sends requests to an endpoint, waits out what may pass, and words what doesn't."""
 
 import contextlib
+import errno
 import html
 import logging
 import random
@@ -47,6 +48,7 @@ class Refused(OSError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+        self.errno = errno.EACCES if status in (401, 403) else None
 
 
 class Connection:

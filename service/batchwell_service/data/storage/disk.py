@@ -40,6 +40,11 @@ class DiskStore(Store):
                         files.add(each.name, Entry(MISSING, 0))
             yield folder, files
 
+    def children(self, folder: str = "") -> tuple[list[str], list[str]]:
+        with os.scandir(self._prefix + folder) as found:
+            kept = sorted((each.name, each.is_dir()) for each in found if not is_junk(each.name))
+        return [name for name, is_dir in kept if is_dir], [n for n, is_dir in kept if not is_dir]
+
     def glob(self, pattern: str) -> list[str]:
         names = glob.glob(pattern, root_dir=self._root, recursive=True)
         return sorted(n for n in names if not any(map(is_junk, n.split("/"))) and self.stat(n))
@@ -97,5 +102,5 @@ class DiskStore(Store):
             os.close(descriptor)
         return data, Entry(status.st_size, status.st_mtime_ns)
 
-    def open(self, name: str, size: int) -> BinaryIO:
-        return open(self._prefix + name, "rb")
+    def open(self, name: str, size: int, reads_ahead: bool = True) -> BinaryIO:
+        return open(self._prefix + name, "rb", buffering=-1 if reads_ahead else 0)

@@ -48,6 +48,9 @@ def read_page(answer: Response) -> tuple[list[tuple[str, Entry]], str | None]:
             stamp = _stamp(tag, None if tag else datetime.fromisoformat(values["LastModified"]))
             key = unquote_plus(key, errors="surrogateescape") if is_encoded else key
             found.append((key, Entry(int(values["Size"]), stamp)))
+        for folder in (each.text or "" for each in page.iterfind("{*}CommonPrefixes/{*}Prefix")):
+            key = unquote_plus(folder, errors="surrogateescape") if is_encoded else folder
+            found.append((key, Entry(0, 0)))
         token = page.findtext("{*}NextContinuationToken")
         if page.findtext("{*}IsTruncated") == "true" and not token:
             raise ValueError

@@ -55,14 +55,18 @@ class RemoteStore(Store):
         while folders:
             yield folders.popitem()
 
+    def children(self, folder: str = "") -> tuple[list[str], list[str]]:
+        names = sorted({name[len(folder) :] for name, _ in self._list(folder, delimiter="/")})
+        return [n[:-1] for n in names if n.endswith("/")], [n for n in names if n and n[-1] != "/"]
+
     def glob(self, pattern: str) -> list[str]:
         folder, slash, _ = re.split(r"[*?\[]", pattern)[0].rpartition("/")
         names = (name for name, _ in self._list(folder + slash) if not name.endswith("/"))
         return sorted(name for name in names if _matches(name.split("/"), pattern.split("/")))
 
-    def _list(self, folder: str) -> Iterator[tuple[str, Entry]]:
+    def _list(self, folder: str, **query: str) -> Iterator[tuple[str, Entry]]:
         """A name that ends with a slash is a folder: a console's marker, or where junk lies."""
-        query = {"list-type": "2", "encoding-type": "url", "prefix": self._prefix + folder}
+        query |= {"list-type": "2", "encoding-type": "url", "prefix": self._prefix + folder}
         lost, example, where = 0, "", self.where(folder)
         while True:
             found, token = self._connection.request("GET", "", read_page, where, query=query)
@@ -151,8 +155,8 @@ class RemoteStore(Store):
             data, entry = b"", None
         return data[:length], entry or self._head(name) or self._measure(name)
 
-    def open(self, name: str, size: int) -> BinaryIO:
-        return io.BufferedReader(_RemoteFile(self, name, size), _BLOCK_BYTES)
+    def open(self, name: str, size: int, reads_ahead: bool = True) -> BinaryIO:
+        return io.BufferedReader(_RemoteFile(self, name, size), _BLOCK_BYTES if reads_ahead else 1)
 
     def _request(
         self,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import draws, kinds
 from batchwell_service.data.imaging.picture import Pair
@@ -23,8 +24,11 @@ _CONDITIONING = ("original_size", "crop_top_left", "target_size")
 class BucketsRecipe(PhotoRecipe):
     options_type = BucketsOptions
     source_needs = PICTURES._replace(columns=["size"])
+    needs_captions = True
 
     def __init__(self, options: BucketsOptions, source: Source) -> None:
+        if doubt := source.set_facts().get("caption_doubt"):
+            raise InvalidInput(doubt)
         picture = kinds.Picture(
             shape=(3, None, None),
             channel_order=options.channel_order,
@@ -44,7 +48,7 @@ class BucketsRecipe(PhotoRecipe):
         options, layout = self._options, self._layout
         number, is_flipped = int(self.selection.items[row]), self._draw_flip(options, rng)
         size = tuple(layout.shapes[layout.buckets[row] if group is None else group].tolist())
-        item, scanned = self._source.read_item(number), tuple(layout.sizes[row].tolist())
+        item, scanned = self._read(number, rng), tuple(layout.sizes[row].tolist())
         needed = covering(scanned, size)
         # A crop that looks at the photo, or a size that was drawn, is of no use a second time.
         view = self._view(item, needed, options.crop == "smart" or bool(options.p_random_ratio))
@@ -70,9 +74,9 @@ class BucketsRecipe(PhotoRecipe):
     def meta(self) -> dict[str, Any]:
         return {"buckets": self._layout.shapes.tolist(), **super().meta()}
 
-    def report(self, batch_size: int, world_size: int) -> list[str]:
+    def report(self, batch_size: int, world_size: int, rows: Array) -> list[str]:
         ranks = world_size if self._options.same_shape else 1
-        return bucket_report(self._layout, self._options, batch_size * ranks)
+        return bucket_report(self._layout, self._options, batch_size * ranks, rows)
 
     def notices(self) -> list[str]:
         layout, step = self._layout, self._options.step

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from batchwell.wire.batch import Array
 from batchwell_service.recipes.buckets.layout import Layout
 from batchwell_service.recipes.buckets.options import BucketsOptions
 from batchwell_service.recipes.buckets.sizes import cropped_share, is_enlarged
@@ -13,13 +14,13 @@ _HEADINGS = ("height x width", "rows", "moved in", "moved out", "batches", "left
 _HEADINGS_OF_CROPS = ("mean crop", "most crop", "enlarged")
 
 
-def bucket_report(layout: Layout, options: BucketsOptions, batch: int) -> list[str]:
+def bucket_report(layout: Layout, options: BucketsOptions, batch: int, chosen: Array) -> list[str]:
     """`batch` rows are taken from a bucket at a time."""
-    own, count = layout.buckets, len(layout.shapes)
-    final = layout.regroup(np.arange(len(own)), batch, 0, 0)
+    own, sizes, count = layout.buckets[chosen], layout.sizes[chosen], len(layout.shapes)
+    final = layout.regroup(chosen, batch, 0, 0)
     is_moved, names = own != final, [f"{height}x{width}" for height, width in layout.shapes]
-    crops = cropped_share(layout.sizes, layout.shapes[final])
-    enlarged = is_enlarged(layout.sizes, layout.shapes[final])
+    crops = cropped_share(sizes, layout.shapes[final])
+    enlarged = is_enlarged(sizes, layout.shapes[final])
     rows, entered, gone, larger = (
         np.bincount(buckets, minlength=count)
         for buckets in (final, final[is_moved], own[is_moved], final[enlarged])

@@ -105,8 +105,8 @@ class CaptionsRecipe(IndexedRecipe):
         notice = f"{share:.0%} of the tokens are not in the vocabulary; is it the right one?"
         return [notice] if share > _MANY_UNKNOWN else []
 
-    def report(self, batch_size: int, world_size: int) -> list[str]:
-        lengths, groups = np.diff(self._starts), self.selection.groups
+    def report(self, batch_size: int, world_size: int, rows: Array) -> list[str]:
+        lengths, groups = np.diff(self._starts)[rows], self.selection.taking(rows).groups
         plain = padding(lengths, None, batch_size, world_size)
         unknown = self._facts["unknown_share"]
         lines = [f"tokens: {lengths.mean():.1f} a caption, {unknown:.1%} of them unknown"]

@@ -40,6 +40,7 @@ class Annotation(msgspec.Struct, gc=False):
     area: float | None = None
     iscrowd: bool | float | None = None
     num_keypoints: float | None = None
+    caption: Any = None
 
 
 class Category(msgspec.Struct):

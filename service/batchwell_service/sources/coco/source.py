@@ -1,11 +1,12 @@
 """The `coco` source."""
 
+import collections
 import functools
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -33,6 +34,7 @@ from batchwell_service.sources.files import (
     require_folder,
     stat_files,
 )
+from batchwell_service.sources.lookalikes import lookalikes_near
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
 
@@ -53,7 +55,7 @@ class CocoOptions(SkeletonOptions):
 
 class CocoSource(PoseSource):
     options_type = CocoOptions
-    index_version = 6
+    index_version = 7
 
     @classmethod
     def scan(cls, options: CocoOptions, previous: Index | None) -> Scan | Index:
@@ -75,6 +77,10 @@ class CocoSource(PoseSource):
     def __init__(self, options: CocoOptions, index: Index) -> None:
         super().__init__(options, index, options.images)
         self._masks = FileTable(index, "masks", options.masks) if options.masks else None
+
+    def caption_lookalikes(self) -> list[str]:
+        beside = lookalikes_near([self.options.annotations.parent])
+        return [name for name in beside if "caption" in os.path.basename(name).lower()]
 
     def item_version(self, item: int, is_cached: bool) -> bytes:
         mask = self._masks.version(self.item_reader, item, is_cached) if self._masks else b""
@@ -167,6 +173,7 @@ def _scan(options: CocoOptions) -> Scan:
         **pack_files("photos", names, sizes, photos.mtimes[kept]),
         **pack_texts("segmentations", segmentations),
         **pack_texts("image_keys", keys),
+        **_pack_captions(coco, items, len(kept)),
         **pack_texts(_REQUESTED, ["\0".join(requested)]),  # as one text, quick to split
         **(_scan_masks(options.masks, image_ids) if options.masks else {}),
         _STAMP: _stamp(before_reading, photos),
@@ -179,11 +186,29 @@ def _scan(options: CocoOptions) -> Scan:
         notices += found
     identity = fingerprint(names, sizes, image_ids, people.starts, people.keypoints)
     objections = find_objections(coco, category_ids, options.category, path)
-    facts = {"skeleton": skeleton, "exif": exif, "objections": objections, "notices": notices}
+    facts: dict[str, Any] = {
+        "skeleton": skeleton,
+        "exif": exif,
+        "objections": objections,
+        "notices": notices,
+    }
+    facts["categories"] = {str(plain_id(each.id)): str(each.name) for each in coco.categories}
     scan = Scan(identity, arrays, facts)
     if options.masks:
         scan.facts["masks"] = FileTable(scan, "masks", options.masks).parts().checksum()
     return scan
+
+
+def _pack_captions(coco: CocoFile, items: Mapping[Any, int | None], count: int) -> dict[str, Array]:
+    captions = collections.defaultdict(list)
+    for each in coco.annotations:
+        if isinstance(each.caption, str):
+            captions[items.get(plain_id(each.image_id))].append(each.caption)
+    return (
+        pack_texts("captions", (json.dumps(captions[at]) for at in range(count)))
+        if captions
+        else {}
+    )
 
 
 def _name_notices(requested: list[str], photos: Located) -> list[str]:

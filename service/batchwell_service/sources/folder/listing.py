@@ -3,7 +3,7 @@
 import collections
 import unicodedata
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +12,9 @@ import xxhash
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
-from batchwell_service.data.index import TextPacker, Texts
+from batchwell_service.data.index import TextPacker, Texts, pack_texts
 from batchwell_service.data.storage import Entry, Files, Store
+from batchwell_service.sources import layouts
 from batchwell_service.sources.annotations import (
     MAX_CAPTION_BYTES,
     METADATA,
@@ -23,8 +24,11 @@ from batchwell_service.sources.annotations import (
 from batchwell_service.sources.folder.name_table import NameTable
 from batchwell_service.sources.formats import note_unread_formats
 from batchwell_service.sources.image_set import list_suffixes, suffix_of
+from batchwell_service.sources.lookalikes import may_hold_captions
 
 _NO_CAPTIONS = ("readme", "license", "licence")  # how the names of other text files begin
+_OTHER_SOURCES = {"tar": "tar", "mdb": "lmdb", "parquet": "table", "arrow": "table"}
+_MOST_LOOKALIKES = 100
 
 
 @dataclass
@@ -38,9 +42,22 @@ class Directory:
     stamps: Array
     keys: Array  # each changes with the name or the state of an image or its caption file
 
+    def __len__(self) -> int:
+        return len(self.keys)
+
     @property
-    def class_name(self) -> str:
+    def top(self) -> str:
         return self.path.partition("/")[0]
+
+    def without(self, is_left_out: Array) -> "Directory":
+        kept = np.flatnonzero(~is_left_out)
+        names, captions = (
+            Texts(pack_texts("", (texts[at] for at in kept.tolist())), "")
+            for texts in (self.names, self.caption_names)
+        )
+        return Directory(
+            self.path, names, captions, self.sizes[kept], self.stamps[kept], self.keys[kept]
+        )
 
 
 @dataclass
@@ -48,9 +65,39 @@ class Listing:
     directories: list[Directory]
     metadata: dict[str, Entry]
     notices: list[str]
+    lookalikes: list[str]  # some of the files below its top that may hold captions
+    left_out: "_Tally"  # companions
 
     def __len__(self) -> int:
-        return sum(len(directory.keys) for directory in self.directories)
+        return sum(map(len, self.directories))
+
+    def names(self) -> Iterator[str]:
+        for directory in self.directories:
+            for name in directory.names:
+                yield directory.path + name
+
+    def leave_out_companions(self, spares_top: bool) -> None:
+        folders = layouts.companion_folders(
+            (d.path for d in self.directories if len(d)), spares_top
+        )
+        self.leave_out(
+            lambda d: set(d.names) if d.path.startswith(folders) else layouts.sidecars(d.names)
+        )
+
+    def leave_out(self, names_in: Callable[[Directory], Container[str]]) -> None:
+        """A top folder that loses all its images is no class."""
+        touched = set()
+        for number, directory in enumerate(self.directories):
+            if names := names_in(directory):
+                is_left_out = np.fromiter((name in names for name in directory.names), bool)
+                self.directories[number] = directory.without(is_left_out)
+                self.left_out.add(
+                    directory.path + directory.names[int(is_left_out.argmax())],
+                    int(is_left_out.sum()),
+                )
+                touched.add(directory.top)
+        emptied = touched - {each.top for each in self.directories if len(each)}
+        self.directories = [each for each in self.directories if each.top not in emptied]
 
     def joined(self, column: str) -> Array:
         return np.concatenate([getattr(directory, column) for directory in self.directories])
@@ -61,8 +108,11 @@ class _Tally:
     count: int = 0
     first: str = ""
 
-    def add(self, name: str) -> None:
-        self.count, self.first = self.count + 1, min(self.first or name, name)
+    def __bool__(self) -> bool:
+        return bool(self.count)
+
+    def add(self, name: str, count: int = 1) -> None:
+        self.count, self.first = self.count + count, min(self.first or name, name)
 
 
 def list_folder(
@@ -72,22 +122,26 @@ def list_folder(
 ) -> Listing:
     directories, metadata = [], {}
     tables: list[str] = []
+    lookalikes: list[str] = []
     strays, unread, lacks_caption = _Tally(), _Tally(), False
     suffixes: collections.Counter[str] = collections.Counter()
     for path, files in walk:
-        images, captions, unread_tables = array("q"), _CaptionFinder(files, caption_suffixes), []
+        images, captions, found = array("q"), _CaptionFinder(files, caption_suffixes), {}
         records = _CaptionFinder(files, () if "json" in caption_suffixes else ("json",))
         for number, name in enumerate(files.names()):
             suffixes[suffix := suffix_of(name)] += 1
             if suffix in IMAGE_SUFFIXES:
                 images.append(number)
-            elif name == METADATA:
-                metadata[path + name] = Entry(files.sizes[number], files.stamps[number])
-            elif name.lower() in (METADATA, *UNREAD_METADATA):
-                unread_tables.append(path + name)
+            elif name.lower() in (*METADATA, *UNREAD_METADATA):
+                found[name] = Entry(files.sizes[number], files.stamps[number])
+            if path and len(lookalikes) < _MOST_LOOKALIKES and suffix not in IMAGE_SUFFIXES:
+                lookalikes += [path + name] if may_hold_captions(name) else []
             captions.consider(number, name)
             records.consider(number, name)
-        tables += [] if path + METADATA in metadata else unread_tables
+        if chosen := next((name for name in METADATA if name in found), None):
+            metadata[path + chosen] = found[chosen]
+        else:
+            tables += [path + name for name in found]
         directories.append(directory := _directory(store, path, files, images, captions))
         lacks_caption = lacks_caption or not all(directory.caption_names)
         for finder in (captions, records):
@@ -95,23 +149,23 @@ def list_folder(
                 if has_image or finder is captions:
                     (unread if has_image else strays).add(path + name)
     # Images beside class folders come last, so that the others keep torchvision's places.
-    directories.sort(key=lambda each: (not each.path, each.class_name, each.path[:-1]))
-    listing = Listing(directories, dict(sorted(metadata.items())), [])
+    directories.sort(key=lambda each: (not each.path, each.top, each.path[:-1]))
+    listing = Listing(directories, dict(sorted(metadata.items())), [], sorted(lookalikes), _Tally())
     if not len(listing):
-        found = f"only {list_suffixes(suffixes)}" if suffixes else "it is empty"
-        kind = "tar" if "tar" in suffixes else "lmdb" if "mdb" in suffixes else None
+        seen = f"only {list_suffixes(suffixes)}" if suffixes else "it is empty"
+        kind = next((kind for suffix, kind in _OTHER_SOURCES.items() if suffix in suffixes), None)
         advice = f"use 'type: {kind}'" if kind else "correct the option 'path'"
-        raise InvalidInput(f"{store.where()} holds no images ({found}); {advice}")
+        raise InvalidInput(f"{store.where()} holds no images ({seen}); {advice}")
     listing.notices += note_unread_formats(suffixes)
     if tables:
         listing.notices.append(
             f"{len(tables)} metadata files, such as {min(tables)!r}, are not read; convert them "
-            f"to {METADATA}"
+            f"to {METADATA[0]}"
         )
     if unread.count:
         listing.notices.append(
             f"{unread.count} files beside images, such as {unread.first!r}, are not read; an image "
-            f"has one caption file, and its fields belong in {METADATA}"
+            f"has one caption file, and its fields belong in {METADATA[0]}"
         )
     if strays.count and lacks_caption and not metadata:
         listing.notices.append(

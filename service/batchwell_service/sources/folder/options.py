@@ -1,15 +1,17 @@
 """The `folder` source's options."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
 
 from batchwell_service.base.options import DataLocation, Options, suggest
-from batchwell_service.sources.annotations import CaptionOptions
+from batchwell_service.data.storage.locations import Location, below
+from batchwell_service.sources.annotations import LayoutOptions
 
 # Left out of dumps, so that a change needs no new scan. Fingerprints see it in the rows.
-_Repeats = Annotated[int, pydantic.Field(ge=1, le=100_000, exclude=True)]
+MAX_REPEATS = 100_000
+_Repeats = Annotated[int, pydantic.Field(ge=1, le=MAX_REPEATS, exclude=True)]
 
 
 class Folder(Options):
@@ -27,6 +29,12 @@ def _as_folders(value: Any) -> Any:
     return folders
 
 
-class FolderOptions(CaptionOptions):
+class FolderOptions(LayoutOptions):
     path: Annotated[tuple[Folder, ...], pydantic.BeforeValidator(_as_folders)]
     repeats: _Repeats = 1
+    layout: Literal["classes", "kohya"] | None = None
+
+    @property
+    def roots(self) -> list[Location]:
+        """The folders that hold the pictures."""
+        return [below(each.path, self.split) if self.split else each.path for each in self.path]

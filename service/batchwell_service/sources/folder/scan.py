@@ -3,10 +3,9 @@
 import collections
 import contextlib
 import functools
-import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -14,28 +13,38 @@ import xxhash
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
-from batchwell_service.base.options import Url
-from batchwell_service.data.index import LOCAL, Index, Scan, TextPacker, Texts
+from batchwell_service.data.index import LOCAL, Index, Scan, TextPacker, Texts, pack_texts
 from batchwell_service.data.journal import Journal, current_journal
-from batchwell_service.data.scanning import in_parallel, in_parallel_if_slow, with_progress
+from batchwell_service.data.scanning import reading_in_parallel, with_progress
 from batchwell_service.data.storage import Entry, Files, Store, open_store
-from batchwell_service.data.storage.ahead import CONCURRENT_READS
 from batchwell_service.data.storage.base import MISSING
+from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.annotations import (
     METADATA,
     RecordPacker,
     decode_caption,
     describe_fields,
     has_text,
+    label_by_records,
     note_annotations,
 )
 from batchwell_service.sources.files import pack_files, require_folder
+from batchwell_service.sources.folder import classes
 from batchwell_service.sources.folder.listing import Listing, list_folder
-from batchwell_service.sources.folder.metadata import Metadata, records_in
+from batchwell_service.sources.folder.metadata import Metadata, MetadataFile, find_metadata
 from batchwell_service.sources.folder.options import FolderOptions
-from batchwell_service.sources.heads import HEAD, heads_checksum, read_head
+from batchwell_service.sources.folder.surroundings import Surroundings
+from batchwell_service.sources.heads import (
+    HEAD,
+    KEYS,
+    earlier_heads,
+    heads_checksum,
+    read_file_head,
+)
+from batchwell_service.sources.layouts import note_companions
+from batchwell_service.sources.tabular.file import TableFile
 
-_KEYS, _STAMP = f"{LOCAL}keys", f"{LOCAL}stamp"
+_STAMP, LOOKALIKES = f"{LOCAL}stamp", f"{LOCAL}lookalikes"
 
 
 class _Job(NamedTuple):
@@ -47,121 +56,152 @@ class _Job(NamedTuple):
 
 def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index:
     with contextlib.ExitStack() as stack:
-        opened = (open_store(folder.path, is_patient=True) for folder in options.path)
+        opened = (open_store(root, is_patient=True) for root in options.roots)
         stores = [stack.enter_context(contextlib.closing(store)) for store in opened]
-        return _scan(stores, options, previous)
+        around = [Surroundings(root, options, stack) for root in options.roots]
+        for each in around if options.split else ():
+            each.require_split()
+        listings = [_list(*pair, options) for pair in zip(options.roots, stores, strict=True)]
+        for each in around:
+            each.look()
+        state = fingerprint(
+            *(listing.joined("keys") for listing in listings),
+            [
+                [each.metadata, each.notices, each.lookalikes, vars(each.left_out)]
+                for each in listings
+            ],
+            [sorted({directory.top for directory in each.directories}) for each in listings],
+            [each.state() for each in around],
+        )
+        if previous and previous[_STAMP].tobytes() == state.encode():
+            return previous
+        scan = _scan(stores, listings, around, options, previous)
+        scan.arrays[_STAMP] = np.frombuffer(state.encode(), np.uint8)
+        return scan
 
 
-def _scan(stores: list[Store], options: FolderOptions, previous: Index | None) -> Scan | Index:
-    listings = [
-        _list(folder.path, store, options)
-        for folder, store in zip(options.path, stores, strict=True)
-    ]
-    # Two folders may hold files of one name, size and time.
-    keys = [each.joined("keys") + np.uint64(number) for number, each in enumerate(listings)]
-    classes, labels, notices = _label(listings)
-    notices += [notice for listing in listings for notice in listing.notices]
-    state = fingerprint(*keys, [each.metadata for each in listings], classes, notices)
-    stamp = np.frombuffer(state.encode(), np.uint8)
-    if previous and np.array_equal(previous[_STAMP], stamp):
-        return previous
-
-    arrays = {"labels": labels, _STAMP: stamp, _KEYS: np.concatenate(keys)}
-    records, packer = TextPacker(), RecordPacker(options)
+def _scan(
+    stores: list[Store],
+    listings: list[Listing],
+    around: list[Surroundings],
+    options: FolderOptions,
+    previous: Index | None,
+) -> Scan:
+    arrays: dict[str, Array] = {}
+    records, packer, holder = TextPacker(), RecordPacker(options), None
+    notices = [notice for listing in listings for notice in listing.notices]
+    shared: list[MetadataFile] = []  # they lie above the folders, and may list other splits too
     for number, (store, listing) in enumerate(zip(stores, listings, strict=True)):
-        metadata = Metadata(store, listing.metadata, options.encoding, packer)
-        notices += metadata.assign(_names(listing), records)
+        metadata = _metadata(store, listing, around[number], options, packer)
+        notices += note_companions(listing.left_out.count, listing.left_out.first)
+        notices += metadata.assign(listing.names(), records)
+        holder = holder or metadata.title
+        shared += [file for file in metadata.files if file.prefix]
         del metadata
         stats = listing.joined("sizes"), listing.joined("stamps")
-        arrays |= pack_files(f"folder{number}", _names(listing), *stats)
+        arrays |= pack_files(f"folder{number}", listing.names(), *stats)
     arrays |= records.arrays("records")
-    arrays |= _read_all(stores, listings, arrays[_KEYS], previous, options.encoding)
-
+    # Two folders may hold files of one name, size and time.
+    keys = [each.joined("keys") + np.uint64(number) for number, each in enumerate(listings)]
+    arrays[KEYS] = np.concatenate(keys)
+    arrays |= _read_all(stores, listings, arrays[KEYS], previous, options.encoding)
+    pairs = zip(stores, listings, strict=True)
+    arrays |= pack_texts(
+        LOOKALIKES, (s.where(name) for s, each in pairs for name in each.lookalikes)
+    )
     fields = describe_fields(packer.keys, bool(has_text(arrays, "captions").any()), options)
-    has_metadata = any(listing.metadata for listing in listings)
-    notices += note_annotations(arrays, fields, METADATA if has_metadata else None)
+
+    def widen(own: set[str]) -> set[str]:
+        own = own.union(*(file.class_names(options) for file in shared))
+        return own.union(*(each.metadata_classes(own) for each in around))
+
+    labelling, odd = label_by_records(Texts(arrays, "records"), fields, options, widen)
+    if not labelling:
+        labelling, odd_folders = classes.label_by_folder(listings, around, options)
+        odd += odd_folders
+    facts: dict[str, Any] = {"fields": fields, "has_text_ids": packer.has_text_ids}
+    if labelling:
+        arrays["labels"], facts = labelling.labels, facts | labelling.facts()
+    if options.layout == "kohya":
+        names = [each.name for each in around]
+        arrays["repeats"], odd_folders = classes.kohya_repeats(listings, names)
+        facts["concepts"], odd = [classes.kohya_parts(name)[1] for name in names], odd + odd_folders
+    else:
+        facts["likely_kohya"] = "" if options.layout else classes.likely_kohya(listings)
+        notices += note_annotations(arrays, fields, holder)
     tables = [f"folder{number}" for number in range(len(listings))]
     identity = fingerprint(
         *(arrays[f"{t}.{part}"] for t in tables for part in ("names.bytes", "names.starts")),
         *(arrays[f"{table}.sizes"] for table in tables),
-        labels,
+        classes.by_subfolder(listings),
         *(arrays[f"{t}.{part}"] for t in ("captions", "records") for part in ("bytes", "starts")),
     )
-    checksums = heads_checksum(arrays["heads"])
-    facts = {"classes": classes, "fields": fields, "notices": notices}
-    return Scan(identity, arrays, {**facts, "has_text_ids": packer.has_text_ids}, checksums)
+    checksums = heads_checksum(arrays["heads"]) | (labelling.checksum() if labelling else {})
+    return Scan(identity, arrays, facts | {"notices": odd + notices}, checksums)
 
 
-def _list(root: Path | Url, store: Store, options: FolderOptions) -> Listing:
+def _list(root: Location, store: Store, options: FolderOptions) -> Listing:
     if isinstance(root, Path):
         require_folder(root, "path")
-    walk = store.walk() if store.can_list else _walk_by_metadata(store, options.encoding)
-    return list_folder(store, walk, options.caption_suffixes)
+    walk = store.walk() if store.can_list else _walk_by_metadata(store, options)
+    listing = list_folder(store, walk, options.caption_suffixes)
+    if not options.all_images:
+        listing.leave_out_companions(spares_top=options.layout == "classes")
+    if not options.layout:
+        classes.refuse_splits(listing, store.where())
+    return listing
 
 
-def _walk_by_metadata(store: Store, encoding: str) -> Iterator[tuple[str, Files]]:
-    try:
-        content, _ = store.read(METADATA)
-    except FileNotFoundError:
+def _walk_by_metadata(store: Store, options: FolderOptions) -> Iterator[tuple[str, Files]]:
+    if not (table := find_metadata(store)):
         raise InvalidInput(
-            f"{store.where(METADATA)} does not exist, and a web server cannot be listed; name "
+            f"{store.where(METADATA[0])} does not exist, and a web server cannot be listed; name "
             "the images in that file, or use tar shards"
-        ) from None
-    named = (name for name, _, _ in records_in(io.BytesIO(content), store, METADATA, encoding))
+        )
+    named = (name for name, _, _ in MetadataFile(table).rows(options))
     names = [name for name in named if not name.startswith(("../", "/"))]
     found: dict[str, Files] = collections.defaultdict(Files)
     # By its content, since a server may send neither an ETag nor a time.
-    found[""].add(METADATA, Entry(len(content), xxhash.xxh3_64_intdigest(content) >> 1))
-    stats = in_parallel(store.stat, names, CONCURRENT_READS)
+    content, _ = store.read(table.name)
+    found[""].add(table.name, Entry(len(content), xxhash.xxh3_64_intdigest(content) >> 1))
+    stats = reading_in_parallel(store.stat, names, is_remote=True)
     for name, stat in zip(names, with_progress(stats, len(names), "Listing"), strict=True):
         folder, slash, base = name.rpartition("/")
         found[folder + slash].add(base, stat or Entry(MISSING, 0))
     yield from found.items()
 
 
-def _names(listing: Listing) -> Iterator[str]:
-    for directory in listing.directories:
-        for name in directory.names:
-            yield directory.path + name
-
-
-def _label(listings: list[Listing]) -> tuple[list[str], Array, list[str]]:
-    directories = [directory for listing in listings for directory in listing.directories]
-    counts = [len(directory.keys) for directory in directories]
-    used = {each.class_name for each in directories if len(each.keys)} - {""}
-    # An empty class keeps its number, so that two splits of one set agree.
-    classes = sorted({each.class_name for each in directories} - {""}) if used else []
-    numbers = {name: number for number, name in enumerate(classes)}
-    outside = -1 if classes else 0
-    labels = np.repeat([numbers.get(each.class_name, outside) for each in directories], counts)
-    notices = []
-    if empty := [name for name in classes if name not in used]:
-        notices.append(f"{len(empty)} class folders, such as {empty[0]!r}, hold no images")
-    if loose := int((labels < 0).sum()):
-        notices.append(f"{loose} images lie outside the class folders; their label is -1")
-    return classes, labels.astype(np.int32), notices
+def _metadata(
+    store: Store,
+    listing: Listing,
+    around: Surroundings,
+    options: FolderOptions,
+    packer: RecordPacker,
+) -> Metadata:
+    """Also takes the images that only its fields name out of the listing."""
+    files = [MetadataFile(TableFile(store, *pair)) for pair in listing.metadata.items()]
+    metadata = Metadata(files or [*filter(None, [around.metadata])], options, packer)
+    if metadata.mentions_images and not options.all_images:
+        listing.leave_out(lambda d: {n for n in d.names if metadata.is_companion(d.path + n)})
+    if not len(listing):
+        raise InvalidInput(
+            f"all images in {store.where()} are named by a field of {metadata.title}, and none has "
+            "a row of its own; set 'all_images: true' to serve them"
+        )
+    return metadata
 
 
 def _read_all(
     stores: list[Store], listings: list[Listing], keys: Array, previous: Index | None, encoding: str
 ) -> dict[str, Array]:
     """Every image's size, the hash of its head and the text of its caption file."""
-    sizes, heads = np.zeros((len(keys), 2), np.int32), np.zeros(len(keys), np.uint32)
-    captions = TextPacker()
-    before = _places(keys, previous[_KEYS]) if previous else np.full(len(keys), -1)
+    (before, sizes, heads), captions = earlier_heads(keys, previous), TextPacker()
     old_captions = Texts(previous.arrays, "captions") if previous else None
-    if previous:
-        sizes[before >= 0] = previous["sizes"][before[before >= 0]]
-        heads[before >= 0] = previous["heads"][before[before >= 0]]
     start = 0
     for store, listing in zip(stores, listings, strict=True):
         is_new = before[start : start + len(listing)] < 0
         read = functools.partial(_read, current_journal(), store, encoding)
-        jobs = _jobs(listing, keys[start:], is_new)
-        if store.is_remote:
-            results = in_parallel(read, jobs, CONCURRENT_READS)
-        else:
-            results = in_parallel_if_slow(read, jobs)
+        results = reading_in_parallel(read, _jobs(listing, keys[start:], is_new), store.is_remote)
         results = with_progress(results, int(is_new.sum()), "Reading image headers")
         for item in range(start, start + len(listing)):
             if old_captions is not None and before[item] >= 0:
@@ -173,13 +213,6 @@ def _read_all(
         next(results, None)  # takes the bar away
         start += len(listing)
     return {"sizes": sizes, "heads": heads} | captions.arrays("captions")
-
-
-def _places(keys: Array, old_keys: Array) -> Array:
-    """Where each key is among the old ones, or -1."""
-    known, first = np.unique(old_keys, return_index=True)
-    at = np.searchsorted(known, keys).clip(max=len(known) - 1)
-    return np.where(known[at] == keys, first[at], -1)
 
 
 def _jobs(listing: Listing, keys: Array, is_new: Array) -> Iterator[_Job]:
@@ -195,14 +228,8 @@ def _jobs(listing: Listing, keys: Array, is_new: Array) -> Iterator[_Job]:
 def _read(journal: Journal, store: Store, encoding: str, job: _Job) -> bytes:
     """A packed HEAD, and then the caption."""
 
-    def beginning(length: int) -> bytes:
-        data, _ = store.read(job.name, 0, length)
-        if len(data) < length and store.is_remote:  # or the index would keep it as a bad sample
-            raise OSError(f"{store.where(job.name)} was cut short during the scan; start again")
-        return data
-
     def work() -> bytes:
-        head, caption = read_head(beginning, job.size), ""
+        head, caption = read_file_head(store, job.name, job.size), ""
         if job.caption_name:
             data, _ = store.read(job.caption_name)
             caption = decode_caption(data, store.where(job.caption_name), encoding)

@@ -8,19 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from batchwell_service.data.index import Index, Scan
+from batchwell_service.data.index import Index, Scan, Texts
+from batchwell_service.data.items import Captions, NoLabel
 from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.sources.annotations import Annotations
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable
+from batchwell_service.sources.folder.classes import kohya_parts
 from batchwell_service.sources.folder.options import FolderOptions
-from batchwell_service.sources.folder.scan import scan_folders
+from batchwell_service.sources.folder.scan import LOOKALIKES, scan_folders
 from batchwell_service.sources.image_set import ImageSet
+from batchwell_service.sources.lookalikes import lookalikes_near
 
 
 class FolderSource(ImageSet):
     options_type = FolderOptions
-    index_version = 5
+    index_version = 6
 
     @classmethod
     def scan(cls, options: FolderOptions, previous: Index | None) -> Scan | Index:
@@ -32,7 +35,7 @@ class FolderSource(ImageSet):
 
     def __init__(self, options: FolderOptions, index: Index) -> None:
         super().__init__(options, index)
-        self._tables = _tables(options, index)
+        self._roots, self._tables = options.roots, _tables(options, index)
         self._starts = [0, *itertools.accumulate(len(table.sizes) for table in self._tables)]
         self._annotations = Annotations(index, options)
 
@@ -44,7 +47,7 @@ class FolderSource(ImageSet):
         folder, number = self._locate(item)
         name = self._tables[folder].names[number]
         is_one = len(self._tables) == 1
-        return name if is_one else os.path.join(str(self.options.path[folder].path), name)
+        return name if is_one else os.path.join(str(self._roots[folder]), name)
 
     def read(self, item: int) -> bytes:
         folder, number = self._locate(item)
@@ -60,28 +63,47 @@ class FolderSource(ImageSet):
 
     def fields(self, item: int) -> dict[str, Any]:
         folder, number = self._locate(item)
-        return {
-            "path": self._tables[folder].names[number],
-            "label": int(self.index["labels"][item]),
+        path = self._tables[folder].names[number]
+        fields = {
+            "path": path,
+            "label": NoLabel(),
             **({"folder": folder} if len(self._tables) > 1 else {}),
             **self._annotations[item],
+            **self._label(item),
         }
+        if self.options.layout == "kohya":
+            top, slash, _ = path.partition("/")
+            concept = kohya_parts(top)[1] if slash else self.index.facts["concepts"][folder]
+            fields["caption"] = Captions.of(fields.get("caption", "").split("\n")) or concept
+        return fields
+
+    def picture_names(self) -> tuple[Texts, ...]:
+        return tuple(table.names for table in self._tables)
 
     @functools.cached_property
     def index_columns(self) -> dict[str, Any]:
-        each = [folder.repeats * self.options.repeats for folder in self.options.path]
-        repeats = np.repeat(each, np.diff(self._starts)) if max(each) > 1 else None
+        repeats = self.index.arrays.get("repeats")
+        if max(each := [folder.repeats * self.options.repeats for folder in self.options.path]) > 1:
+            repeats = np.repeat(each, np.diff(self._starts)) * (1 if repeats is None else repeats)
         return {"size": self.index["sizes"], "repeats": repeats}
 
     def set_facts(self) -> dict[str, Any]:
-        facts = self.index.facts
-        return {"classes": [] if "label" in facts["fields"] else facts["classes"]}
+        if not (folder := self.index.facts.get("likely_kohya")):
+            return super().set_facts()
+        doubt = (
+            f"the folder {folder!r} is named as kohya's scripts name repeats and captions; give "
+            "the source 'layout: kohya' to read it so, or 'layout: classes' if it is just a name"
+        )
+        return super().set_facts() | {"caption_doubt": doubt}
+
+    def caption_lookalikes(self) -> list[str]:
+        return [*lookalikes_near(self._roots), *Texts(self.index.arrays, LOOKALIKES)]
 
 
 def _tables(
     options: FolderOptions, index: Scan | Index, is_patient: bool = False
 ) -> list[FileTable]:
     return [
-        FileTable(index, f"folder{number}", folder.path, is_patient)
-        for number, folder in enumerate(options.path)
+        FileTable(index, f"folder{number}", root, is_patient)
+        for number, root in enumerate(options.roots)
     ]

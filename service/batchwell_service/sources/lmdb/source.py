@@ -81,6 +81,9 @@ class LmdbSource(ImageSet):
     def name(self, item: int) -> str:
         return self._keys[item]
 
+    def picture_names(self) -> Texts:
+        return self._keys
+
     def fields(self, item: int) -> dict[str, Any]:
         return {"path": self._keys[item]}
 

@@ -9,9 +9,10 @@ from PIL import Image
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.options import suggest
 from batchwell_service.data.imaging.decode import to_rgb
 from batchwell_service.data.imaging.picture import Picture
-from batchwell_service.data.items import Color, Item, Photo, apart_from
+from batchwell_service.data.items import CAPTION_FIELDS, Captions, Color, Item, Photo, apart_from
 from batchwell_service.data.stacking import is_torch_tensor
 
 _USUAL_KEYS = ("image", "images", "img", "pixel_values", "jpg", "png")
@@ -22,6 +23,25 @@ def as_item(sample: Any, item: int, image_field: int | str | None) -> Item:
     image, fields = split_sample(sample, image_field)
     photo = Photo(lambda background, _: _picture(image, item, background), size_of(image))
     return {"image": photo, "path": f"sample {item}", **apart_from(fields, ["image"])}
+
+
+def with_caption(item: Item, field: str | None) -> Item:
+    """A dataset may give it another name, or give several."""
+    if field and field not in item:
+        raise InvalidInput(
+            f"a sample has no field {field!r}; for 'caption_field', {suggest(field, item)}"
+        )
+    for key in [field] if field else (*CAPTION_FIELDS, "captions", "txt", "label"):
+        value = item.get(key)
+        if isinstance(value, str) and key != "label":
+            return item | {"caption": value}
+        if (
+            isinstance(value, list | tuple)
+            and value
+            and all(isinstance(each, str) for each in value)
+        ):
+            return item | {"caption": Captions.of(value)}
+    return item
 
 
 def _picture(image: Any, item: int, background: Color) -> Picture:

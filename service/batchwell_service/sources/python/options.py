@@ -15,6 +15,7 @@ class PythonOptions(Options):
     ragged: FieldNames = ()
     unrelated: FieldNames = ()
     image_field: int | str | None = None
+    caption_field: str | None = pydantic.Field(None, coerce_numbers_to_str=True)
 
     @pydantic.model_validator(mode="after")
     def _without_conflicts(self) -> Self:

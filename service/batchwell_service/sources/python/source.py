@@ -20,7 +20,9 @@ from batchwell_service.usercode.attempts import Attempt
 from batchwell_service.usercode.errors import call
 from batchwell_service.usercode.importing import load
 
-_scanned: list[Dataset] = []  # kept for the trial's source, so that the factory runs once
+_scanned: dict[
+    str, Dataset
+] = {}  # by its options; kept for the trial's source, so that the factory runs once
 
 
 class PythonSource(Source):
@@ -34,7 +36,7 @@ class PythonSource(Source):
         cls, options: PythonOptions, previous: Index | None, attempt: Attempt
     ) -> Scan:
         content = Content(options, attempt)
-        _scanned.append(content.dataset)
+        _scanned[options.model_dump_json()] = content.dataset
         length = content.dataset.length
         # Names and arguments are left out, so that a checkpoint outlives edits to them.
         return Scan(
@@ -68,7 +70,8 @@ class PythonSource(Source):
     @functools.cached_property
     def _dataset(self) -> Dataset:
         """Made at first use, so that a gateway does not hold one."""
-        dataset = _scanned.pop() if _scanned else Dataset(self.options)
+        scanned = _scanned.get(self.options.model_dump_json())
+        dataset = Dataset(self.options) if scanned is None else scanned
         if dataset.length != len(self):
             raise Changed(
                 f"{dataset.name} now has {dataset.length} samples, and had {len(self)} at the "
@@ -140,7 +143,12 @@ class PythonSource(Source):
 
 
 class MeasuredPythonSource(PythonSource):
-    """Its index also holds the size of each sample's image."""
+    """For buckets: its index holds the size of each image, and its items have captions."""
+
+    def read_item(self, item: int) -> Item:
+        from batchwell_service.sources.python.images import with_caption
+
+        return with_caption(super().read_item(item), self.options.caption_field)
 
     @classmethod
     def _more_arrays(

@@ -13,7 +13,7 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell_service.base.hashing import fingerprint
-from batchwell_service.data.plan import permutation
+from batchwell_service.data.shuffle import permutation
 from batchwell_service.data.stacking import is_picture, is_torch_tensor
 
 _FOLDERS = re.compile(r"(?<![\w.])(?:/[^/\s]*)*/")

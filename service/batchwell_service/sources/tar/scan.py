@@ -16,14 +16,20 @@ from batchwell_service.data.index import Index, Scan, Texts
 from batchwell_service.data.journal import Journal, current_journal, key_of
 from batchwell_service.data.scanning import in_parallel, with_progress
 from batchwell_service.data.storage import Entry, Store, open_store
-from batchwell_service.data.storage.ahead import CONCURRENT_READS
-from batchwell_service.sources.annotations import describe_fields, has_text, note_annotations
+from batchwell_service.sources import layouts
+from batchwell_service.sources.annotations import (
+    describe_fields,
+    has_text,
+    label_by_records,
+    note_annotations,
+)
 from batchwell_service.sources.files import FileTable, pack_files
 from batchwell_service.sources.formats import note_unread_formats
 from batchwell_service.sources.heads import heads_checksum
 from batchwell_service.sources.image_set import list_suffixes
-from batchwell_service.sources.tar.patterns import find_shards, split_pattern
-from batchwell_service.sources.tar.shard import NUMBERS, TEXTS, TarOptions, scan_shard
+from batchwell_service.sources.patterns import find_files, split_pattern
+from batchwell_service.sources.tar.layout import Layout
+from batchwell_service.sources.tar.shard import NUMBERS, SUFFIXES, TEXTS, TarOptions, scan_shard
 
 Arrays = dict[str, Array]
 _LEFT_OUT = {
@@ -38,11 +44,13 @@ _LEFT_OUT = {
 
 
 def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
-    root, pattern = split_pattern(options.path)
+    root, pattern = split_pattern(options.path, SUFFIXES)
     known = list(FileTable(previous, "shards", root).entries()) if previous else []
     places = {shard: number for number, shard in enumerate(known)}
     with contextlib.closing(open_store(root, is_patient=True)) as store:
-        shards = _stat(store, find_shards(store, pattern))
+        shards = find_files(store, pattern, "tar")
+        if not (layouts.split_word(pattern) or options.layout):
+            _refuse_splits([name for name, _ in shards], options)
         if previous and known == shards:
             return previous
         new = [shard for shard in shards if shard not in places]
@@ -64,16 +72,42 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
         arrays["spans"][:, 1],
         *(arrays[f"{text}.{part}"] for text in TEXTS for part in ("bytes", "starts")),
     )
-    return Scan(identity, arrays, _facts(arrays, names, options), heads_checksum(arrays["heads"]))
+    scan = Scan(identity, arrays, _facts(arrays, names, options), heads_checksum(arrays["heads"]))
+    _lay_out(scan, options)
+    return scan
 
 
-def _stat(store: Store, names: list[str]) -> list[tuple[str, Entry]]:
-    shards = []
-    for name, entry in zip(names, in_parallel(store.stat, names, CONCURRENT_READS), strict=True):
-        if entry is None:
-            raise InvalidInput(f"{store.where(name)} does not exist; correct the option 'path'")
-        shards.append((name, entry))
-    return shards
+def _refuse_splits(names: list[str], options: TarOptions) -> None:
+    if splits := layouts.splits_among(names):
+        other = next(n for n in splits if layouts.split_word(n) != layouts.split_word(splits[0]))
+        raise InvalidInput(
+            f"{options.path} holds {splits[0]!r} and {other!r}, which look like splits; choose "
+            "one with a pattern in 'path', such as **/*train*.tar, or add 'layout: classes' to "
+            "serve all"
+        )
+
+
+def _lay_out(scan: Scan, options: TarOptions) -> None:
+    """Adds which items are rows, and their labels."""
+
+    def widen(own: set[str]) -> set[str]:
+        if not options.split and (training := layouts.training_files(options.path, SUFFIXES)):
+            raise InvalidInput(
+                f"{options.path} names its classes, and may lack some that {training[1][0]!r} "
+                "has, so one label could mean two classes; in both pipelines, list the names in "
+                "'classes'"
+            )
+        return own
+
+    layout, records = Layout(Texts(scan.arrays, "members"), options), Texts(scan.arrays, "records")
+    labelling, notices = label_by_records(records, scan.facts["fields"], options, widen)
+    if labelling := labelling or layout.labelling(widen):
+        scan.arrays["labels"] = labelling.labels
+        scan.facts |= labelling.facts()
+        scan.checksums |= labelling.checksum()
+    if not layout.is_row.all():
+        scan.arrays["repeats"] = layout.is_row.astype(np.uint8)
+    scan.facts["notices"] += layout.notices + notices
 
 
 def _recall(
@@ -148,12 +182,6 @@ def _facts(arrays: Arrays, names: list[str], options: TarOptions) -> dict[str, A
     if unread := next((summary["unread"] for summary in summaries if summary["unread"]), None):
         notices.append(
             f"{unread!r} is not read inside a shard; give each image a .txt or .json member"
-        )
-    folders = {folder for summary in summaries for folder in summary["folders"]}
-    if len(folders) > 1 and "label" not in fields:
-        notices.append(
-            "the images lie in several folders, which give no labels in a shard; if they are "
-            "classes, give each image a .cls member"
         )
     has_text_ids = any(summary["has_text_ids"] for summary in summaries)
     return {"fields": fields, "notices": notices, "has_text_ids": has_text_ids}

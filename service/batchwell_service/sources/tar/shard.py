@@ -6,7 +6,7 @@ import functools
 import json
 import re
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from batchwell_service.sources.annotations import (
     MAX_CAPTION_BYTES,
     METADATA,
     UNREAD_METADATA,
-    CaptionOptions,
+    LayoutOptions,
     RecordPacker,
     decode_caption,
     parse_json,
@@ -34,14 +34,16 @@ from batchwell_service.sources.image_set import suffix_of
 from batchwell_service.sources.tar.members import Member, members_of
 from batchwell_service.sources.tar.pairing import Pairing, Text, sample_key
 
+SUFFIXES = ("tar", "tgz")
 TEXTS = ("members", "captions", "records")
 NUMBERS = ("spans", "sizes", "heads")
 _WHOLE_NUMBER = re.compile(r"\s*([+-]?\d{1,18})(\.0*)?\s*")  # 3.0 is how pandas writes it
 
 
-class TarOptions(CaptionOptions):
+class TarOptions(LayoutOptions):
     path: DataLocation
     image_suffix: str | None = None
+    layout: Literal["classes"] | None = None
 
 
 def scan_shard(store: Store, options: TarOptions, name: str, size: int) -> dict[str, Array]:
@@ -96,7 +98,7 @@ class _Shard:
             self._texts[Text(name[: -len(kind) - 1], kind)] = text
         elif suffix_of(name) in IMAGE_SUFFIXES or suffix_of(name) in UNREAD_FORMATS:
             self._other_pictures.append(name)
-        elif name.rpartition("/")[2] in (METADATA, *UNREAD_METADATA):
+        elif name.rpartition("/")[2] in (*METADATA, *UNREAD_METADATA):
             self._unread = name
         else:
             self._other_kinds.append(name)
@@ -132,7 +134,6 @@ class _Shard:
             "outranked": _tally([".".join(text) for text in self._outranked - self._chosen]),
             "overruled": _tally(self._overruled),
             "sharing": sum(map(len, pairing.sharing())),
-            "folders": sorted({name.rpartition("/")[0] for name in names})[:2],
             "unread": self._unread,
             "has_rival_labels": self._has_rival_labels,
             "has_text_ids": packer.has_text_ids,

@@ -11,14 +11,15 @@ from batchwell_service.sources.annotations import Annotations
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable, Span
 from batchwell_service.sources.image_set import ImageSet
-from batchwell_service.sources.tar.patterns import split_pattern
+from batchwell_service.sources.lookalikes import lookalikes_near
+from batchwell_service.sources.patterns import split_pattern
 from batchwell_service.sources.tar.scan import scan_shards
-from batchwell_service.sources.tar.shard import TarOptions
+from batchwell_service.sources.tar.shard import SUFFIXES, TarOptions
 
 
 class TarSource(ImageSet):
     options_type = TarOptions
-    index_version = 6
+    index_version = 7
 
     @classmethod
     def scan(cls, options: TarOptions, previous: Index | None) -> Scan | Index:
@@ -27,13 +28,15 @@ class TarSource(ImageSet):
     @classmethod
     def parts(cls, options: TarOptions, found: Scan | Index) -> Parts:
         """The members, since packing them again gives the shards other bytes."""
-        shards = FileTable(found, "shards", split_pattern(options.path)[0], is_patient=True)
+        shards = FileTable(
+            found, "shards", split_pattern(options.path, SUFFIXES)[0], is_patient=True
+        )
         numbers = np.repeat(np.arange(len(shards.sizes), dtype=np.int32), np.diff(found["starts"]))
         return shards.parts_within(numbers, found["spans"])
 
     def __init__(self, options: TarOptions, index: Index) -> None:
         super().__init__(options, index)
-        self._shards = FileTable(index, "shards", split_pattern(options.path)[0])
+        self._shards = FileTable(index, "shards", split_pattern(options.path, SUFFIXES)[0])
         self._members = Texts(index.arrays, "members")
         self._annotations = Annotations(index, options)
 
@@ -59,4 +62,19 @@ class TarSource(ImageSet):
 
     def fields(self, item: int) -> dict[str, Any]:
         shard = self._shards.names[self._locate(item)[0]]
-        return {"path": self._members[item], "shard": shard, **self._annotations[item]}
+        return {
+            "path": self._members[item],
+            "shard": shard,
+            **self._annotations[item],
+            **self._label(item),
+        }
+
+    def picture_names(self) -> Texts:
+        return self._members
+
+    @functools.cached_property
+    def index_columns(self) -> dict[str, Any]:
+        return {"size": self.index["sizes"], "repeats": self.index.arrays.get("repeats")}
+
+    def caption_lookalikes(self) -> list[str]:
+        return lookalikes_near([split_pattern(self.options.path, SUFFIXES)[0]])

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class YoloOptions(SkeletonOptions):
 
 class YoloSource(PoseSource):
     options_type = YoloOptions
-    index_version = 5
+    index_version = 6
 
     @classmethod
     def scan(cls, options: YoloOptions, previous: Index | None) -> Scan | Index:
@@ -129,7 +129,8 @@ def _scan(
     objections = []
     if options.category is not None and not len(people.ids):
         objections.append(f"no label has the class {options.category!r}; correct 'category'")
-    facts = {"skeleton": skeleton, "exif": exif, "objections": objections}
+    facts: dict[str, Any] = {"skeleton": skeleton, "exif": exif, "objections": objections}
+    facts["categories"] = {str(number): name for number, name in data.classes.items()}
     return Scan(identity, arrays, facts | {"notices": notices + turns + found})
 
 

@@ -1,0 +1,97 @@
+"""A pipeline's source, with those that it is mixed of: their classes, options and indexes."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.data.index import Index
+from batchwell_service.data.index_cache import current_index
+from batchwell_service.data.reader import MemberReader, Reader
+from batchwell_service.sources import SOURCES, Source
+from batchwell_service.sources.base import scan_with_checksum
+from batchwell_service.usercode.importing import find_class
+
+
+def parse_part(
+    entry: Mapping[str, Any],
+    built_in: Any,
+    base: type,
+    where: str,
+    folder: Path,
+    default: str | None = None,
+) -> tuple[str, Any, Any]:
+    """The name of a source or a recipe, its class and its options."""
+    found = find_class(name := entry.get("type", default), built_in, base, folder, where)
+    values = {option: value for option, value in entry.items() if option != "type"}
+    return str(name), found, found.options_type.parse(values, where, folder)
+
+
+@dataclass
+class Sourcing:
+    entry: Mapping[str, Any]
+    where: str
+    name: str
+    type: Any
+    options: Any
+    members: list["Sourcing"]
+    code: str = ""  # a fingerprint of the user's code behind it
+
+    @classmethod
+    def parse(cls, entry: Mapping[str, Any], where: str, folder: Path) -> "Sourcing":
+        name, found, options = parse_part(entry, SOURCES, Source, where, folder)
+        entries = enumerate(found.mixed_entries(options))
+        members = [cls.parse(each, f"{where}.sources[{at}]", folder) for at, each in entries]
+        for member in (each for each in members if each.members):
+            raise InvalidInput(
+                f"{member.where} is a mix in a mix; list its sources in the outer one"
+            )
+        return cls(entry, where, name, found, options, members)
+
+    def __iter__(self) -> Iterator["Sourcing"]:
+        """Itself and its members, in the order of their indexes."""
+        yield self
+        yield from self.members
+
+    def choose_classes(self, choose: Callable[[Any], Any]) -> None:
+        for each in self:
+            each.type = choose(each.type)
+
+    def code_names(self) -> list[str]:
+        return [name for each in self for name in each.type.code_names(each.options)]
+
+    def settings(self) -> list[Any]:
+        """All that names its index."""
+        own = [self.type.__name__, self.type.index_version, self.code]
+        return [
+            *own,
+            self.options.model_dump(mode="json"),
+            *(each.settings() for each in self.members),
+        ]
+
+    def current_indexes(self, cache_dir: Path, **for_trial: Any) -> list[Index]:
+        indexes = []
+        for at, member in enumerate(self.members):
+            try:
+                indexes += member.current_indexes(cache_dir, **for_trial)
+            except InvalidInput as error:
+                raise InvalidInput(f"sources[{at}]: {error}") from error
+        for_scan = for_trial if any(each.type.scans_in_trial for each in self) else {}
+        if self.members:
+            for_scan = for_scan | {"members": self._open_members(indexes, Reader())}
+        scanner = functools.partial(scan_with_checksum, self.type, self.options, **for_scan)
+        return [current_index(self.settings(), scanner, cache_dir), *indexes]
+
+    def open(self, indexes: Sequence[Index], reader: Reader) -> Source:
+        members = [self._open_members(indexes[1:], reader)] if self.members else []
+        source: Source = self.type(self.options, indexes[0], *members)
+        source.item_reader = reader
+        return source
+
+    def _open_members(self, indexes: Sequence[Index], reader: Reader) -> list[Source]:
+        members: list[Source] = []
+        for member, index in zip(self.members, indexes, strict=False):
+            members.append(member.open([index], MemberReader(reader, sum(map(len, members)))))
+        return members

@@ -1,0 +1,1 @@
+"""Several sources as one, each with a share of every epoch."""

@@ -1,0 +1,1 @@
+"""Rows in Parquet, Arrow, CSV or JSON lines, with pictures inside them or beside them."""

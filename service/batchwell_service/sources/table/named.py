@@ -1,0 +1,138 @@
+"""Finds the picture files that a table names."""
+
+import collections
+import functools
+import os
+import posixpath
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.spelling import folded
+from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
+from batchwell_service.data.index import Index
+from batchwell_service.data.journal import current_journal, key_of
+from batchwell_service.data.scanning import reading_in_parallel, with_progress
+from batchwell_service.data.storage import Entry, Store
+from batchwell_service.data.storage.base import MISSING
+from batchwell_service.sources.heads import HEAD, KEYS, earlier_heads, read_file_head
+from batchwell_service.sources.image_set import suffix_of
+
+_ABSENT = Entry(MISSING, 0)
+
+
+class Located(NamedTuple):
+    names: list[str]
+    sizes: Array
+    stamps: Array
+
+
+def relative_name(store: Store, folder: str, written: str) -> str:
+    """`folder` is where the names start, below the store's root."""
+    if "://" in written:
+        raise InvalidInput(
+            f"{written!r:.80} is a URL; download the pictures first, and name the files"
+        )
+    name = written.replace("\\", "/")
+    if name.startswith("/") and not store.is_remote and os.path.exists(name):
+        return os.path.relpath(os.path.realpath(name), os.path.realpath(store.where()))
+    return name and posixpath.normpath(posixpath.join(folder, name.lstrip("/")))
+
+
+def locate(store: Store, requested: Sequence[str]) -> Located:
+    """A name may lack its suffix, or differ in case, if only one file then fits."""
+    names, listing = list(requested), _Listing(store)
+    if not store.is_remote:
+        entries = np.fromiter(store.stat_all(names), np.int64).reshape(-1, 2)
+    elif store.can_list:
+        entries = np.array([listing.entries.get(name, _ABSENT) for name in names], np.int64)
+    else:
+        stats = with_progress(reading_in_parallel(store.stat, names, True), len(names), "Listing")
+        entries = np.array([entry or _ABSENT for entry in stats], np.int64)
+    for at in np.flatnonzero(entries[:, 0] == MISSING).tolist() if store.can_list else ():
+        if fitting := listing.fitting(names[at]):
+            names[at], entries[at] = fitting, listing.entry(fitting)
+    if (entries[:, 0] == MISSING).all():
+        example = next(filter(None, names), "")
+        advice = listing.advice(example) or "correct the option 'images', or 'image_field'"
+        raise InvalidInput(
+            f"{store.where()} holds none of the {len(names)} pictures that the table names, such "
+            f"as {example!r:.80}; "
+            f"{advice}"
+        )
+    return Located(names, *entries.T.copy())
+
+
+class _Listing:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._spellings = functools.cache(self._spellings_in)
+
+    @functools.cached_property
+    def entries(self) -> dict[str, Entry]:
+        return {
+            folder + name: Entry(*entry)
+            for folder, files in self._store.walk()
+            for name, *entry in zip(files.names(), files.sizes, files.stamps, strict=True)
+        }
+
+    def entry(self, name: str) -> Entry:
+        return (
+            self.entries.get(name) if self._store.is_remote else self._store.stat(name)
+        ) or _ABSENT
+
+    def _spellings_in(self, folder: str) -> dict[str, list[str]]:
+        spellings = collections.defaultdict(list)
+        try:
+            _, files = self._store.children(folder)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return {}
+        for name in files:
+            if suffix_of(name) in IMAGE_SUFFIXES:
+                for spelling in (name, name.rpartition(".")[0]):
+                    spellings[folded(spelling)].append(name)
+        return spellings
+
+    def fitting(self, name: str) -> str | None:
+        folder, slash, base = name.rpartition("/")
+        alike = self._spellings(folder + slash).get(folded(base), []) if base else []
+        alike = [each for each in alike if each.rpartition(".")[0] == base] or alike
+        if len(alike) > 1:
+            raise InvalidInput(
+                f"the table names {name!r}, which fits both {alike[0]!r} and {alike[1]!r} in "
+                f"{self._store.where(folder)}; write the whole name"
+            )
+        return folder + slash + alike[0] if alike else None
+
+    def advice(self, name: str) -> str | None:
+        """Looks two folders down for it."""
+        if not self._store.can_list or not name:
+            return None
+        tops = [f"{top}/" for top in self._store.children()[0][:50]]
+        inner = (f"{top}{each}/" for top in tops for each in self._store.children(top)[0][:20])
+        for folder in (*tops, *inner):
+            if self.fitting(folder + name):
+                return f"it is in {self._store.where(folder[:-1])}, so name that in 'images'"
+        return None
+
+
+def measure(store: Store, files: Located, previous: Index | None) -> dict[str, Array]:
+    """Each file's `sizes` and `heads`. Those that the last index has are not read again."""
+    states = zip(files.names, files.sizes.tolist(), files.stamps.tolist(), strict=True)
+    keys = np.fromiter((key_of(*state) for state in states), np.uint64)
+    (before, sizes, heads), journal = earlier_heads(keys, previous), current_journal()
+
+    def read(at: int) -> bytes:
+        name, size = files.names[at], int(files.sizes[at])
+        return journal.recall(int(keys[at]), lambda: HEAD.pack(*read_file_head(store, name, size)))
+
+    new = np.flatnonzero(before < 0)
+    results = reading_in_parallel(read, map(int, new), store.is_remote)
+    for at, result in zip(
+        new, with_progress(results, len(new), "Reading image headers"), strict=True
+    ):
+        sizes[at, 0], sizes[at, 1], heads[at] = HEAD.unpack(result)
+    return {"sizes": sizes, "heads": heads, KEYS: keys}
