@@ -50,7 +50,10 @@ async def _race(work: Coroutine[Any, Any, None], event: asyncio.Event) -> None:
 
 
 async def open_when_ready(
-    blueprints: Sequence[Blueprint], cache_dir: Path, redis_url: str | None
+    blueprints: Sequence[Blueprint],
+    cache_dir: Path,
+    redis_url: str | None,
+    has_workers: bool = True,
 ) -> list[Pipeline]:
     """On a daemon thread, so that Ctrl-C need not wait for Redis or for a long scan."""
     future: concurrent.futures.Future[list[Pipeline]] = concurrent.futures.Future()
@@ -60,7 +63,7 @@ async def open_when_ready(
         try:
             if redis_url:
                 await_redis(redis_url)
-            future.set_result([_opened(each, cache_dir) for each in blueprints])
+            future.set_result([_opened(each, cache_dir, has_workers) for each in blueprints])
         except BaseException as error:
             future.set_exception(error)
 
@@ -68,8 +71,8 @@ async def open_when_ready(
     return await asyncio.wrap_future(future)
 
 
-def _opened(blueprint: Blueprint, cache_dir: Path) -> Pipeline:
-    pipeline = Pipeline.open(blueprint, cache_dir)
+def _opened(blueprint: Blueprint, cache_dir: Path, has_workers: bool) -> Pipeline:
+    pipeline = Pipeline.open(blueprint, cache_dir, has_workers)
     log.info("pipeline %r has %d rows", pipeline.name, len(pipeline.default))
     for notice in pipeline.notices():
         log.warning("pipeline %r: %s", pipeline.name, notice)

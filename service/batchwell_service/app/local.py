@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import logging
 import os
 import sys
 import threading
@@ -34,6 +35,8 @@ class LocalTransport:
     ) -> None:
         (spec,) = read_pipelines(Path(file), only=pipeline)
         self._pipeline = Pipeline.open(Blueprint(spec), default_cache_dir())
+        for notice in self._pipeline.caption_notices():
+            logging.getLogger("batchwell").warning("pipeline %r: %s", pipeline, notice)
         self._workers, self._local_world_size = workers, local_world_size
         # There is no --budget here, so it grows with the machine. Nobody else could use a
         # delivered batch, so none lingers.

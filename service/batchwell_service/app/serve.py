@@ -32,7 +32,9 @@ async def serve(
     signals, gateway = lifecycle.Signals(), Gateway(budget)
 
     async def run() -> None:
-        pipelines = await lifecycle.open_when_ready(blueprints, cache_dir, url)
+        pipelines = await lifecycle.open_when_ready(
+            blueprints, cache_dir, url, has_workers=workers > 0
+        )
         broker: Broker
         if url:
             from batchwell_service.broker.redis.broker import RedisBroker

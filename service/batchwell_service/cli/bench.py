@@ -36,6 +36,7 @@ def bench(
     seed: Annotated[
         int | None, flag("seed", "Default: a fresh one, so that no batch is ready-made.", min=0)
     ] = None,
+    split: targets.Split = None,
     options: targets.Options = "{}",
     timeout: Annotated[float, flag("timeout", "Seconds to wait for a batch.")] = 60,
     token: flags.Token = None,
@@ -54,6 +55,7 @@ def bench(
         pipeline,
         batch_size,
         seed=seed,
+        split=split,
         options=overrides,
         timeout=timeout,
         token=token,

@@ -46,12 +46,17 @@ def demo(
         if file is None:
             typer.echo("Drawing a small COCO-format set of figures")
             file, cache_dir = write_figure_set(Path(scratch, "data")), Path(scratch, "cache")
-        name = flags.blueprints(file, pipeline)[0].spec.name
+        spec = flags.blueprints(file, pipeline)[0].spec
+        name, split = spec.name, spec.entry.main_split or None
         typer.echo(f"Starting `batchwell serve {file}` with the embedded broker")
         with _server(file, flags.cache_folder(cache_dir), workers) as address:
-            with Loader(address, name, batch_size, shard=False, with_info=True) as loader:
+            with Loader(
+                address, name, batch_size, split=split, shard=False, with_info=True
+            ) as loader:
                 _stream(loader, f"{name} from {address}", batches)
-            with Loader(address, name, _PREVIEW_SAMPLES, shard=False, normalize=False) as loader:
+            with Loader(
+                address, name, _PREVIEW_SAMPLES, split=split, shard=False, normalize=False
+            ) as loader:
                 try:
                     write_contact_sheet(loader.peek(), loader.meta, output)
                     typer.echo(f"Wrote {output.absolute()}")

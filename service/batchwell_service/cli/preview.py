@@ -15,6 +15,7 @@ def preview(
     output: Annotated[Path, flag("output", "The picture to write.", "-o")] = Path("preview.png"),
     batch_size: Annotated[int, flag("batch-size", "Samples to show.", min=1, max=256)] = 8,
     seed: Annotated[int, flag("seed", "Chooses the samples and their augmentation.", min=0)] = 0,
+    split: targets.Split = None,
     options: targets.Options = "{}",
     timeout: Annotated[float, flag("timeout", "Seconds to wait for the batch.")] = 60,
     token: flags.Token = None,
@@ -31,6 +32,7 @@ def preview(
         pipeline,
         batch_size,
         seed=seed,
+        split=split,
         options=overrides,
         normalize=False,
         timeout=timeout,
@@ -40,12 +42,14 @@ def preview(
         batch, info = loader.peek()
         write_contact_sheet(batch, loader.meta, output, info.index)
     if file:
-        for line in _report(file, pipeline, overrides or {}, batch_size):
+        for line in _report(file, pipeline, overrides or {}, split or "", batch_size):
             typer.echo(line)
     typer.echo(f"wrote {output}")
 
 
-def _report(file: Path, pipeline: str, overrides: dict[str, Any], batch_size: int) -> list[str]:
+def _report(
+    file: Path, pipeline: str, overrides: dict[str, Any], split: str, batch_size: int
+) -> list[str]:
     from batchwell_service.pipeline import Pipeline
     from batchwell_service.recipes import Recipe
 
@@ -53,4 +57,4 @@ def _report(file: Path, pipeline: str, overrides: dict[str, Any], batch_size: in
     if blueprint.recipe_type.report is Recipe.report:
         return []  # spares opening the data again
     opened = Pipeline.open(blueprint, flags.cache_folder(None))
-    return opened.variant(overrides).report(batch_size, 1)
+    return opened.variant_for(overrides, split).report(batch_size, 1)

@@ -17,6 +17,7 @@ Target = Annotated[
 ]
 Pipeline = Annotated[str, typer.Argument(metavar="PIPELINE")]
 Options = Annotated[str, flag("options", "Overrides in JSON: '{\"augment\": false}'.")]
+Split = Annotated[str | None, flag("split", "One of the pipeline's splits, if it has them.")]
 
 
 def parse_options(options: str) -> Any:

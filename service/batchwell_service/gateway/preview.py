@@ -42,7 +42,7 @@ async def deadline() -> AsyncIterator[None]:
 
 def schedule(pipelines: Mapping[str, Pipeline], name: str, seed: int) -> Schedule:
     """Over a few random rows, since putting a whole epoch in order may take seconds."""
-    split = pipelines[name].main_split if name in pipelines else ""
+    split = pipelines[name].spec.entry.main_split if name in pipelines else ""
     count = len(pipelines[name].variant_for({}, split)) if name in pipelines else 0
     rows = random.Random(seed).sample(range(count), min(count, _CANDIDATES))
     request = Request(

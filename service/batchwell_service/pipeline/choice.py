@@ -44,6 +44,11 @@ class ChoiceOptions(Options):
         """Sorted, so that their order in the file moves no picture."""
         return sorted(self.splits or ())
 
+    @property
+    def main_split(self) -> str:
+        """The largest, for a look at the pipeline. It is empty if there are none."""
+        return max(self.split_names, key=(self.splits or {}).__getitem__, default="")
+
     def index_settings(self) -> dict[str, Any]:
         """The options that need an index; empty if none is set."""
         return self.model_dump(

@@ -177,12 +177,6 @@ class Pipeline:
 
         return Census(self.source)
 
-    @property
-    def main_split(self) -> str:
-        """The largest, for a look at the pipeline."""
-        splits = self.spec.entry.splits or {"": 1}
-        return max(sorted(splits), key=splits.__getitem__)
-
     def variant_for(self, options: Mapping[str, Any], split: str) -> Variant:
         """What a loader gets that asks for these."""
         self.choice.check_split(split, self.name)
@@ -212,19 +206,20 @@ class Pipeline:
 
     def notices(self) -> list[str]:
         notices = [*self.source.notices(), *self.default.recipe.notices()]
-        if self.default.recipe.needs_captions and (files := self._unread_captions()):
-            notices.append(
-                f"no picture has a caption, but {', '.join(files[:3])} may hold them; put each in "
-                "a .txt file beside its picture or in a metadata file, or use a source of type "
-                "table"
-            )
+        notices += self.caption_notices()
         if self.spec.entry.cache and not self.can_cache:
             notices.append("cache has no effect: it holds only what built-in parts decode")
         return notices
 
-    def _unread_captions(self) -> list[str]:
-        files, items = self.source.caption_lookalikes(), self.default.selection.items
-        return files if files and self.census.empty_captions(items) in (None, len(items)) else []
+    def caption_notices(self) -> list[str]:
+        items = self.default.selection.items
+        files = self.source.caption_lookalikes() if self.default.recipe.needs_captions else []
+        if not files or self.census.empty_captions(items) not in (None, len(items)):
+            return []
+        return [
+            f"no picture has a caption, but {', '.join(files[:3])} may hold them; put each in a "
+            ".txt file beside its picture or in a metadata file, or use a source of type table"
+        ]
 
     def meta(self, variant: Variant) -> dict[str, Any]:
         shapes: Any = {key: list(kind.shape) for key, kind in variant.kinds.items() if kind.shape}
