@@ -71,8 +71,11 @@ def test_worker_processes_give_the_undisturbed_bytes_and_write_nothing(example, 
     gateway = fleet.gateway(example.file, workers=2)
     for name in example.entries:
         with Loader(gateway.grpc, name, 4, seed=3) as loader:
-            received = digests(loader) + digests(loader)
-            assert len(received) == 2 * len(loader)
+            received = []
+            for _ in range(2):  # a mix's buckets may give each epoch another length
+                steps, epoch = len(loader), digests(loader)
+                assert len(epoch) == steps
+                received += epoch
             json.dumps(loader.meta)
         assert received == digests(undisturbed(example.file, name, 4, epochs=2, seed=3)), name
     assert listing(example.file.parent) == example.files_before

@@ -51,7 +51,7 @@ def test_grpc_health_and_reflection(channel):
     assert "batchwell.v1.Batchwell" in reflected.get_services()
     file = reflected.FindFileContainingSymbol("batchwell.v1.Batchwell")
     methods = [method.name for method in file.service[0].method]
-    assert methods == ["Describe", "Stream", "GetStatus", "Report"]
+    assert methods == ["Describe", "Stream", "GetColumn", "GetStatus", "Report"]
 
 
 def batch_by_the_docs(read_frame):

@@ -252,12 +252,18 @@ def test_loaders_resume_a_balanced_mix_of_buckets_on_other_ranks(gateway):
         stream = iter(whole)
         next(stream), next(stream)
         state, rest = whole.state_dict(), [samples([each]) for each in stream]
-    ranks = [Loader(gateway.http, "it", 4, split="train", rank=n, world_size=2) for n in range(2)]
-    for loader in ranks:
-        loader.load_state_dict(state)
-    assert [samples(step) for step in zip(*ranks, strict=True)] == rest
-    with pytest.raises(InvalidInput, match="from other data"):
-        Loader(gateway.grpc, "it", 8, split="val").load_state_dict(state)
+    first, second = (
+        Loader(gateway.http, "it", 4, split="train", rank=n, world_size=2) for n in range(2)
+    )
+    with first, second:
+        first.load_state_dict(state)
+        second.load_state_dict(state)
+        assert [samples(step) for step in zip(first, second, strict=True)] == rest
+    with (
+        Loader(gateway.grpc, "it", 8, split="val") as other,
+        pytest.raises(InvalidInput, match="from other data"),
+    ):
+        other.load_state_dict(state)
     wait_until(lambda: gateway.get("/v1/preview?pipeline=it").is_success, "a preview")
 
 

@@ -22,7 +22,7 @@ def above(location: Location) -> tuple[Location | None, str]:
         return path.parent if path.name else None, path.name
     address, query = _parted(location)
     folder, _, name = address.rpartition("/")
-    return (None, "") if folder.endswith("/") else (Url(folder + query), name)
+    return (Url(folder + query), name) if "://" in folder else (None, "")
 
 
 def _parted(url: Url) -> tuple[str, str]:
