@@ -1,6 +1,7 @@
 """`batchwell demo`."""
 
 import contextlib
+import itertools
 import os
 import re
 import signal
@@ -11,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -68,11 +69,7 @@ def _stream(loader: Loader, title: str, batches: int) -> None:
     from rich.markup import escape
     from rich.progress import Progress
 
-    def epochs() -> Iterator[Any]:
-        while True:
-            yield from loader
-
-    stream = epochs()
+    stream = (batch for _epoch in itertools.count() for batch in loader)
     (first, _), samples, started = next(stream), 0, time.perf_counter()
     with Progress() as progress:
         for _ in progress.track(range(batches), description=escape(title)):

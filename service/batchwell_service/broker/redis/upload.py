@@ -23,13 +23,17 @@ class Uploader:
         self.link = RedisLink(url)
 
     def put(self, task: Task, attempt: str, frames: Callable[[], Iterable[Parts]]) -> None:
-        """Stores all frames. `frames` may be called more than once."""
+        """Stores all frames, or none if Redis stays full. `frames` may be called more than once."""
         with contextlib.suppress(Unavailable):
             return self.put_in_bulk(task, attempt, frames())
-        count = sum(1 for _ in frames())
-        for number, frame in enumerate(frames()):
-            self._put_patiently(task, attempt, number, count, b"".join(frame))
-        return None
+        keys = [frame_key(task.id, attempt, number) for number, _ in enumerate(frames())]
+        try:
+            for key, frame in zip(keys, frames(), strict=True):
+                self._put_patiently(key, b"".join(frame))
+        except BrokerFull:
+            with contextlib.suppress(Unavailable), self.link.client() as client:
+                client.delete(*keys)
+            raise
 
     def put_in_bulk(self, task: Task, attempt: str, frames: Iterable[Parts]) -> None:
         """In one round trip, and without redis-py's copies. It follows no redirection."""
@@ -45,20 +49,12 @@ class Uploader:
             finally:
                 pool.release(connection)
 
-    def _put_patiently(
-        self, task: Task, attempt: str, number: int, count: int, frame: bytes
-    ) -> None:
-        """If Redis stays full, all of the attempt's frames are removed."""
-        try:
-            for pause in _PAUSES_WHEN_FULL:
-                with contextlib.suppress(BrokerFull):
-                    return self._set(frame_key(task.id, attempt, number), frame)
-                time.sleep(pause)
-            return self._set(frame_key(task.id, attempt, number), frame)
-        except BrokerFull:
-            with contextlib.suppress(Unavailable), self.link.client() as client:
-                client.delete(*(frame_key(task.id, attempt, each) for each in range(count)))
-            raise
+    def _put_patiently(self, key: str, frame: bytes) -> None:
+        for pause in _PAUSES_WHEN_FULL:
+            with contextlib.suppress(BrokerFull):
+                return self._set(key, frame)
+            time.sleep(pause)
+        return self._set(key, frame)
 
     def _set(self, key: str, frame: bytes) -> None:
         with self.link.client() as client:
