@@ -48,7 +48,7 @@ def test_a_users_own_samples_are_drawn(gateway, file, tmp_path):
 
 
 def test_a_bad_samples_name_is_spelt_out_in_the_terminal(gateway):
-    result = run_batchwell("bench", gateway.grpc, "photos", "--seconds=3")
+    result = run_batchwell("bench", gateway.grpc, "photos", "--seconds=3", "--step-seconds=0.05")
     assert "bad samples" in result.stdout and "\x1b" not in result.stdout + result.stderr
 
 

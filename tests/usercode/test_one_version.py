@@ -106,7 +106,8 @@ def test_a_script_that_is_its_own_factory(project, preload, top, value, guarded,
     assert said in run_script(project)
 
 
-def test_a_script_without_a_guard_is_told_to_have_one(project):
+def test_a_script_without_a_guard_is_told_to_have_one(project, preload):
+    preload()
     project.write("config.py", "")
     script = SCRIPT.format(top="", value=1, guarded="")
     project.write("train.py", script.replace('__name__ == "__main__"', "True"))
