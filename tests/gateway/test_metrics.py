@@ -50,6 +50,8 @@ def test_a_trainers_text_reaches_no_label_and_no_terminal(gateway):
         await_verdict(gateway, "trainer")
         body = {"pipeline": "toy", "batch_size": 1, "trainer": MARKUP, "limit": 1}
         with gateway.client.stream("POST", "/v1/stream", json=body):
+            # Its first batch starts its figures afresh.
+            wait_until(lambda: all(each["position"] for each in gateway.status()["streams"]))
             report = {"trainer": MARKUP, "pipeline": "toy", "seconds": 2, "wait_seconds": 9}
             assert post(gateway, "/v1/report", **report, name=MARKUP + CODES).status_code == 200
             assert series(gateway, "trainer_wait_ratio")["toy", "1"] == 1
