@@ -7,7 +7,7 @@ import pytest
 
 from batchwell import Loader, _feed
 from batchwell_service.broker.redis.keys import PREFIX
-from tests.harness.batches import digests, undisturbed
+from tests.harness.batches import digests, open_pipeline, undisturbed
 from tests.harness.processes import wait_until
 
 BUDGET = 32 << 20
@@ -103,8 +103,9 @@ def test_64_streams_stay_within_the_budget_and_leave_nothing(
     finally:
         go_on.set()
     wait_until(lambda: stored() and all(each.done() for each in jobs), **often)
+    toy = open_pipeline(file, "toy")
     for seed, each in enumerate(jobs):
-        assert each.result() == digests(undisturbed(file, "toy", 4, seed=seed, options=options), 6)
+        assert each.result() == digests(undisturbed(toy, "toy", 4, seed=seed, options=options), 6)
     assert peak <= BUDGET
     await_quiet(redis, gateway)
     streams = [key for key in redis.client.keys("*") if redis.client.type(key) == b"stream"]

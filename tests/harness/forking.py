@@ -35,6 +35,8 @@ _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _READ_AFTER_IMPORTS = ("BATCHWELL_", "AWS_", "PYTEST_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 _READ_AFTER_IMPORTS += ("GRPC_VERBOSITY", "TORCHINDUCTOR_CACHE_DIR")  # which imports set
 _READ_AFTER_IMPORTS += ("GOOGLE_", "GCE_", "NO_GCE_", "BOTO_", "NO_PROXY", "GLOO_", "CUDA_VISIBLE")
+_IMPORTED_LATE = ("batchwell._transport.grpc", "batchwell._transport.http", "httpcore", "uvloop")
+_IMPORTED_LATE += ("pydantic.v1", "rich.cells")  # by FastAPI as it adds a route, and by a table
 _LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_FSIZE)
 _GROUP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _OrdinaryPopen = subprocess.Popen
@@ -204,6 +206,8 @@ def _import_everything():
     for module in pkgutil.walk_packages(batchwell_service.__path__, "batchwell_service."):
         if not module.name.endswith((".__main__", ".process")):  # these run as __main__
             importlib.import_module(module.name)
+    for name in _IMPORTED_LATE:
+        importlib.import_module(name)
 
 
 def _import_more(modules):
@@ -220,6 +224,7 @@ def _load_kernels():
     from batchwell_service.cli.figures import write_figure_set
     from batchwell_service.pipeline import Blueprint, Pipeline
     from batchwell_service.pipeline.config import read_pipelines
+    from tests.harness.toy import toy_entry
 
     with open(__file__) as lock, tempfile.TemporaryDirectory() as folder:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -227,6 +232,7 @@ def _load_kernels():
         (entry,) = yaml.safe_load(file.read_text())["pipelines"].values()
         recipes = [{"type": "openpose"}, {"type": "topdown"}, {"type": "image", "size": 8}]
         entries = {recipe["type"]: entry | {"recipe": recipe} for recipe in recipes}
+        entries["toy"] = toy_entry()  # the analysis of its code is cached
         file.write_text(yaml.safe_dump({"pipelines": entries}))
         for spec in read_pipelines(file, None):
             Pipeline.open(Blueprint(spec), Path(folder)).default.maker.warm_up()
