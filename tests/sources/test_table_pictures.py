@@ -7,6 +7,7 @@ import pytest
 from batchwell import Loader
 from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.data.index_cache import default_cache_dir
+from batchwell_service.sources import checksums
 from tests.harness.batches import digests
 from tests.harness.image_sets import encoded, jpeg, pattern, write_files
 from tests.harness.processes import free_port
@@ -133,6 +134,14 @@ def test_a_shuffled_epoch_fetches_each_byte_about_once(tmp_path, bucket, recipe,
     assert sorted(orders[0]) == sorted(orders[1]) == list(range(240)) and orders[0] != orders[1]
     assert unpacked_bytes(tmp_path / "cache") <= (max_disk or 1.01 * size)
     assert bucket.sent_bytes <= (2 * 1.2 * size if max_disk else 0)
+
+
+def test_a_start_reads_a_web_servers_parquet_by_range(tmp_path, bucket, monkeypatch):
+    monkeypatch.setattr(checksums, "_WHOLE_BYTES", 0)
+    monkeypatch.setattr(checksums, "_WINDOWS", 16)
+    served = table(tmp_path, f"{bucket.url}/{BUCKET}/set/{{0..1}}.parquet")
+    assert sorted(served.batch()["number"]) == list(range(240))
+    assert bucket.sent_bytes < 1.2 * sum(map(len, bucket.files.values()))
 
 
 def test_a_table_and_its_pictures_may_lie_in_a_bucket(tmp_path, monkeypatch):

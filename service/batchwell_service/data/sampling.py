@@ -16,6 +16,7 @@ from batchwell_service.data.shuffle import hashed, permutation, ramps, salt_of, 
 
 MAX_EPOCH_SIZE = 2**31 - 1
 _EPOCHS = 2**31  # after which the passes start again, so that positions fit in 64 bits
+_FEW_PASSES = 16
 _TURNS, _PASSES, _BLOCKS, _VALUES, _ROUNDS = range(5)  # each has salts of its own
 
 
@@ -57,11 +58,11 @@ class Sampling:
         turns = _turns(weights, size, seed, epoch)
         drawn, begins_window = np.empty(size, np.int64), np.zeros(size, bool)
         for turn, number in enumerate(present):
-            if len(places := np.flatnonzero(turns == turn)):
+            if count := np.count_nonzero(is_turn := turns == turn):
                 stream = _Stream(self, number, members[number], seed)
-                drawn[places], windows = stream.stretch(epoch, len(places))
+                drawn[is_turn], windows = stream.stretch(epoch, int(count))
                 if windows is not None:
-                    begins_window[places[1:]] = windows[1:] != windows[:-1]
+                    begins_window[is_turn] = np.diff(windows, prepend=windows[0]) != 0
         return drawn, np.cumsum(begins_window) if begins_window.any() else None
 
     def rows_by_source(self, rows: Array) -> list[Array]:
@@ -75,7 +76,9 @@ def _turns(weights: list[int], size: int, seed: int | None, epoch: int) -> Array
 
     if seed is None:
         return take_turns(weights, np.zeros(size, np.uint32))
-    return take_turns(weights, hashed(np.arange(size), salt_of(seed, _TURNS, epoch)))
+    return take_turns(
+        weights, hashed(np.arange(size, dtype=np.uint32), salt_of(seed, _TURNS, epoch))
+    )
 
 
 class _Stream:
@@ -84,6 +87,7 @@ class _Stream:
     def __init__(self, sampling: Sampling, number: int, rows: Array, seed: int | None) -> None:
         self._sampling, self._number, self._seed = sampling, number, seed
         self._rows, self._sizes = rows, np.array([len(rows)])
+        self._blocks = sampling.shares[number].blocks
         if sampling.values is not None:
             values = sampling.values[sampling.items[rows]]
             if seed is not None:  # or an epoch's odd samples would go to neighbouring values
@@ -93,7 +97,9 @@ class _Stream:
 
     def stretch(self, epoch: int, length: int) -> tuple[Array, Array | None]:
         """Rows, and their windows."""
-        values = len(self._sizes)
+        values, count = len(self._sizes), len(self._rows)
+        if values == 1 and length <= _FEW_PASSES * count and not self._blocks:
+            return self._plain_stretch(epoch * length, (epoch + 1) * length), None
         starts, ends = (
             (each * length + values - 1 - np.arange(values)) // values
             for each in (epoch, epoch + 1)
@@ -111,6 +117,16 @@ class _Stream:
             taken = taken[_shuffled_within(rounds, hashed(np.arange(length), salt))]
         return rows[taken], None if windows is None else windows[taken]
 
+    def _plain_stretch(self, start: int, end: int) -> Array:
+        """The same rows as the general way gives, in a third of its time and memory."""
+        count, parts = len(self._rows), []
+        for number in range(start // count, -(-end // count)):
+            order = np.arange(count, dtype=np.uint32)
+            if self._seed is not None:
+                order = _by_keys(hashed(order, salt_of(self._seed, _PASSES, self._number, number)))
+            parts.append(self._rows[order[max(start - number * count, 0) : end - number * count]])
+        return np.concatenate(parts)
+
     def _passes(self, firsts: Array, counts: Array) -> tuple[Array, Array | None]:
         """For each value in turn, so many passes through its rows."""
         numbers = np.repeat(firsts, counts) + ramps(counts)
@@ -120,8 +136,8 @@ class _Stream:
         places += np.repeat(begins, lengths)
         rows, windows = self._rows[places], None
         runs = np.repeat(np.arange(len(lengths), dtype=np.min_scalar_type(len(lengths))), lengths)
-        if blocks := self._sampling.shares[self._number].blocks:
-            runs = windows = self._windows(blocks, numbers)
+        if self._blocks:
+            runs = windows = self._windows(self._blocks, numbers)
         if self._seed is None:
             return rows, windows
         salts = np.repeat(salt_of(self._seed, _PASSES, self._number, numbers), lengths)
@@ -148,10 +164,14 @@ class _Stream:
         return np.concatenate(found)
 
 
-def _shuffled_within(runs: Array, keys: Array) -> Array:
-    """The order that sorts by `runs`, and then by the keys' upper halves. It overwrites `keys`."""
+def _by_keys(keys: Array) -> Array:
+    """The order that sorts by the keys' upper halves, which it overwrites."""
     keys &= np.uint64(0xFFFFFFFF << 32)
     keys |= np.arange(len(keys), dtype=np.uint32)
     keys.sort()  # several times quicker than argsort
-    order = keys.astype(np.uint32)
-    return order[stable_order(runs[order])] if runs.any() else order
+    return keys.astype(np.uint32)
+
+
+def _shuffled_within(runs: Array, keys: Array) -> Array:
+    order = _by_keys(keys)
+    return order[stable_order(runs[order])]

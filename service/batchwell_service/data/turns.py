@@ -14,7 +14,7 @@ def take_turns(weights: list[int], luck: Array) -> Array:
     """
     heaviest_first = np.argsort([-weight for weight in weights], kind="stable")
     turns = np.empty(len(luck), np.uint8)
-    ordered, end_at = np.array(weights, np.int64)[heaviest_first], np.empty(len(luck), np.int64)
+    ordered, end_at = np.array(weights, np.int64)[heaviest_first], np.empty(len(luck), np.uint32)
     taken, firsts, ends = (
         np.zeros_like(ordered),
         np.zeros_like(ordered),
@@ -46,7 +46,7 @@ def _schedule(
         while at > goal and end_at[at - 1] > at:
             turns[at], end_at[at] = turns[at - 1], end_at[at - 1]
             at -= 1
-        turns[at], end_at[at] = best, ends[best]
+        turns[at], end_at[at] = best, min(ends[best], len(turns))
         taken[best] += 1
         firsts[best] = taken[best] * total // weights[best]
         ends[best] = ((taken[best] + 1) * total + weights[best] - 1) // weights[best]

@@ -72,7 +72,9 @@ class Pictures:
     def parts(self) -> Parts:
         each = [self.files.parts()] if self.files else []
         if self._tables and self._unpacked:
-            each.append(self._tables.parts())
+            sizes = self._tables.sizes  # as spans, which are read by range on a web server too
+            whole = np.stack([np.zeros_like(sizes), sizes], axis=1)
+            each.append(self._tables.parts_within(np.arange(len(sizes)), whole))
         elif self._tables:
             numbers = np.repeat(np.arange(len(self._tables.sizes)), np.diff(self._index["starts"]))
             each.append(self._tables.parts_within(numbers, self._index["spans"]))
