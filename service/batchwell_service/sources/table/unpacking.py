@@ -98,7 +98,7 @@ class Unpacked:
             )
         if missing and not self.max_disk:
             with self.patient():
-                threads = 8 if self.sizes.max() < _SMALL_GROUP_BYTES else 1  # each holds a page
+                threads = 4 if self.sizes.max() < _SMALL_GROUP_BYTES else 1  # each holds a page
                 done = in_parallel(lambda group: all(self._unpack(group)), missing, threads)
                 list(with_progress(done, len(missing), "Unpacking row groups"))
 
