@@ -24,7 +24,7 @@ from batchwell_service.data.imaging.lanes import (
     word_at,
 )
 
-_LEAP_BITS = 11
+_LEAP_BITS = 12
 _FULL = 64  # coefficients. As a step, it stands for a code that is too long.
 _WALKERS = 4
 _LEAST_BITS, _MOST_BITS = 1 << 10, 1 << 16  # of a walker's share
