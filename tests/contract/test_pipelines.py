@@ -12,6 +12,7 @@ import pytest
 from batchwell import Loader
 from batchwell_service.recipes import RECIPES
 from batchwell_service.sources import SOURCES
+from batchwell_service.sources.paired.options import Partner
 from batchwell_service.transforms import TRANSFORMS
 from batchwell_service.usercode.importing import load
 from tests.contract import examples
@@ -65,6 +66,11 @@ def test_every_option_has_a_line_in_the_docs(registered):
     for name in registered:
         found = load(registered[name])
         assert [key for key in found.options_type.model_fields if f"`{key}`" not in docs] == []
+
+
+def test_every_option_of_a_partner_has_a_line_in_the_docs():
+    docs = (ROOT / "docs/pairs.md").read_text()
+    assert [key for key in Partner.model_fields if f"`{key}`" not in docs] == []
 
 
 def test_worker_processes_give_the_undisturbed_bytes_and_write_nothing(example, fleet):

@@ -71,7 +71,7 @@ def _sources(pipeline: "Pipeline", variant: "Variant") -> Iterator[str]:
     from batchwell_service.data.sampling import by_source
 
     items, shares = variant.selection.items, pipeline.source.epoch_shares()
-    if not pipeline.blueprint.source.members:
+    if pipeline.blueprint.source.name != "mix":
         yield from pipeline.census.lines(items)
         return
     weights = sum(share.weight or 0 for share in shares)

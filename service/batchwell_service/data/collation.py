@@ -114,6 +114,13 @@ def _column(
         weights = np.stack(values) * np.array(kind.scale, np.float32) if kind.scale else values
         weights = np.asarray(weights)
         return Tensor(weights * valid.reshape(-1, *[1] * (weights.ndim - 1)), codec)
+    if isinstance(kind, kinds.Mask) and kind.dtype:
+        masks = [each.astype(kind.dtype) for each in values]
+        return (
+            [Tensor(each, codec) for each in masks]
+            if has_own_size
+            else Tensor(_alike(key, masks), codec)
+        )
     if kind.is_sparse and key not in lists:
         return Tensor(values if isinstance(values[0], Packed) else np.stack(values), codec)
     if isinstance(kind, kinds.Array | kinds.Keypoints) and key not in lists:

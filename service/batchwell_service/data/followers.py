@@ -25,10 +25,11 @@ def refuse_what_cannot_follow(
         if path := bound_to_picture(str(key), value, size, declared):
             raise InvalidInput(
                 f"the field {path!r} of {owner} looks like a mask, a second picture or "
-                "coordinates, and would not follow the image's resize, crop and flip; do those in "
-                "your dataset and remove the recipe, or, if it need not follow, add "
-                f"'unrelated: [{path}]' to the source. A Source class names its kind in "
-                "'field_kinds', and a function that adds it can come later in the list"
+                "coordinates, and would not follow the image's resize, crop and flip; name it in "
+                "the source's 'paired', or do those in your dataset and remove the recipe, or, "
+                f"if it need not follow, add 'unrelated: [{path}]' to the source. A Source class "
+                "names its kind in 'field_kinds', and a function that adds it can come later in "
+                "the list"
             )
 
 

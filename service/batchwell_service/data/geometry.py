@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -20,6 +20,32 @@ FOLLOWING = (kinds.Picture, kinds.Mask, kinds.Boxes, kinds.Keypoints)
 _MOST_CROPS_KEPT = 64  # by area; a very thin picture would be huge if it were resized whole
 
 
+def zoom_of(kind: kinds.Kind) -> float:
+    return kind.zoom if isinstance(kind, kinds.Picture | kinds.Mask) else 1
+
+
+def times(pair: Any, zoom: float) -> Pair:
+    return round(pair[0] * zoom), round(pair[1] * zoom)
+
+
+def zoomed_matrix(matrix: Array, zoom: float) -> Array:
+    """The same map between pictures whose sides are `zoom` times as long."""
+    linear, centre = matrix[:, :2], np.full(2, (zoom - 1) / 2)
+    return np.column_stack([linear, zoom * matrix[:, 2] + centre - linear @ centre])
+
+
+def _along_axes(mask: Array, inverse: Array, size: Pair, fill: int) -> Array:
+    """Whole rows and columns are picked, which is many times quicker than single pixels."""
+    y, x = (
+        np.floor(inverse[axis, axis] * np.arange(count) + (inverse[axis, 2] + 0.5)).astype(np.intp)
+        for axis, count in ((1, size[0]), (0, size[1]))
+    )
+    nearest: Array = mask.take(y, 0, mode="clip").take(x, 1, mode="clip")
+    nearest[(y < 0) | (y >= mask.shape[0])] = fill
+    nearest[:, (x < 0) | (x >= mask.shape[1])] = fill
+    return nearest
+
+
 class Geometry(ABC):
     matrix: Array  # (2, 3), from the photo's pixel centres to the sample's, with any flip
     size: Pair  # the sample's
@@ -28,6 +54,10 @@ class Geometry(ABC):
     @abstractmethod
     def picture(self, view: View) -> Array:
         """(3, H, W) BGR planes, resampled once from only the pixels that they show."""
+
+    @abstractmethod
+    def zoomed(self, zoom: float) -> "Geometry":
+        """The same patch of a picture whose sides are `zoom` times as long."""
 
     def keypoints(self, points: Array, mirror: Any) -> Array:
         moved = points.take(mirror, -2) if self.is_flipped else points.copy()
@@ -43,9 +73,12 @@ class Geometry(ABC):
     def mask(self, mask: Array, fill: int) -> Array:
         """Each pixel takes the value of the nearest one."""
         rows, columns = np.ogrid[: self.size[0], : self.size[1]]
+        inverse = cv2.invertAffineTransform(self.matrix)
+        if not inverse[0, 1] and not inverse[1, 0]:
+            return _along_axes(mask, inverse, self.size, fill)
         x, y = (
             np.floor(a * columns + b * rows + (shift + 0.5)).astype(np.intp)
-            for a, b, shift in cv2.invertAffineTransform(self.matrix)
+            for a, b, shift in inverse
         )
         is_inside = (x >= 0) & (x < mask.shape[1]) & (y >= 0) & (y < mask.shape[0])
         nearest: Array = mask[y * is_inside, x * is_inside]
@@ -55,7 +88,7 @@ class Geometry(ABC):
     def follow(self, name: str, value: Any, kind: kinds.Kind, leader: View) -> Any:
         """A field of the item whose picture is `leader`."""
         value = View(value, leader.background) if isinstance(kind, kinds.Picture) else value
-        shape = value.size if isinstance(value, View) else np.shape(value)
+        shape, zoom = value.size if isinstance(value, View) else np.shape(value), zoom_of(kind)
         if isinstance(kind, kinds.Boxes):
             if shape[1:] != (4,) and shape != (0,):
                 raise InvalidInput(f"{name!r} has the shape {shape}; give boxes as (N, 4)")
@@ -66,16 +99,20 @@ class Geometry(ABC):
                 *range(shape[-2])
             ]:
                 raise InvalidInput(f"{name!r} needs a 'mirror' that names each of its joints once")
-        elif shape != leader.size:
-            raise BadSample(f"its {name!r} has the shape {shape}, and its picture {leader.size}")
-        return self.picture(value) if isinstance(value, View) else self.moved(value, kind)
+        elif len(shape) != 2 or not np.allclose(np.divide(shape, zoom), leader.size, rtol=0):
+            times = f", of which it should be {zoom:g} times" if zoom != 1 else ""
+            raise BadSample(
+                f"its {name!r} has the shape {shape}, and its picture {leader.size}{times}"
+            )
+        is_picture = isinstance(value, View)
+        return self.zoomed(zoom).picture(value) if is_picture else self.moved(value, kind)
 
     def moved(self, value: Any, kind: kinds.Kind) -> Array:
         """A mask, boxes or keypoints."""
         if isinstance(kind, kinds.Keypoints):
             return self.keypoints(np.asarray(value, np.float32), kind.mirror)
         return (
-            self.mask(np.asarray(value), kind.fill)
+            self.zoomed(kind.zoom).mask(np.asarray(value), kind.fill)
             if isinstance(kind, kinds.Mask)
             else self.boxes(value)
         )
@@ -90,6 +127,9 @@ class Warp(Geometry):
     padding: Color
     is_flipped: bool = False
     antialias: bool = True
+
+    def zoomed(self, zoom: float) -> "Warp":
+        return replace(self, matrix=zoomed_matrix(self.matrix, zoom), size=times(self.size, zoom))
 
     def picture(self, view: View) -> Array:
         picture, padding = view.opened.picture, self.padding[::-1]
@@ -119,6 +159,17 @@ class ResizedCrop(Geometry):
         top, left = np.maximum(scale / 2 - 0.5, least) - scale * start - corner
         matrix = np.array([[x, 0, left], [0, y, top]])
         return warp.mirrored(matrix, self.size[1]) if self.is_flipped else matrix
+
+    def zoomed(self, zoom: float) -> "ResizedCrop":
+        """Under a zoom below 1, corners and sizes must be whole pixels of the smaller picture."""
+        if zoom == 1:
+            return self
+        resized, corner, size = self.window
+        # The whole may not come to whole pixels, and only sets the scale.
+        whole: Any = tuple(round(side * zoom, 6) for side in resized)
+        window = Window(whole, times(corner, zoom), times(size, zoom))
+        box = self.box and (times(self.box[0], zoom), times(self.box[1], zoom))
+        return replace(self, original=times(self.original, zoom), window=window, box=box)
 
     def picture(self, view: View) -> Array:
         is_cached = view.photo.cache.is_on and not view.is_kept

@@ -33,6 +33,7 @@ class Array(Kind, frozen=True, kw_only=True):
 class Picture(Kind, frozen=True, kw_only=True):
     """In an item a `Photo`, and in a sample uint8 pixels."""
 
+    zoom: float = 1  # its sides over the main picture's: a whole number, or one over that
     channel_order: str = "rgb"
     layout: str = "chw"
     mean: tuple[float, ...] = ()  # with `std`, what the trainer's side normalises by
@@ -59,7 +60,9 @@ class Views(Kind, frozen=True, kw_only=True):
 class Mask(Kind, frozen=True, kw_only=True):
     """(H, W) ids, one for each pixel of the picture."""
 
+    zoom: float = 1  # as a `Picture` has it
     fill: int = 0  # beyond the picture's edge
+    dtype: str | None = None  # in the batch, if not its own
 
 
 class Depth(Mask, frozen=True):

@@ -155,7 +155,7 @@ class Pipeline:
         self.blueprint, self.spec, self.name = blueprint, blueprint.spec, blueprint.spec.name
         self.reader = reader or Reader()
         self.source: Source = blueprint.source.open(indexes, self.reader)
-        self.recipe_indexes, entry = indexes[1 + len(blueprint.source.members) :], self.spec.entry
+        self.recipe_indexes, entry = indexes[len(list(blueprint.source)) :], self.spec.entry
         self.choice = Choice(
             entry, self.source, self.recipe_indexes.pop() if entry.index_settings() else None
         )

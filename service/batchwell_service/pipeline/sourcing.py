@@ -1,4 +1,4 @@
-"""A pipeline's source, with those that it is mixed of: their classes, options and indexes."""
+"""A pipeline's source, with those that it is made of: their classes, options and indexes."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +12,8 @@ from batchwell_service.data.index_cache import current_index
 from batchwell_service.data.reader import MemberReader, Reader
 from batchwell_service.sources import SOURCES, Source
 from batchwell_service.sources.base import scan_with_checksum
+from batchwell_service.sources.paired.holders import holder_entry
+from batchwell_service.sources.paired.options import PAIRABLE, PairedOptions
 from batchwell_service.usercode.importing import find_class
 
 
@@ -41,19 +43,34 @@ class Sourcing:
 
     @classmethod
     def parse(cls, entry: Mapping[str, Any], where: str, folder: Path) -> "Sourcing":
+        if "paired" in entry and entry.get("type") in PAIRABLE:
+            return cls._with_partners(entry, where, folder)
         name, found, options = parse_part(entry, SOURCES, Source, where, folder)
         entries = enumerate(found.mixed_entries(options))
         members = [cls.parse(each, f"{where}.sources[{at}]", folder) for at, each in entries]
-        for member in (each for each in members if each.members):
+        for member in (each for each in members if each.name == name):
             raise InvalidInput(
                 f"{member.where} is a mix in a mix; list its sources in the outer one"
             )
         return cls(entry, where, name, found, options, members)
 
+    @classmethod
+    def _with_partners(cls, entry: Mapping[str, Any], where: str, folder: Path) -> "Sourcing":
+        from batchwell_service.sources.paired.source import PairedSource
+
+        main = {key: value for key, value in entry.items() if key != "paired"}
+        members = [cls.parse(main, where, folder)]
+        options = PairedOptions.parse({"paired": entry["paired"]}, where, folder)
+        for name, partner in options.paired.items():
+            if holder := holder_entry(main, name, partner, own := f"{where}.paired.{name}"):
+                members.append(cls.parse(holder, own, folder))
+        return cls(entry, where, members[0].name, PairedSource, options, members)
+
     def __iter__(self) -> Iterator["Sourcing"]:
         """Itself and its members, in the order of their indexes."""
         yield self
-        yield from self.members
+        for member in self.members:
+            yield from member
 
     def choose_classes(self, choose: Callable[[Any], Any]) -> None:
         for each in self:
@@ -73,11 +90,13 @@ class Sourcing:
 
     def current_indexes(self, cache_dir: Path, **for_trial: Any) -> list[Index]:
         indexes = []
-        for at, member in enumerate(self.members):
+        for member in self.members:
             try:
                 indexes += member.current_indexes(cache_dir, **for_trial)
             except InvalidInput as error:
-                raise InvalidInput(f"sources[{at}]: {error}") from error
+                if not (place := member.where[len(self.where) + 1 :]):
+                    raise
+                raise InvalidInput(f"{place}: {error}") from error
         for_scan = for_trial if any(each.type.scans_in_trial for each in self) else {}
         if self.members:
             for_scan = for_scan | {"members": self._open_members(indexes, Reader())}
@@ -92,6 +111,7 @@ class Sourcing:
 
     def _open_members(self, indexes: Sequence[Index], reader: Reader) -> list[Source]:
         members: list[Source] = []
-        for member, index in zip(self.members, indexes, strict=False):
-            members.append(member.open([index], MemberReader(reader, sum(map(len, members)))))
+        for member in self.members:
+            members.append(member.open(indexes, MemberReader(reader, sum(map(len, members)))))
+            indexes = indexes[len(list(member)) :]
         return members

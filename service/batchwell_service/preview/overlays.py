@@ -27,6 +27,7 @@ def _enlarged(cells: Array, image: Array, kind: Described) -> Array:
 
 def _with_heat(image: Array, heat: Array) -> Array:
     colors = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_JET)
+    colors = cv2.resize(colors, image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     return cv2.addWeighted(image, 0.55, colors, 0.45, 0)
 
 

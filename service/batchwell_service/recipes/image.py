@@ -11,7 +11,8 @@ import pydantic
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import Options, Size, overridable
 from batchwell_service.data import draws, kinds
-from batchwell_service.data.geometry import ResizedCrop
+from batchwell_service.data.geometry import Geometry, ResizedCrop, Warp
+from batchwell_service.data.imaging import warp
 from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.imaging.resize import Interpolation, Window, centred, covering
 from batchwell_service.data.items import Item, NoLabel, View
@@ -45,7 +46,7 @@ class ImageOptions(PhotoOptions):
     views: tuple[ViewOptions, ...] = pydantic.Field((), max_length=16)
 
     size: Size | None = overridable(None)
-    resize: int | None = overridable(None, ge=1, le=8192)
+    resize: int | None = overridable(None, ge=0, le=8192)  # `false` is 0: it only crops
     crop: _Crop = overridable("center")
     crop_area: tuple[_Share, _Share] = overridable((0.08, 1.0))
     crop_ratio: tuple[_Ratio, _Ratio] = overridable((3 / 4, 4 / 3))
@@ -63,6 +64,10 @@ class ImageOptions(PhotoOptions):
             raise ValueError(f"crop: {self.crop} needs a size; add it")
         if self.size and self.resize and self.resize < min(self.size):
             raise ValueError(f"resize {self.resize} is under size {min(self.size)}; raise it")
+        if self.resize == 0 and (self.views or self.crop == "random_resized"):
+            raise ValueError("resize: false only crops; use crop: random or center, without views")
+        if self.with_transform and self.views:
+            raise ValueError("views have no one transform; remove with_transform")
         for name in ("crop_area", "crop_ratio"):
             least, most = getattr(self, name)
             if least > most:
@@ -125,6 +130,7 @@ class ImageRecipe(PhotoRecipe):
             options.size or options.resize or options.views or (options.hflip and options.augment)
         )
         super().__init__(options, source, picture, bool(moves))
+        self._refuse_off_grid(options.size or ())
         if options.only_annotated:
             self._keep_annotated()
         if options.views:
@@ -195,16 +201,31 @@ class ImageRecipe(PhotoRecipe):
 
     def _geometry(
         self, options: ImageOptions, view: View, rng: np.random.Generator, is_flipped: bool
-    ) -> ResizedCrop:
+    ) -> Geometry:
         size, crop = options.size, options.crop if options.augment else "center"
         if size and crop == "random_resized":
             picture, original, by = view.opened
             (top, left), (height, width) = _draw_box(rng, picture.shape, options)
-            box = (top * by, left * by), (height * by, width * by)
+            sides = self._on_grid((max(height * by, self._grid), max(width * by, self._grid)))
+            box = self._on_grid((top * by, left * by)), sides
             window = Window(size, (0, 0), size)
             return ResizedCrop(original, window, options.interpolation, is_flipped, box=box)
         least, drawing = _needed(options) or view.size, rng if crop == "random" else None
+        if size and options.resize == 0 and np.any(np.less(view.size, size)):
+            return self._padded(view.size, size, drawing, is_flipped)
         return self._crop(options, view, least, size, drawing, is_flipped)
+
+    def _padded(
+        self, shape: Pair, size: Pair, rng: np.random.Generator | None, is_flipped: bool
+    ) -> Warp:
+        """A crop that reaches beyond a small picture."""
+        larger, smaller = (tuple(map(pick, shape, size)) for pick in (max, min))
+        places: Any = (larger, smaller)
+        offsets = self._on_grid(random_corner(rng, *places) if rng else centred(*places))
+        top, left = np.where(np.less(shape, size), offsets, np.negative(offsets))
+        matrix = np.array([[1, 0, left], [0, 1, top]], np.float64)
+        matrix = warp.mirrored(matrix, size[1]) if is_flipped else matrix
+        return Warp(matrix, size, self._options.background, is_flipped)
 
 
 def _picture(options: ImageOptions) -> kinds.Picture:
@@ -221,6 +242,8 @@ def _picture(options: ImageOptions) -> kinds.Picture:
 
 def _needed(options: ImageOptions) -> Pair | None:
     """The size that the whole picture must cover."""
+    if options.resize == 0:
+        return None
     size, side = options.size, options.resize or 0
     if size and options.crop == "random_resized" and options.augment:
         # Even the smallest box must keep its detail.

@@ -1,5 +1,6 @@
 """What the `image` and `buckets` recipes share."""
 
+import math
 from typing import Any, Literal
 
 import cv2
@@ -7,11 +8,11 @@ import msgspec
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell.wire.errors import BadSample
+from batchwell.wire.errors import BadSample, InvalidInput
 from batchwell_service.base.options import Color, Mean, Std, overridable
 from batchwell_service.data import draws, kinds
 from batchwell_service.data.followers import refuse_what_cannot_follow
-from batchwell_service.data.geometry import FOLLOWING, Geometry, ResizedCrop
+from batchwell_service.data.geometry import FOLLOWING, Geometry, ResizedCrop, zoom_of
 from batchwell_service.data.imaging.limits import MAX_PIXELS
 from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.imaging.resize import Interpolation, Window, centred, covering
@@ -34,10 +35,17 @@ class PhotoOptions(RecipeOptions):
     channel_order: Literal["rgb", "bgr"] = overridable("rgb")
     mean: Mean = overridable(0.0)
     std: Std = overridable(1.0)
+    with_transform: bool = overridable(False)
 
 
 def random_corner(rng: np.random.Generator, resized: Pair, size: Pair) -> Pair:
     return draws.integer(rng, 0, resized[0] - size[0]), draws.integer(rng, 0, resized[1] - size[1])
+
+
+def _zoomed(picture: kinds.Picture, zoom: float) -> kinds.Picture:
+    sides = zip(picture.layout, picture.shape or (), strict=False)
+    shape = tuple(round(side * zoom) if side and axis != "c" else side for axis, side in sides)
+    return msgspec.structs.replace(picture, zoom=zoom, shape=shape or None)
 
 
 class PhotoRecipe(Recipe):
@@ -54,7 +62,7 @@ class PhotoRecipe(Recipe):
         theirs = source.field_kinds
         self._unwanted = {"image", *(key for key, kind in theirs.items() if kind.on_request)}
         carried = {
-            key: picture
+            key: _zoomed(picture, kind.zoom)
             if isinstance(kind, kinds.Picture)
             else msgspec.structs.replace(kind, shape=None)
             for key, kind in theirs.items()
@@ -62,7 +70,25 @@ class PhotoRecipe(Recipe):
         }
         self._followers = [key for key, kind in carried.items() if isinstance(kind, FOLLOWING)]
         holder = kinds.Fields(kinds=carried, other=source.other_kind)
-        self.field_kinds = {"fields": holder, "image": picture}
+        matrix = (
+            {"transform": kinds.Array(shape=(2, 3), dtype="float32")}
+            if options.with_transform
+            else {}
+        )
+        self.field_kinds = {"fields": holder, "image": picture, **matrix}
+        # A crop lies on the pixels of the smallest partner.
+        self._grid = math.lcm(*(max(round(1 / zoom_of(kind)), 1) for kind in carried.values()))
+
+    def _refuse_off_grid(self, sides: Any) -> None:
+        if np.any(np.remainder(sides, self._grid)):
+            raise InvalidInput(
+                f"a partner is {self._grid} times smaller than its picture, so the sides of a "
+                f"sample must be multiples of {self._grid}; change the recipe's size, or its "
+                "factor"
+            )
+
+    def _on_grid(self, pair: Pair) -> Pair:
+        return pair[0] - pair[0] % self._grid, pair[1] - pair[1] % self._grid
 
     def meta(self) -> dict[str, Any]:
         return {"classes": self._source.set_facts().get("classes", [])}
@@ -84,12 +110,13 @@ class PhotoRecipe(Recipe):
         return item
 
     def _view(self, item: Item, needed: Pair | None, is_kept: bool) -> View:
-        if self._common.interpolation == "nearest":
-            needed = None  # a reduced JPEG's pixels are averages
+        # A reduced JPEG's pixels are averages, and would not lie on a smaller partner's.
+        if self._common.interpolation == "nearest" or self._grid > 1:
+            needed = None
         return View(item.get("image"), self._common.background, needed, is_kept)
 
-    @staticmethod
     def _crop(
+        self,
         options: PhotoOptions,
         view: View,
         least: Pair,
@@ -101,9 +128,9 @@ class PhotoRecipe(Recipe):
         resized = covering(view.size, least)
         if not size and resized[0] * resized[1] > MAX_PIXELS:
             raise BadSample(f"resized, it would be over the limit of {MAX_PIXELS:,} pixels")
-        size = size or resized
+        size = size or self._on_grid(resized)
         corner = random_corner(rng, resized, size) if rng else centred(resized, size)
-        window, interpolation = Window(resized, corner, size), options.interpolation
+        window, interpolation = Window(resized, self._on_grid(corner), size), options.interpolation
         return ResizedCrop(view.size, window, interpolation, is_flipped, is_drawn=bool(rng))
 
     def _sample(self, number: int, item: Item, view: View, geometry: Geometry) -> dict[str, Any]:
@@ -113,7 +140,8 @@ class PhotoRecipe(Recipe):
             kind = self._source.field_kinds[key]
             moved = geometry.follow(key, item.get(key), kind, view)
             fields[key] = self._finished(moved) if isinstance(kind, kinds.Picture) else moved
-        return {"image": image, "fields": fields}
+        matrix = {"transform": geometry.matrix} if self._common.with_transform else {}
+        return {"image": image, "fields": fields, **matrix}
 
     def _fields(self, number: int, item: Item, view: View) -> Item:
         fields = {key: value for key, value in item.items() if key not in self._unwanted}

@@ -16,6 +16,7 @@ from batchwell_service.data.index import LOCAL, Index, Scan, Texts
 from batchwell_service.data.items import Item, Photo, apart_from
 from batchwell_service.data.reader import Reader
 from batchwell_service.data.sampling import Share
+from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.sources.checksums import BYTES, Parts, checksum_of
 from batchwell_service.sources.images import Images
 
@@ -57,7 +58,7 @@ class Source(ABC):
 
     @classmethod
     def mixed_entries(cls, options: Any) -> Sequence[Mapping[str, Any]]:
-        """The sources that it is made of. Its scan and its constructor take them as `members`."""
+        """For a `Composite`: the sources that it is made of."""
         return ()
 
     @classmethod
@@ -139,6 +140,15 @@ class Source(ABC):
         """Says which items are about to be read, so that slow reads can overlap."""
         if self._as_images:
             self._as_images.prefetch(items)
+
+    def wishes(self, items: list[int]) -> list[Wish | None]:
+        """`read_ahead` beside other sources: returns the requests for the reader's threads."""
+        self.read_ahead(items)
+        return []
+
+    def example(self, item: int) -> Item:
+        """The fields that `read_item` gives, with as little reading as it takes to tell them."""
+        return self.read_item(item)
 
     def as_images(self) -> Images | None:
         """A short way to give all of the above, for a source of plain pictures."""

@@ -89,9 +89,14 @@ class ImageSet(Source):
             raise BadSample("its header could not be read")
         return picture
 
+    def example(self, item: int) -> Item:
+        return self.fields(item)
+
+    def wishes(self, items: list[int]) -> list[Wish | None]:
+        return [self.wish(item, self.item_reader.is_cached(item)) for item in items]
+
     def read_ahead(self, items: list[int]) -> None:
-        reader = self.item_reader
-        reader.ahead.expect(self.wish(item, reader.is_cached(item)) for item in items)
+        self.item_reader.ahead.expect(self.wishes(items))
 
     def warm_up(self) -> None:
         warm_up_decoding()

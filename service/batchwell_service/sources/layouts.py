@@ -97,7 +97,7 @@ def sidecars(names: Texts) -> set[str]:
 def note_companions(count: int, example: str) -> list[str]:
     notice = (
         f"{count} images, such as {example!r}, look like masks or other companions of a picture, "
-        "and are left out; set 'all_images: true' to serve them"
+        "and are left out; name them in 'paired', or set 'all_images: true' to serve them as rows"
     )
     return [notice] if count else []
 

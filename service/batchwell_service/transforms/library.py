@@ -10,6 +10,7 @@ import numpy as np
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import kinds
+from batchwell_service.data.geometry import zoom_of
 from batchwell_service.transforms.base import CodeOptions, Sample, Setting, Transform
 from batchwell_service.transforms.canvas import Canvas
 from batchwell_service.transforms.moving import Followers, with_corner_flipped
@@ -46,9 +47,11 @@ class Library(Transform):
         self._kind: Any = setting.field_kinds["image"]
         self._followers, self._made = Followers(setting), None
         carried = self._followers.carried
-        # No library knows which joints change places in a flip.
-        self._handed = {k: v for k, v in carried.items() if not isinstance(v, kinds.Keypoints)}
-        self._staying = [*self._followers.made, *carried.keys() - self._handed.keys()]
+        # No library knows which joints change places in a flip, or moves two sizes alike.
+        fit = {key: kind for key, kind in carried.items() if zoom_of(kind) == 1}
+        self._handed = {k: v for k, v in fit.items() if not isinstance(v, kinds.Keypoints)}
+        self._staying = [*self._followers.made, *sorted(carried.keys() - self._handed.keys())]
+        self._staying += ["transform"] if self._followers.has_matrix else []
 
     def users_objects(self) -> Any:
         """Made at first use, since seeding would disturb the generators of a trainer."""

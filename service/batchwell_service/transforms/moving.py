@@ -10,7 +10,7 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import kinds
 from batchwell_service.data.followers import refuse_what_cannot_follow
-from batchwell_service.data.geometry import FOLLOWING, Warp
+from batchwell_service.data.geometry import FOLLOWING, Warp, zoomed_matrix
 from batchwell_service.data.imaging.resize import covering
 from batchwell_service.data.items import Color
 from batchwell_service.transforms.base import Sample, Setting
@@ -28,6 +28,7 @@ class Followers:
         holder = self._own.get("fields")
         self._holder = holder if isinstance(holder, kinds.Fields) else kinds.Fields()
         self.carried = {k: v for k, v in self._holder.kinds.items() if isinstance(v, FOLLOWING)}
+        self.has_matrix = "transform" in self._own  # from the photo to the sample
         self.has_corner = "crop_top_left" in self._own
         # What the recipe has made to fit its own geometry.
         self.made = [
@@ -68,6 +69,8 @@ class MovingTransform(PictureTransform):
         move(sample["image"])
         if self._followers.has_corner:
             sample = with_corner_flipped(sample, size, np.diag(matrix)[::-1] == -1)
+        if self._followers.has_matrix:
+            sample = sample | {"transform": matrix @ np.vstack([sample["transform"], (0, 0, 1)])}
         if not self._followers.carried:
             return sample
         fields, geometry = dict(sample["fields"]), Warp(matrix, size, (0, 0, 0), self.is_mirror)
@@ -80,14 +83,18 @@ class MovingTransform(PictureTransform):
         return sample | {"fields": fields}
 
     def warped(self, sample: Sample, matrix: Array, how: Filter, fill: Color, fades: int) -> Sample:
-        inverse = cv2.invertAffineTransform(matrix)
-        flags = _FLAGS[how] | cv2.WARP_INVERSE_MAP
-
-        def warp(plane: Array, into: Array) -> None:
-            cv2.warpAffine(plane, inverse, plane.shape[::-1], into, flags, cv2.BORDER_REPLICATE)
+        flags, height = _FLAGS[how] | cv2.WARP_INVERSE_MAP, sample["image"].size[0]
 
         def move(canvas: Canvas) -> None:
             from batchwell_service.transforms.kernels.planes import fill_outside
+
+            zoom = canvas.size[0] / height
+            inverse = cv2.invertAffineTransform(
+                matrix if zoom == 1 else zoomed_matrix(matrix, zoom)
+            )
+
+            def warp(plane: Array, into: Array) -> None:
+                cv2.warpAffine(plane, inverse, plane.shape[::-1], into, flags, cv2.BORDER_REPLICATE)
 
             if how == "bicubic" and not fades:
                 _cubic(canvas, inverse, fill)

@@ -24,12 +24,16 @@ def to_eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(np.dstack([grey, (values != clear) * np.uint8(255)]))
 
 
-def decode_with_opencv(data: bytes, white: int = _WHITE_OF_16_BITS) -> Image.Image:
-    """For deep grey, RGB and RGBA pictures that Pillow misreads. `white` is that of integers."""
+def raw_by_opencv(data: bytes) -> Array:
     values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:
         raise BadSample("its pixels are damaged, or compressed in a way that is not supported")
-    pixels = _scaled(values, white)
+    return values
+
+
+def decode_with_opencv(data: bytes, white: int = _WHITE_OF_16_BITS) -> Image.Image:
+    """For deep grey, RGB and RGBA pictures that Pillow misreads. `white` is that of integers."""
+    pixels = _scaled(raw_by_opencv(data), white)
     return Image.fromarray(
         pixels[..., [2, 1, 0, 3][: pixels.shape[2]]] if pixels.ndim == 3 else pixels
     )

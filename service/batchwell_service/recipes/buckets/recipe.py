@@ -38,6 +38,7 @@ class BucketsRecipe(PhotoRecipe):
         super().__init__(options, source, picture)
         layout = Layout(np.asarray(source.index_columns["size"])[self.selection.items], options)
         self._options, self._layout = options, layout
+        self._refuse_off_grid(layout.shapes)
         self.selection = self.selection.grouped(
             layout.buckets, layout.grouping(), layout.signature()
         )
@@ -99,7 +100,7 @@ class BucketsRecipe(PhotoRecipe):
             reach = options.randomize_q
             corner += [round(side * draws.uniform(rng, -reach, reach)) for side in resized]
         top, left = np.clip(corner, 0, np.subtract(resized, size)).tolist()
-        return Window(resized, (top, left), size)
+        return Window(resized, self._on_grid((top, left)), size)
 
     def _caption(self, caption: str, rng: np.random.Generator) -> str:
         options = self._options

@@ -60,12 +60,7 @@ def _example(
 ) -> Mapping[Any, Any]:
     for item in spread(len(member), _ITEMS_TRIED):
         with contextlib.suppress(BadSample):
-            is_tried = attempt and member.scans_in_trial
-            found = (
-                attempt(first + item, read, member, item)
-                if attempt and is_tried
-                else read(member, item)
-            )
+            found = attempt(first + item, read, member, item) if attempt else read(member, item)
             if found is not None:
                 return found if isinstance(found, Mapping) else {}
     return {}

@@ -17,8 +17,9 @@ from batchwell_service.data.index import Index, Scan
 from batchwell_service.data.items import Item, apart_from
 from batchwell_service.data.sampling import Share
 from batchwell_service.data.stacking import stack
+from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.sources.base import Source
-from batchwell_service.sources.image_set import ImageSet
+from batchwell_service.sources.composite import Composite
 from batchwell_service.sources.labels import NO_LABEL
 from batchwell_service.sources.mix.options import MixOptions
 from batchwell_service.sources.mix.poses import joined_poses
@@ -33,7 +34,7 @@ _FILLERS: Item = {
 }  # of any other, None
 
 
-class MixSource(Source):
+class MixSource(Composite):
     """Its items are those of its first source, then those of its second, and so on."""
 
     options_type = MixOptions
@@ -54,7 +55,7 @@ class MixSource(Source):
         members: Sequence[Source],
         attempt: Attempt | None = None,
     ) -> Scan | Index:
-        contents = [member.index.content for member in members]
+        contents = cls.contents(members)
         if previous and previous.facts["of"] == contents:
             return previous
         scan = scan_mix(options, members, cls._example, attempt)
@@ -63,11 +64,11 @@ class MixSource(Source):
 
     @staticmethod
     def _example(member: Source, item: int) -> Any:
-        return member.fields(item) if isinstance(member, ImageSet) else member.read_item(item)
+        return member.example(item)
 
     def __init__(self, options: MixOptions, index: Index, members: Sequence[Source]) -> None:
-        super().__init__(options, index)
-        self._members, self._firsts = members, [0, *itertools.accumulate(map(len, members))]
+        super().__init__(options, index, members)
+        self._firsts = [0, *itertools.accumulate(map(len, members))]
         self._fields = [set(each) - {"image"} for each in index.facts["fields"]]
         keys = dict.fromkeys(
             key for each in index.facts["fields"] for key in each if key != "image"
@@ -105,10 +106,10 @@ class MixSource(Source):
             follows = [
                 kind for kind in declared if isinstance(kind, FOLLOWING) and not kind.on_request
             ]
-            if follows and len(follows) < len(members):
+            if follows and follows.count(follows[0]) < len(members):
                 raise InvalidInput(
-                    f"only some sources of the mix have {key!r}, which follows the picture; give "
-                    "it to all"
+                    f"{key!r} follows the picture, so all sources of the mix need it, of one kind "
+                    "and size"
                 )
             found |= {key: declared[0]} if declared else {}
         return apart_from(found, ["source"]) | {"source": kinds.Number()}
@@ -203,30 +204,15 @@ class MixSource(Source):
             ),
         }
 
-    def read_ahead(self, items: list[int]) -> None:
-        places = list(map(self._locate, items))
-        wishes, others = [], collections.defaultdict(list)
-        for place, own in places:
-            if isinstance(member := self._members[place], ImageSet):
-                wishes.append(member.wish(own, member.item_reader.is_cached(own)))
-            else:
-                others[place].append(own)
-        self.item_reader.ahead.expect(wishes)
-        for place, owns in others.items():
-            self._members[place].read_ahead(owns)
+    def wishes(self, items: list[int]) -> list[Wish | None]:
+        owns = collections.defaultdict(list)
+        for place, own in map(self._locate, items):
+            owns[place].append(own)
+        return [wish for place in owns for wish in self._members[place].wishes(owns[place])]
 
     def item_version(self, item: int, is_cached: bool) -> object:
         place, own = self._locate(item)
         return self._members[place].item_version(own, is_cached)
-
-    def checksums(self, code: str) -> dict[str, str]:
-        each = (member.checksums(code).items() for member in self._members)
-        theirs = {f"{at}.{name}": value for at, pairs in enumerate(each) for name, value in pairs}
-        return self.index.checksums | theirs
-
-    def users_objects(self) -> dict[str, Any]:
-        each = (member.users_objects().items() for member in self._members)
-        return {f"sources[{at}] {name}": it for at, pairs in enumerate(each) for name, it in pairs}
 
     def notices(self) -> list[str]:
         each = (member.notices() for member in self._members)
@@ -234,18 +220,6 @@ class MixSource(Source):
 
     def caption_lookalikes(self) -> list[str]:
         return [name for member in self._members for name in member.caption_lookalikes()]
-
-    def verify(self) -> None:
-        for member in self._members:
-            member.verify()
-
-    def prepare_reading(self) -> None:
-        for member in self._members:
-            member.prepare_reading()
-
-    def warm_up(self) -> None:
-        for member in self._members:
-            member.warm_up()
 
 
 class MixOfSamples(MixSource):

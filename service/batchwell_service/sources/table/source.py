@@ -7,11 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
+from batchwell.wire.batch import Array
 from batchwell_service.data.columns import TEXT, as_column
 from batchwell_service.data.index import Index, Scan
 from batchwell_service.data.items import Captions, Item, NoLabel, apart_from
 from batchwell_service.data.sampling import Share
 from batchwell_service.data.storage.ahead import Wish
+from batchwell_service.data.storage.base import MISSING
 from batchwell_service.sources.annotations import free_name, tidy
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.checksums import Parts
@@ -88,6 +90,13 @@ class TableSource(ImageSet):
                 (-1 if is_whole else None) if value is None else value if is_whole else str(value)
             )
         return fields
+
+    def lacks_picture(self) -> Array:
+        """For each item, whether the file that it names is missing."""
+        files, file_of = self._pictures.files, self._pictures.file_of
+        if not files or file_of is None:
+            return np.zeros(len(self), bool)
+        return np.asarray((file_of >= 0) & (files.sizes[file_of] == MISSING))
 
     def read(self, item: int) -> bytes:
         return self._pictures.read(self.item_reader, item)

@@ -55,7 +55,9 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
             return previous
         new = [shard for shard in shards if shard not in places]
         recall = functools.partial(_recall, current_journal(), store, options)
-        results = in_parallel(recall, new, threads=16 if store.is_remote else 4)
+        packed = in_parallel(recall, new, threads=16 if store.is_remote else 4)
+        # On this thread alone: np.load parses with `ast`, which is not safe on several in 3.11.
+        results = (dict(np.load(io.BytesIO(each))) for each in packed)
         scanned = dict(zip(new, with_progress(results, len(new), "Indexing shards"), strict=True))
     arrays = _joined(
         [
@@ -110,9 +112,7 @@ def _lay_out(scan: Scan, options: TarOptions) -> None:
     scan.facts["notices"] += layout.notices + notices
 
 
-def _recall(
-    journal: Journal, store: Store, options: TarOptions, shard: tuple[str, Entry]
-) -> Arrays:
+def _recall(journal: Journal, store: Store, options: TarOptions, shard: tuple[str, Entry]) -> bytes:
     name, entry = shard
 
     def work() -> bytes:
@@ -121,7 +121,7 @@ def _recall(
         np.savez(packed, **arrays)
         return packed.getvalue()
 
-    return dict(np.load(io.BytesIO(journal.recall(key_of(name, *entry), work))))
+    return journal.recall(key_of(name, *entry), work)
 
 
 def _part(index: Index, shard: int) -> Arrays:

@@ -8,12 +8,13 @@ from typing import Any
 from PIL import Image, ImageOps, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
+from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample
 from batchwell_service.data.imaging.formats.deflate import inflate
 from batchwell_service.data.imaging.formats.libjpeg import decode_jpeg
 from batchwell_service.data.imaging.formats.settings import pillow_setting
 from batchwell_service.data.imaging.jpeg import read_jpeg_header
-from batchwell_service.data.imaging.levels import decode_with_opencv, to_eight_bits
+from batchwell_service.data.imaging.levels import decode_with_opencv, raw_by_opencv, to_eight_bits
 from batchwell_service.data.imaging.limits import check_size
 
 SIGNATURES = tuple(TiffImagePlugin.PREFIXES)
@@ -27,7 +28,7 @@ _NEEDED = {
     *range(322, 326),  # tiles
 }
 _UNCOMPRESSED, _JPEG, _DEFLATE = 1, 7, (8, 32946)
-_WHITE_IS_ZERO, _GREY, _RGB, _YCBCR = 0, 1, 2, 6
+_WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
 _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 _KINDS = {_UNSIGNED: "integers", _SIGNED: "signed integers", _FLOAT: "floats"}
 _ALPHA = 2  # an extra sample that is not multiplied into the colours
@@ -67,6 +68,18 @@ class Tiff:
         image = ImageOps.invert(image) if is_inverted else image
         image.info["icc_profile"] = self._tags.get(Tag.InterColorProfile)
         return image
+
+    def deep_values(self) -> Array | None:
+        """The numbers of a grey picture with more than 8 bits, unscaled and turned as by `load`."""
+        if self._bits in (1, 8) or self._colours == _PALETTE:
+            return None
+        self._check_pieces()
+        if self.channels > 1 or self._bits not in (16, 32, 64):
+            raise BadSample(
+                f"it has {self.channels} channels of {self._bits} bits; save it as grey, with 8, "
+                "16 or 32 bits"
+            )
+        return raw_by_opencv(self._data)
 
     def _load_deep(self) -> Image.Image:
         """Pillow reads only grey ones, and swaps the bytes or the signs of some."""

@@ -1,0 +1,44 @@
+"""What the sources share that are made of other sources."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from batchwell_service.data.index import Index
+from batchwell_service.sources.base import Source
+
+
+class Composite(Source):
+    """Its scan and its constructor take the others, opened, as `members`."""
+
+    def __init__(self, options: Any, index: Index, members: Sequence[Source]) -> None:
+        super().__init__(options, index)
+        self._members = members
+
+    @staticmethod
+    def contents(members: Sequence[Source]) -> list[str]:
+        """For the fact `of`: an index holds as long as these are the same."""
+        return [member.index.content for member in members]
+
+    def read_ahead(self, items: list[int]) -> None:
+        self.item_reader.ahead.expect(self.wishes(items))
+
+    def checksums(self, code: str) -> dict[str, str]:
+        each = (member.checksums(code).items() for member in self._members)
+        theirs = {f"{at}.{name}": value for at, pairs in enumerate(each) for name, value in pairs}
+        return self.index.checksums | theirs
+
+    def users_objects(self) -> dict[str, Any]:
+        each = (member.users_objects().items() for member in self._members)
+        return {f"{name} of source {at}": it for at, pairs in enumerate(each) for name, it in pairs}
+
+    def verify(self) -> None:
+        for member in self._members:
+            member.verify()
+
+    def prepare_reading(self) -> None:
+        for member in self._members:
+            member.prepare_reading()
+
+    def warm_up(self) -> None:
+        for member in self._members:
+            member.warm_up()

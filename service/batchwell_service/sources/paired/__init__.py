@@ -1,0 +1,1 @@
+"""Gives each picture of a source its partners: masks, depth maps and second pictures."""
