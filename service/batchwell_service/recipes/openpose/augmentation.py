@@ -16,6 +16,7 @@ _SIGMAS_IN_MAX_ROTATION = 3
 
 def draw_augmentation(
     poses: Array,
+    shape: tuple[int, int],
     options: OpenPoseOptions,
     recoloring: HsvShift,
     rng: np.random.Generator,
@@ -24,6 +25,8 @@ def draw_augmentation(
     """Every draw is always made, so that changing one option leaves the others' values alone."""
     # A photo has few people, so plain numbers are quicker here than arrays.
     people = [[(x, y) for x, y, visibility in pose if visibility > 0] for pose in poses.tolist()]
+    if not people:  # the whole photo stands in
+        people = [[(0, 0), (shape[1] - 1, shape[0] - 1)]]
     scale = draws.uniform(rng, *_scale_range(people, options))
     turn = draws.truncated_normal(rng, _SIGMAS_IN_MAX_ROTATION) / _SIGMAS_IN_MAX_ROTATION
     person = people[draws.integer(rng, 0, len(people) - 1)]

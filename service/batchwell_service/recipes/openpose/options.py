@@ -11,6 +11,7 @@ from batchwell_service.recipes.base import RecipeOptions
 class OpenPoseOptions(RecipeOptions):
     min_keypoints: int = pydantic.Field(5, ge=1)
     min_area: float = pydantic.Field(1024, ge=0)
+    keep_empty: bool = False
 
     size: Size = overridable(368)
     stride: int = overridable(8, ge=1)

@@ -33,7 +33,9 @@ class OpenPoseRecipe(PoseRecipe):
         self._is_trained = self._is_counted[people.owners]  # with boxes that were drawn apart
         per_photo = np.diff(np.concatenate(([0], np.cumsum(self._is_counted)))[people.starts])
         self._most_people = int(per_photo.max())
-        rows = Selection.of(len(source)).where(per_photo > 0, "photos without a person who counts")
+        rows = Selection.of(len(source))
+        if not options.keep_empty:
+            rows = rows.where(per_photo > 0, "photos without a person who counts")
         self.selection = rows.noting(dropped)
         joints, limbs = len(self._joints.skeleton.joints), len(self._joints.limbs)
         stride, grid = options.stride, options.grid
@@ -55,7 +57,7 @@ class OpenPoseRecipe(PoseRecipe):
         poses = self._joints.poses(item["keypoints"][self._is_counted[people.start : people.stop]])
         if options.augment:
             geometry, shift = draw_augmentation(
-                poses, options, self._recoloring, rng, len(mirror) > 0
+                poses, shape, options, self._recoloring, rng, len(mirror) > 0
             )
         else:
             geometry, shift = (
@@ -75,7 +77,11 @@ class OpenPoseRecipe(PoseRecipe):
         }
 
     def meta(self) -> dict[str, Any]:
-        return {"skeleton": self._joints.skeleton.described()}
+        return {
+            "skeleton": self._joints.skeleton.described(),
+            "source_joints": self._joints.of_source,
+            "category_ids": np.unique(self._poses.people.category_ids[self._is_counted]).tolist(),
+        }
 
     def notices(self) -> list[str]:
         skeleton = self._joints.skeleton

@@ -42,12 +42,13 @@ _VISIBLE = 2
 class Joints:
     def __init__(self, own: Skeleton) -> None:
         self.skeleton, self._places = own, None
+        self.of_source = list(range(len(own.joints)))  # where each of its joints went
         if not own.has_given_limbs and (among_coco := coco_places(own.joints)):
             places = [JOINTS.index(COCO_JOINTS[at]) for at in among_coco]
             mirror = list(range(len(JOINTS)))
             for joint, twin in enumerate(own.mirror or ()):
                 mirror[places[joint]] = places[twin]
-            self._places = np.array(places)
+            self._places, self.of_source = np.array(places), places
             self.skeleton = Skeleton(
                 list(JOINTS), LIMBS.tolist(), own.mirror and mirror, own.notices
             )

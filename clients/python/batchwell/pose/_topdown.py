@@ -1,41 +1,21 @@
-"""Turns a top-down model's outputs back into keypoints in the photo, and into COCO results.
+"""Decodes a top-down model's outputs: one person a sample."""
 
-Keypoints are float32 (B, K, 3): x, y and a score. Arguments may be arrays or torch tensors.
-"""
-
-import json
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from batchwell.pose._arrays import as_array, read_output
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 
-__all__ = ["coco_results", "decode", "guess_missing", "to_photo", "write_results"]
-
-_MIN_JOINT_SCORE = 0.2  # joints below it do not count towards a person's score
 _SIGMAS_IN_REACH = 3  # a joint further outside the input has an empty target
 
 
-def decode(outputs: Mapping[str, Any], meta: Mapping[str, Any]) -> Array:
-    """Keypoints in the input's pixels, from `heatmaps`, or `simcc_x` and `simcc_y`.
-
-    `outputs` is a batch, or a model's outputs under the same keys; `meta` is `loader.meta`.
-    A joint whose map is empty is (0, 0, 0).
-    """
+def decode_person(outputs: Mapping[str, Any], meta: Mapping[str, Any]) -> Array:
     options = meta["options"]
-    if meta["recipe"] != "topdown" or options["target"] == "none":
-        raise InvalidInput("decode needs a topdown pipeline with target msra, udp or simcc")
     keys = ("simcc_x", "simcc_y") if options["target"] == "simcc" else ("heatmaps",)
-    arrays = []
-    for key in keys:
-        array = _as_array(outputs[key]).astype(np.float64) if key in outputs else None
-        if array is None or list(array.shape[1:]) != list(meta["shapes"][key]):
-            found = "is missing" if array is None else f"has the shape {array.shape}"
-            raise InvalidInput(f"{key!r} {found}; give (B, {str(meta['shapes'][key])[1:-1]})")
-        arrays.append(array)
+    arrays = [read_output(outputs, key, meta["shapes"][key]) for key in keys]
     if options["target"] == "simcc":
         points = np.stack([labels.argmax(axis=2) for labels in arrays], axis=2)
         points = points / options["simcc_split_ratio"]
@@ -55,7 +35,7 @@ def guess_missing(keypoints: Any, meta: Mapping[str, Any]) -> Array:
     """
     if meta["recipe"] != "topdown":
         raise InvalidInput("guess_missing needs a topdown pipeline")
-    guessed, options = _as_array(keypoints).astype(np.float32), meta["options"]
+    guessed, options = as_array(keypoints).astype(np.float32), meta["options"]
     joints = len(meta["skeleton"]["joints"])
     if guessed.shape[1:] != (joints, 3):
         raise InvalidInput(f"keypoints has the shape {guessed.shape}; give (B, {joints}, 3)")
@@ -71,67 +51,6 @@ def guess_missing(keypoints: Any, meta: Mapping[str, Any]) -> Array:
     guessed[is_missing, 0] = x[is_missing]
     guessed[is_missing, 1] = options["size"][0] + _SIGMAS_IN_REACH * meta["sigma"][1] * cell
     return guessed
-
-
-def to_photo(keypoints: Any, transform: Any, meta: Mapping[str, Any]) -> Array:
-    """Maps (B, K, 2 or 3) keypoints back through the batch's `transform`.
-
-    Where a sample was flipped, left and right joints change places again.
-    """
-    mapped, matrices = _as_array(keypoints).astype(np.float64), _as_array(transform)
-    if mapped.ndim != 3 or mapped.shape[2] < 2 or matrices.shape != (len(mapped), 2, 3):
-        raise InvalidInput(
-            f"keypoints has the shape {mapped.shape} and transform {matrices.shape}; "
-            "give (B, K, 2 or 3) and (B, 2, 3)"
-        )
-    linear = matrices[:, :, :2].astype(np.float64)
-    moved = mapped[..., :2] - matrices[:, None, :, 2]
-    mapped[..., :2] = moved @ np.linalg.inv(linear).transpose(0, 2, 1)
-    mirror, is_flipped = np.arange(mapped.shape[1]), np.linalg.det(linear) < 0
-    for a, b in meta["skeleton"]["flip_pairs"]:
-        mirror[a], mirror[b] = b, a
-    mapped[is_flipped] = mapped[is_flipped][:, mirror]
-    return mapped.astype(np.float32)
-
-
-def coco_results(keypoints: Any, batch: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """An entry for each valid sample, from (B, K, 3) keypoints in the photo."""
-    poses = _as_array(keypoints)
-    columns = [_as_array(batch[key]).tolist() for key in ("image_id", "category_id", "box_score")]
-    if "image_key" in batch:  # the file's own ids, where they are no whole numbers
-        columns[0] = list(batch["image_key"])
-    if poses.ndim != 3 or poses.shape[2] != 3 or len(poses) != len(columns[0]):
-        raise InvalidInput(f"keypoints has the shape {poses.shape}; give ({len(columns[0])}, K, 3)")
-    results = []
-    for number in np.flatnonzero(_as_array(batch["valid"])):
-        image_id, category_id, box_score = (column[number] for column in columns)
-        pose = poses[number].astype(np.float64)
-        sure = pose[pose[:, 2] > _MIN_JOINT_SCORE, 2]
-        if not len(sure):  # SimCC's normalised peaks are all lower
-            sure = pose[pose[:, 2] > 0, 2]
-        results.append(
-            {
-                "image_id": image_id,
-                "category_id": category_id,
-                "keypoints": pose.round(4).ravel().tolist(),
-                "score": box_score * float(sure.mean()) if len(sure) else 0.0,
-            }
-        )
-    return results
-
-
-def write_results(results: Iterable[Mapping[str, Any]], path: "str | os.PathLike[str]") -> None:
-    """Writes the file that pycocotools' `loadRes` reads."""
-    with open(path, "w", encoding="utf-8") as file:
-        json.dump(list(results), file)
-
-
-def _as_array(value: Any) -> Array:
-    if hasattr(value, "detach"):  # a tensor, perhaps on a GPU or of a type that numpy lacks
-        value = value.detach().cpu()
-        value = value.double() if value.is_floating_point() else value
-        value = value.numpy()
-    return np.asarray(value)
 
 
 def _peaks(maps: Array, options: Mapping[str, Any], sigma: float) -> tuple[Array, Array]:
