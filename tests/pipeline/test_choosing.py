@@ -69,6 +69,8 @@ def test_where_keeps_the_rows_that_meet_it_and_numbers_them_anew(birds, where, k
         ({"where": "random() < 0.5"}, r"calls random\(\)"),
         ({"where": "year(now()) > 1"}, r"calls now\(\)"),
         ({"where": "n IN (SELECT n FROM 'birds.csv')"}, "only at one row's columns"),
+        ({"where": "count(*) > 1"}, "only at one row's columns"),
+        ({"where": "current_date > '2020-01-01'"}, "unknown column 'current_date'"),
         ({"where": "true; SELECT 1"}, "only at one row's columns"),
         ({"splits": {"train": 90, "val": 10}}, "add up to 100"),
         ({"split_by": "site"}, "split_by needs splits"),
@@ -112,6 +114,22 @@ def test_where_sees_the_sizes_of_pictures_inside_parquet_and_a_folders_fields(tm
     assert Served(tmp_path, {"type": "folder", "path": "set"}, where="score > 1").batch()[
         "path"
     ] == ["b.png"]
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("label = '002'", [1]),
+        ("label = 2", [2]),
+        ("label IN ('001', '007') AND n < 2", [0]),
+        ("x > 1", [0, 2]),
+    ],
+)
+def test_text_means_a_classs_name_and_nan_is_missing(tmp_path, where, kept):
+    write_files(tmp_path, {"a.csv": "n,label,x\n0,001,1.5\n1,002,NaN\n2,007,9\n"})
+    assert (
+        Served(tmp_path, {"type": "table", "path": "a.csv"}, None, where=where).batch()["n"] == kept
+    )
 
 
 def test_classes_and_where_together_give_compact_labels(birds):

@@ -59,11 +59,38 @@ def test_l1_a_root_of_splits_needs_split_or_layout_and_labels_agree(tmp_path, so
         ["images/train/a", "images/val/b"],
         ["cat/train/a", "cat/test/b", "dog/train/c"],
         ["train/cat/a", "train/dog/b"],
+        ["train/cat/a", "test_public/b", "test_private/c"],
     ],
 )
 def test_l1_splits_are_recognised_as_people_name_them(tmp_path, stems):
     with pytest.raises(InvalidInput, match="look like splits"):
         folder(tmp_path, pictures(*stems))
+
+
+@pytest.mark.parametrize(
+    ("train", "val", "names"),
+    [
+        ("train", "val", "012"),
+        ("train", "val", "犬猫鳥"),
+        ("seg_train/seg_train", "seg_test/seg_test", "abc"),
+        ("training_set/training_set", "test_set", "abc"),
+        ("train/images", "val/images", "abc"),
+    ],
+)
+def test_l1_labels_agree_whatever_the_names_and_the_wrappers(tmp_path, train, val, names):
+    write_files(
+        tmp_path / "set", pictures(*(f"{train}/{n}/a" for n in names), f"{val}/{names[2]}/b")
+    )
+    ours, theirs = (folder(tmp_path, split=each.partition("/")[0]) for each in (train, val))
+    assert (ours.classes, theirs.classes, labelled(theirs)) == ([*names], [*names], [("b", 2)])
+    listed = [f"set/{train}/{name}" for name in names]
+    assert folder(tmp_path, path=listed).batch()["label"] == [0, 1, 2]
+
+
+def test_l1_a_split_without_the_others_metadata_has_no_label(tmp_path):
+    files = pictures("train/a", "test/b") | {"train/metadata.csv": "file_name,label\na.png,cat\n"}
+    served = folder(tmp_path, files, split="test")
+    assert (served.classes, labelled(served)) == (["cat"], [("b", -1)])
 
 
 def test_l1_classes_may_be_named_like_splits(tmp_path):
@@ -79,9 +106,10 @@ def test_l1_an_unlabelled_split_adds_no_class(tmp_path):
 
 def test_l1_shards_of_two_splits_are_not_mixed_unasked(tmp_path):
     write_files(tmp_path, {f"set/x-{s}-0.tar": tar_bytes(pictures(s)) for s in ("train", "test")})
-    with pytest.raises(InvalidInput, match="look like splits; choose one with a pattern"):
+    with pytest.raises(InvalidInput, match="look like splits; choose one with 'split'"):
         Served(tmp_path, {"type": "tar", "path": "set"})
-    assert labelled(Served(tmp_path, {"type": "tar", "path": "set/*train*.tar"})) == [("train", 0)]
+    for source in ({"path": "set/*train*.tar"}, {"path": "set", "split": "train"}):
+        assert labelled(Served(tmp_path, {"type": "tar", **source})) == [("train", 0)]
 
 
 def test_l2_a_split_that_would_number_its_classes_otherwise_is_refused(tmp_path):
@@ -172,7 +200,7 @@ def test_l5_metadata_is_read_in_any_format_and_one_folder_up(tmp_path, name, con
 def test_l5_metadata_of_other_things_changes_nothing(tmp_path):
     write_files(tmp_path, {"metadata.jsonl": "not even JSON"})
     assert folder(tmp_path, pictures("a")).notices == ""
-    served = folder(tmp_path, {"metadata.csv": "patient,age\n1,50\n"})
+    served = folder(tmp_path, {"metadata.csv": b"patient,age\nJos\xe9,50,x\n"})
     assert "'metadata.csv' is not read" in served.notices and labelled(served) == [("a", 0)]
 
 

@@ -90,6 +90,7 @@ def test_numbered_classes_join_named_ones_only_through_a_list(sets):
         (mix("pets", "flat", weights=[1, 0]), {}, "write a number above 0"),
         (mix("pets", "flat", weights=[99, 1]), {}, "set epoch_size to 100 or more"),
         (mix("pets", "birds.csv", weights=[1, 1]), {"where": "score > 0"}, "OR source = 0"),
+        (mix("flat", "numbered.csv", classes=["cat"]), {}, r"sources\[1\] has the label 1"),
         (mix("pets", "gone"), {}, r"sources\[1\]: .*gone does not exist"),
         ({"type": "mix", "sources": [mix("pets")]}, {}, "a mix in a mix"),
         (

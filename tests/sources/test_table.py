@@ -134,6 +134,7 @@ def test_a_checkpoint_holds_the_values_and_not_the_way_they_were_saved(tmp_path)
         ('file,label\n007.png,"emu\nb c.png,cat\n', {}, "line 2 cannot be read"),
         ("file,label,label\n007.png,a,b\n", {}, "names the column 'label' twice"),
         ("\n\n", {}, "is empty"),
+        ("file,label\n007.png,0\nb c.png,NA\né.jpg,10\n", {}, "numbers, but for 'NA'"),
         ("file,n\n007.png,2\nTotal,2\n", {}, "line 3 looks like a total"),
         ("file,label\n007.png,emu\nb c.png,Emu.\n", {}, "'emu' and 'Emu.' look like one class"),
         ("file,label\n", {}, "has no rows"),
@@ -166,6 +167,58 @@ def test_a_number_that_could_be_two_stays_text_and_accents_make_no_second_class(
     }
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Unnamed: 0,kind\n0,photo\n1,text\n", {"Unnamed: 0": [0, 1], "kind": ["photo", "text"]}),
+        ("Birds, in May\n\nid,text\n1,a\n", {"id": [1], "text": ["a"]}),
+        (
+            'id\ttext\n1\t"Hi she\n2\tfine\n3\ta 32"\n',
+            {"id": [1, 2, 3], "text": ['"Hi she', "fine", 'a 32"']},
+        ),
+        ('id\ttext\n1\t"Hi" she said\n', {"id": [1], "text": ['"Hi" she said']}),
+        (f"id,text\n1,{'long ' * 40_000}.\n", {"id": [1], "text": ["long " * 40_000 + "."]}),
+    ],
+    ids=["odd header", "wide title", "stray quotes", "inner quotes", "long cell"],
+)
+def test_no_row_is_lost_to_a_header_or_a_quote(tmp_path, text, expected):
+    assert table(write_files(tmp_path, {"a.csv": text}), "a.csv", None).batch() == expected
+
+
+def test_a_root_gives_one_table_and_one_split_of_it(tmp_path):
+    names = [
+        "a/train-0",
+        "a/train_small-0",
+        "a/test_x-0",
+        "a/test_y-0",
+        "b/label=train/0",
+        "b/label=bus/0",
+    ]
+    for number, name in enumerate(names):
+        write_table(tmp_path / f"{name}.parquet", {"x": [number]})
+    assert table(tmp_path, "a", None, split="train").batch() == {"x": [0]}
+    assert table(tmp_path, "b", None).batch() == {"x": [5, 4], "label": [0, 1]}
+    with pytest.raises(InvalidInput, match="both 'test_x' and 'test_y'"):
+        table(tmp_path, "a", None, split="test")
+    write_table(tmp_path / "a/160px/train-0.parquet", {"x": [0]})
+    with pytest.raises(InvalidInput, match=r"holds '160px/train-0\.parquet' and 'train-0"):
+        table(tmp_path, "a", None, split="train")
+    for count in (1, 2):
+        write_table(tmp_path / f"c/data-00000-of-0000{count}.arrow", {"x": [count]})
+    write_files(
+        tmp_path, {"c/state.json": '{"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}'}
+    )
+    assert table(tmp_path, "c", None).batch() == {"x": [1]}
+
+
+def test_a_contests_test_split_has_no_label(tmp_path):
+    write_files(
+        tmp_path, PHOTOS | {"train.csv": "file,label\n007.png,cat\n", "test.csv": "file\né.jpg\n"}
+    )
+    served = table(tmp_path, ".", split="test")
+    assert (served.classes, served.batch()["label"]) == (["cat"], [-1])
+
+
 def test_kaggles_ids_and_a_named_label(tmp_path):
     files = {
         "train/1.jpg": jpeg(1),
@@ -178,6 +231,9 @@ def test_kaggles_ids_and_a_named_label(tmp_path):
     assert "1 pictures are missing" in served.notices
     batch = served.batch()
     assert (batch["label"][:2], batch["valid"]) == ([1, 0], [True, True, False])
+    assert (
+        table(tmp_path, "a.csv", images="train", skip_missing=True).batch()["valid"] == [True] * 2
+    )
     write_files(tmp_path, {"train/3.png": png()})
     assert (
         table(tmp_path, "a.csv", images="train", label_field="Breed").batch()["path"][2] == "3.png"

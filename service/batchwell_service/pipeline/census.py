@@ -82,7 +82,11 @@ class Census:
         else:
             yield "classes: none"
         empty = self.empty_captions(items)
-        yield f"captions: {len(items) if empty is None else empty} of {len(items)} are empty"
+        yield (
+            "captions: none"
+            if empty is None and "image" not in self._source.field_kinds
+            else f"captions: {len(items) if empty is None else empty} of {len(items)} are empty"
+        )
 
     def _classes(self, items: Array) -> str:
         names = dict(enumerate(self._source.set_facts().get("classes", [])))

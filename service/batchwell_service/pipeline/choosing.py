@@ -110,10 +110,10 @@ def _balanced_values(name: str, source: Source, columns: Columns, is_kept: Array
     # A source of a mix that lacks the column is not balanced.
     for own, kept in zip(np.split(gaps, firsts[1:]), np.split(is_kept, firsts[1:]), strict=True):
         if own.any() and (own.sum() < kept.sum() or len(firsts) == 1):
-            condition = "label >= 0" if name == "label" else f"{name} IS NOT NULL"
+            condition = "label >= 0" if name == "label" else f'"{name}" IS NOT NULL'
             raise InvalidInput(
                 f"{own.sum()} items have no value in {name!r}, and 'balance' would give them a "
                 "share "
-                f'as a class; leave them out with where: "{condition}"'
+                f"as a class; leave them out with the condition {condition}"
             )
     return codes_of(column)[1]

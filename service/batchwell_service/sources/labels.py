@@ -15,7 +15,7 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.spelling import composed
 from batchwell_service.base.text import read_text
-from batchwell_service.data.index import Index
+from batchwell_service.data.index import Index, Scan
 
 NO_LABEL = -1
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,17}))(?:\.0*)?")  # pandas writes 3.0, and 007 is a name
@@ -45,12 +45,11 @@ class Labelling(NamedTuple):
     classes: Sequence[str] = ()
     strays: Sequence[str] = ()  # names that `classes` lacks; their numbers go on from its last
 
-    def facts(self) -> dict[str, Any]:
-        return {"classes": list(self.classes), "strays": list(self.strays)}
-
-    def checksum(self) -> dict[str, str]:
-        """With it, a checkpoint is refused once the classes have other numbers."""
-        return {"labels": fingerprint(self.labels.astype(np.int64))[:16]}
+    def add_to(self, scan: Scan) -> None:
+        """With the checksum, a checkpoint is refused once the classes have other numbers."""
+        scan.arrays["labels"] = self.labels
+        scan.facts |= {"classes": list(self.classes), "strays": list(self.strays)}
+        scan.checksums["labels"] = fingerprint(self.labels.astype(np.int64))[:16]
 
 
 def label_facts(index: Index) -> dict[str, Any]:
@@ -90,7 +89,7 @@ def by_value(
     is_numbered = all(name is None or _WHOLE.fullmatch(name) for name in names)
     if not is_numbered or (given and not declared and not set(given).isdisjoint(names)):
         if not given:
-            _refuse_misspelt(filter(None, names))
+            _refuse_misspelt(list(filter(None, names)))
         return by_name(names, codes, given, widen)
     numbers = [NO_LABEL if name is None else int(name) for name in names]
     if not (known := declared or given):
@@ -99,8 +98,24 @@ def by_value(
     return by_name(named, codes, given or declared)
 
 
-def _refuse_misspelt(names: Iterable[str]) -> None:
+def unlabelled(count: int, theirs: set[str], given: Sequence[str] | None) -> Labelling | None:
+    """For a split without labels, such as a contest's test set, if other splits have `theirs`."""
+    if not (theirs or given):
+        return None
+    is_numbered = all(map(_WHOLE.fullmatch, theirs))
+    return Labelling(
+        np.full(count, NO_LABEL, np.int32), given or ([] if is_numbered else sorted(theirs))
+    )
+
+
+def _refuse_misspelt(names: list[str]) -> None:
     """Single letters are left alone, since a and A are two classes of handwriting."""
+    words = sorted({name for name in names if not name.lstrip("-").isdecimal()})
+    if words and len(words) <= 2 <= len(set(names)) - len(words):
+        raise InvalidInput(
+            f"the labels are numbers, but for {words[0]!r}; leave a missing label empty, or list "
+            "all the names in 'classes'"
+        )
     seen: dict[str, str] = {}
     for name in names:
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(". ")

@@ -7,21 +7,29 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.sources import layouts
-from batchwell_service.sources.folder.listing import Directory, Listing
+from batchwell_service.sources.folder.listing import Listing
 from batchwell_service.sources.folder.options import MAX_REPEATS, FolderOptions
 from batchwell_service.sources.folder.surroundings import Surroundings
 from batchwell_service.sources.labels import Labelling, by_name
+from batchwell_service.sources.splits import (
+    children_of,
+    is_container,
+    is_training,
+    is_wrapper,
+    split_folders,
+)
 
 _KOHYA = re.compile(r"(\d+)_(.*)", re.DOTALL)
 _LIKELY_KOHYA = re.compile(r"[1-9]\d{0,2}_\D.*")  # not 001_cat, 2024_trip or 12_31
 
 
-def refuse_splits(listing: Listing, where: str) -> None:
-    if not (found := layouts.split_folders(each.path for each in listing.directories if len(each))):
+def refuse_splits(listing: Listing, where: str, is_a_split: bool) -> None:
+    if not (found := split_folders(each.path for each in listing.directories if len(each))):
         return
     parent, splits = found
-    chosen = f"'split: {next(filter(layouts.is_training, splits), splits[0])}'"
+    if is_a_split and len(splits) == 1:
+        return
+    chosen = f"'split: {next(filter(is_training, splits), splits[0])}'"
     raise InvalidInput(
         f"{where}{'/' if parent else ''}{parent[:-1]} holds {' and '.join(map(repr, splits[:4]))}, "
         f"which look like splits; {'point path at that folder and ' if parent else ''}add "
@@ -81,7 +89,7 @@ def label_by_folder(
     directories = [each for listing in listings for each in listing.directories]
     names = [name for listing in listings for name in _class_folders(listing, options)]
     if not any(name for name, each in zip(names, directories, strict=True) if len(each)):
-        own = [None if layouts.is_container(each.name) else each.name for each in around]
+        own = [None if is_container(each.name) else each.name for each in around]
         is_telling = len(set(filter(None, own))) > 1 or set(own) & set(options.classes or ())
         pairs = zip(listings, own, strict=True)
         names = [name if is_telling else None for each, name in pairs for _ in each.directories]
@@ -108,15 +116,14 @@ def label_by_folder(
 
 def _class_folders(listing: Listing, options: FolderOptions) -> list[str | None]:
     """For each directory. An empty one keeps its number, as in torchvision."""
-    tops = {each.top for each in listing.directories if len(each)}
+    paths, start = [each.path for each in listing.directories if len(each)], ""
     # Such as images/, once masks/ is left out, or test/unknown/.
-    is_wrapped = (
-        len(tops) == 1 and layouts.is_container(*tops) and (listing.left_out or options.split)
+    if (listing.left_out or options.split) and options.layout != "classes":
+        children = children_of(paths)
+        while start not in paths and is_wrapper(inner := children.get(start, ())):
+            start += f"{min(inner)}/"
+    below = (
+        each.path[len(start) :] if each.path.startswith(start) else ""
+        for each in listing.directories
     )
-
-    def name(directory: Directory) -> str | None:
-        if not (is_wrapped and "" not in tops and options.layout != "classes"):
-            return directory.top or None
-        return directory.path.split("/")[1] or None if directory.top in tops else None
-
-    return [name(each) for each in listing.directories]
+    return [path.partition("/")[0] or None for path in below]

@@ -14,7 +14,7 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.data.index import TextPacker, Texts, pack_texts
 from batchwell_service.data.storage import Entry, Files, Store
-from batchwell_service.sources import layouts
+from batchwell_service.sources import companions
 from batchwell_service.sources.annotations import (
     MAX_CAPTION_BYTES,
     METADATA,
@@ -77,11 +77,11 @@ class Listing:
                 yield directory.path + name
 
     def leave_out_companions(self, spares_top: bool) -> None:
-        folders = layouts.companion_folders(
+        folders = companions.companion_folders(
             (d.path for d in self.directories if len(d)), spares_top
         )
         self.leave_out(
-            lambda d: set(d.names) if d.path.startswith(folders) else layouts.sidecars(d.names)
+            lambda d: set(d.names) if d.path.startswith(folders) else companions.sidecars(d.names)
         )
 
     def leave_out(self, names_in: Callable[[Directory], Container[str]]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,11 +17,9 @@ from batchwell_service.sources.folder.name_table import NameTable
 from batchwell_service.sources.image_set import suffix_of
 from batchwell_service.sources.labels import class_name
 from batchwell_service.sources.tabular.file import TableFile
-from batchwell_service.sources.tabular.records import FILE_NAMES, records_of
+from batchwell_service.sources.tabular.records import FILE_NAMES, columns_in, records_of
 
-
-class NamesNoImages(InvalidInput):
-    """A table that is called metadata, and has no column for the image."""
+_FILE_NAME, _HEADER_BYTES = re.compile(rb"file[ _-]?name", re.IGNORECASE), 1 << 16
 
 
 class MetadataFile(NamedTuple):
@@ -36,11 +35,21 @@ class MetadataFile(NamedTuple):
         for record, where in records_of(self.table, options):
             key = _name_key(record)
             if not isinstance(name := record.pop(key or "", None), str):
-                refusal = (
-                    InvalidInput if key or self.table.name.endswith(".jsonl") else NamesNoImages
-                )
-                raise refusal(f"{where} has no 'file_name'; give it the image's relative path")
+                raise InvalidInput(f"{where} has no 'file_name'; give it the image's relative path")
             yield self.resolved(name), record, where
+
+    def names_images(self) -> bool:
+        """Many a metadata.csv is about something else, and need not even be readable."""
+        table = self.table
+        if table.format == "CSV":
+            return bool(
+                _FILE_NAME.search(
+                    table.store.read(table.name, 0, _HEADER_BYTES)[0].replace(b"\0", b"")
+                )
+            )
+        return table.format != "Parquet" or bool(
+            _FILE_NAME.search(" ".join(columns_in(table)).encode())
+        )
 
     def resolved(self, name: str) -> str:
         folder = posixpath.dirname(self.table.name)
@@ -81,18 +90,17 @@ class Metadata:
         for file in files:
             before = len(self._names)
             try:
-                self._read(file, options, packer, records)
-            except InvalidInput as error:
-                is_unrelated = file.prefix or isinstance(error, NamesNoImages)
-                if len(self._names) > before or not is_unrelated:
-                    raise
-                if not file.prefix:
+                if file.names_images():
+                    self._read(file, options, packer, records)
+                    self.files += [file] if len(self._names) > before or not file.prefix else []
+                elif not file.prefix:
                     self.notices.append(
                         f"{file.table.name!r} is not read, since it has no column 'file_name'; add "
                         "one, or use a source of type table"
                     )
-            else:
-                self.files += [file] if len(self._names) > before or not file.prefix else []
+            except InvalidInput:
+                if len(self._names) > before or not file.prefix:  # one above may be of other data
+                    raise
         if self.files and not len(self._names):
             raise InvalidInput(f"{self.files[0].table.where} is empty; fill it or remove it")
         self._records = Texts(records.arrays(""), "")

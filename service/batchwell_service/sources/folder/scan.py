@@ -28,6 +28,7 @@ from batchwell_service.sources.annotations import (
     label_by_records,
     note_annotations,
 )
+from batchwell_service.sources.companions import note_companions
 from batchwell_service.sources.files import pack_files, require_folder
 from batchwell_service.sources.folder import classes
 from batchwell_service.sources.folder.listing import Listing, list_folder
@@ -41,7 +42,7 @@ from batchwell_service.sources.heads import (
     heads_checksum,
     read_file_head,
 )
-from batchwell_service.sources.layouts import note_companions
+from batchwell_service.sources.labels import unlabelled
 from batchwell_service.sources.tabular.file import TableFile
 
 _STAMP, LOOKALIKES = f"{LOCAL}stamp", f"{LOCAL}lookalikes"
@@ -119,9 +120,10 @@ def _scan(
     if not labelling:
         labelling, odd_folders = classes.label_by_folder(listings, around, options)
         odd += odd_folders
+    if not labelling:
+        theirs = set().union(*(each.labels_of_other_splits() for each in around))
+        labelling = unlabelled(len(arrays[KEYS]), theirs, options.classes)
     facts: dict[str, Any] = {"fields": fields, "has_text_ids": packer.has_text_ids}
-    if labelling:
-        arrays["labels"], facts = labelling.labels, facts | labelling.facts()
     if options.layout == "kohya":
         names = [each.name for each in around]
         arrays["repeats"], odd_folders = classes.kohya_repeats(listings, names)
@@ -136,8 +138,12 @@ def _scan(
         classes.by_subfolder(listings),
         *(arrays[f"{t}.{part}"] for t in ("captions", "records") for part in ("bytes", "starts")),
     )
-    checksums = heads_checksum(arrays["heads"]) | (labelling.checksum() if labelling else {})
-    return Scan(identity, arrays, facts | {"notices": odd + notices}, checksums)
+    scan = Scan(
+        identity, arrays, facts | {"notices": odd + notices}, heads_checksum(arrays["heads"])
+    )
+    if labelling:
+        labelling.add_to(scan)
+    return scan
 
 
 def _list(root: Location, store: Store, options: FolderOptions) -> Listing:
@@ -148,7 +154,7 @@ def _list(root: Location, store: Store, options: FolderOptions) -> Listing:
     if not options.all_images:
         listing.leave_out_companions(spares_top=options.layout == "classes")
     if not options.layout:
-        classes.refuse_splits(listing, store.where())
+        classes.refuse_splits(listing, store.where(), bool(options.split))
     return listing
 
 

@@ -9,11 +9,11 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import suggest
 from batchwell_service.data.storage import Store, open_store
 from batchwell_service.data.storage.locations import Location, above
-from batchwell_service.sources import layouts
 from batchwell_service.sources.files import require_folder
 from batchwell_service.sources.folder.metadata import MetadataFile, find_metadata
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.labels import refuse_other_numbers
+from batchwell_service.sources.splits import is_training, is_wrapper, split_word, splits_among
 
 
 class Surroundings:
@@ -50,14 +50,16 @@ class Surroundings:
         options, own = self._options, self.name
         if found := find_metadata(store):
             self.metadata = MetadataFile(found, f"{own}/")
-        if not (options.split or layouts.split_word(own)):
+        if not (options.split or split_word(own)):
             return
         for other in store.children()[0]:
-            is_split = not layouts.split_word(own) or layouts.splits_among([own, other])
-            has_say = options.split or (layouts.is_training(other) and not layouts.is_training(own))
+            is_split = not split_word(own) or splits_among([own, other])
+            has_say = options.split or (is_training(other) and not is_training(own))
             if other != own and is_split and has_say and not options.classes:
-                inner, _ = store.children(f"{other}/")
-                self._folders[other] = [] if all(map(layouts.is_container, inner)) else inner
+                folder = f"{other}/"
+                while is_wrapper(inner := store.children(folder)[0]):
+                    folder += f"{inner[0]}/"
+                self._folders[other] = inner
                 if found := find_metadata(store, f"{other}/"):
                     self._files[other] = MetadataFile(found)
 
@@ -72,6 +74,13 @@ class Surroundings:
     def metadata_classes(self, own: set[str]) -> set[str]:
         names = {split: file.class_names(self._options) for split, file in self._files.items()}
         return self._settled(own, self._folders | names)
+
+    def labels_of_other_splits(self) -> set[str]:
+        """Those in their metadata, or in one that all share."""
+        files = (
+            [*self._files.values(), *filter(None, [self.metadata])] if self._options.split else []
+        )
+        return set().union(*(file.class_names(self._options) for file in files))
 
     def _settled(self, own: set[str], others: dict[str, Any]) -> set[str]:
         if self._options.split:

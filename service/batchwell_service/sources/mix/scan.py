@@ -46,13 +46,22 @@ def scan_mix(
                 f"sources[{place}] numbers its classes, while another source names them; give it, "
                 "or the mix, the names in 'classes'"
             )
+        if options.classes and has_labels[place] and not own:
+            _refuse_unnamed_numbers(members[place], place, len(options.classes))
     joined = [name for own in names for name in own]
     labelling = by_name(joined, np.arange(len(joined)), given)
     tables = np.split(labelling.labels, np.cumsum([len(own) for own in names])[:-1])
+    labelling.add_to(scan)
     scan.arrays = {f"labels.{place}": table for place, table in enumerate(tables)}
-    scan.facts |= labelling.facts()
-    scan.checksums = labelling.checksum()
     return scan
+
+
+def _refuse_unnamed_numbers(member: Source, place: int, classes: int) -> None:
+    if (column := member.lazy_columns().get("label")) and (highest := np.max(column())) >= classes:
+        raise InvalidInput(
+            f"sources[{place}] has the label {highest}, and 'classes' names only {classes}; list "
+            "them all"
+        )
 
 
 def _example(

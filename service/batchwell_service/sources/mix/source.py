@@ -171,7 +171,12 @@ class MixSource(Composite):
     def _labels(self, place: int, own: Any) -> Any:
         if not self.index.facts["has_labels"][place]:
             return np.full(len(self._members[place]), NO_LABEL)
-        labels, table = own.get("label", f"sources[{place}]"), self.index[f"labels.{place}"]
+        if not own.find("label"):
+            raise InvalidInput(
+                f"the labels of sources[{place}] are known only by reading it, so 'label' is no "
+                "column; name another"
+            )
+        labels, table = own.get("label"), self.index[f"labels.{place}"]
         return np.append(table, NO_LABEL)[labels.to_numpy().clip(min=-1)] if len(table) else labels
 
     def picture_names(self) -> tuple[Any, ...]:

@@ -1,15 +1,18 @@
 """Finds the files of a table, and those of its set's other splits."""
 
 import collections
+import contextlib
+import functools
+import json
+import posixpath
 import re
 from typing import NamedTuple
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.base.options import suggest
 from batchwell_service.data.storage import Entry, Store
 from batchwell_service.sources.image_set import list_suffixes, suffix_of
-from batchwell_service.sources.layouts import is_training, split_word
 from batchwell_service.sources.patterns import find_files
+from batchwell_service.sources.splits import choose_files, is_training, split_of_file, split_word
 from batchwell_service.sources.table.options import TableOptions
 from batchwell_service.sources.tabular.file import FORMATS, TableFile
 
@@ -44,13 +47,11 @@ def find_tables(store: Store, pattern: str, options: TableOptions) -> Found:
             raise InvalidInput(
                 f"{files[0].where} and {file.name!r} differ in format; narrow 'path'"
             )
+    if files[0].format == "Arrow" and len(files) > 1:
+        files = _as_last_saved(files)
     found = _choose_split(files, pattern, options)
-    kinds = {re.sub(r"\d+", "", file.name): file for file in found.own}
-    if not pattern and len(kinds) > 1 and files[0].format not in ("Parquet", "Arrow"):
-        first, second, *_ = (file.name for file in kinds.values())
-        raise InvalidInput(
-            f"{store.where()} holds {first!r} and {second!r}; name the table in 'path'"
-        )
+    if not pattern:
+        _refuse_several_tables(found.own)
     return found
 
 
@@ -69,27 +70,46 @@ def _walk(store: Store) -> list[tuple[str, Entry]]:
 
 
 def _choose_split(files: list[TableFile], pattern: str, options: TableOptions) -> Found:
-    words = [split_word(file.name) for file in files]
-    known = sorted(set(filter(None, words)))
-    if not (chosen := options.split):
-        if known and len(set(words)) > 1 and not split_word(pattern):
-            other = next(file for file, word in zip(files, words, strict=True) if word != words[0])
-            raise InvalidInput(
-                f"{options.path} holds {files[0].name!r} and {other.name!r}, which look like "
-                f"splits; add 'split: {next(filter(is_training, known), known[0])}', or name the "
-                "files that you want in 'path'"
-            )
-        return Found(files, [])
-    naming = re.compile(rf"(?<![a-z0-9]){re.escape(chosen.lower())}(?![a-z_])")
-    found = Found([], [])
-    for file, word in zip(files, words, strict=True):
-        if word == chosen.lower() if chosen.lower() in known else naming.search(file.name.lower()):
-            found.own.append(file)
-        elif word or not known:
-            found.of_other_splits.append(file)
-    if not found.own:
-        advice = suggest(chosen, known) if known else "remove it; for a column, use 'where'"
+    by_name = {file.name: file for file in files}
+    if options.split:
+        chosen = choose_files(list(by_name), options.split, options.path)
+        return Found(*([by_name[name] for name in names] for names in chosen))
+    examples = {split_of_file(name): name for name in by_name}
+    words = {split and split_word(split) for split in examples}
+    if len(words) > 1 and not split_word(pattern):
+        first, second, *_ = examples.values()
+        known = sorted(filter(None, examples))
         raise InvalidInput(
-            f"no file of {options.path} is named after {chosen!r}; for 'split', {advice}"
+            f"{options.path} holds {first!r} and {second!r}, which look like splits; add 'split: "
+            f"{next(filter(is_training, known), known[0])}', or name the files that you want in "
+            "'path'"
         )
-    return found
+    return Found(files, [])
+
+
+def _refuse_several_tables(files: list[TableFile]) -> None:
+    """In a folder: texts of different names, or a split in several configurations."""
+    if files[0].format in ("Parquet", "Arrow"):
+        named = (file for file in files if split_word(posixpath.basename(file.name)))
+        kinds = {re.sub(r"[^/]*=[^/]*", "", posixpath.dirname(file.name)): file for file in named}
+    else:
+        kinds = {re.sub(r"\d+", "", file.name): file for file in files}
+    if len(kinds) > 1:
+        first, second, *_ = kinds.values()
+        raise InvalidInput(
+            f"{first.store.where()} holds {first.name!r} and {second.name!r}; name the one table "
+            "in 'path'"
+        )
+
+
+def _as_last_saved(files: list[TableFile]) -> list[TableFile]:
+    """`save_to_disk` leaves an earlier call's shards behind, and lists its own in state.json."""
+
+    @functools.cache
+    def listed(folder: str) -> set[str] | None:
+        with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            state = json.loads(files[0].store.read(posixpath.join(folder, "state.json"))[0])
+            return {posixpath.join(folder, each["filename"]) for each in state["_data_files"]}
+        return None
+
+    return [f for f in files if f.name in (listed(posixpath.dirname(f.name)) or [f.name])] or files

@@ -26,6 +26,7 @@ class TableOptions(CaptionOptions):
     path: DataLocation
     images: DataLocation | None = None
     image_field: str | None = None
+    skip_missing: bool = False
     max_disk: Annotated[int | None, pydantic.BeforeValidator(_bytes)] = None
 
     @property

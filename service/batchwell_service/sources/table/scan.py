@@ -23,12 +23,12 @@ from batchwell_service.data.scanning import in_parallel, with_progress
 from batchwell_service.data.storage import Store, open_store
 from batchwell_service.data.storage.base import MISSING
 from batchwell_service.data.storage.locations import Location
-from batchwell_service.sources import layouts
 from batchwell_service.sources.annotations import note_no_classes
 from batchwell_service.sources.files import pack_files, require_folder
 from batchwell_service.sources.heads import heads_checksum
-from batchwell_service.sources.labels import by_value, class_name, refuse_other_numbers
+from batchwell_service.sources.labels import by_value, class_name, refuse_other_numbers, unlabelled
 from batchwell_service.sources.patterns import split_pattern
+from batchwell_service.sources.splits import training_files
 from batchwell_service.sources.table import embedded, named
 from batchwell_service.sources.table.finding import Found, find_tables
 from batchwell_service.sources.table.options import TableOptions
@@ -61,7 +61,7 @@ def scan_table(options: TableOptions, previous: Index | None, need: Need) -> Sca
         store = opened(root)
         found = find_tables(store, pattern, options)
         if not (options.split or options.classes) and (
-            training := layouts.training_files(options.path, FORMATS)
+            training := training_files(options.path, FORMATS)
         ):
             theirs = opened(training[0])
             stats = ((name, theirs.stat(name)) for name in training[1])
@@ -193,6 +193,10 @@ class _Scanner:
         """Adds the labels, and returns their column, if it holds classes."""
         options, name = self._options, self._roles.label
         if not name:
+            if options.split and self._wants_pictures:
+                theirs = self._labels_of_other_splits()
+                if labelling := unlabelled(len(table), theirs, options.classes):
+                    labelling.add_to(self._scan)
             return None
         declared = self._tables[0].feature(name).get("names") or ()
         for other in self._tables:
@@ -210,18 +214,25 @@ class _Scanner:
             if not is_empty and (options.label_field or self._wants_pictures):
                 self._scan.facts["notices"] += note_no_classes(options.label_field, name)
             return None
-        self._scan.arrays["labels"] = labelling.labels
-        self._scan.facts |= labelling.facts()
-        self._scan.checksums |= labelling.checksum()
+        labelling.add_to(self._scan)
         return name
 
-    def _widen(self, own: set[str]) -> set[str]:
-        others, theirs = self._found.of_other_splits, set[str]()
-        for table in (table for file in others for table in self._open([file])):
-            if (name := find_column([str(self._roles.label)], table.schema.names)) is not None:
+    def _labels_of_other_splits(self) -> set[str]:
+        theirs, wanted = (
+            set[str](),
+            [self._roles.label] if self._roles.label else self._options.label_fields,
+        )
+        for table in (
+            table for file in self._found.of_other_splits for table in self._open([file])
+        ):
+            if (name := find_column(wanted, table.schema.names)) is not None:
                 for batch in table.batches([name]):
                     values = batch[name].cast(retyped(batch[name].type)).unique().to_pylist()
                     theirs.update(filter(None, map(class_name, values)))
+        return theirs
+
+    def _widen(self, own: set[str]) -> set[str]:
+        others, theirs = self._found.of_other_splits, self._labels_of_other_splits()
         if self._options.split or not others:
             return own | theirs
         refuse_other_numbers(own, theirs, str(self._options.path), others[0].where)
@@ -293,9 +304,14 @@ class _Scanner:
         scan.arrays |= pack_texts(_REQUESTED, places) | {"file_of": file_of}
         scan.identity = fingerprint(scan.identity, files.sizes)
         scan.checksums |= heads_checksum(scan["heads"])
+        fate = (
+            "left out"
+            if self._options.skip_missing
+            else "bad samples; set skip_missing: true to omit"
+        )
         scan.facts["notices"] += finding(
             np.flatnonzero(files.sizes == MISSING),
-            'pictures are missing, and are bad samples; leave them out with where: "width > 0"',
+            f"pictures are missing: they are {fate}",
             lambda at: repr(files.names[at]),
         )
 

@@ -115,9 +115,14 @@ class TableSource(ImageSet):
 
     @functools.cached_property
     def index_columns(self) -> dict[str, Any]:
-        if self.index.facts["holder"]:
-            return {"size": self.index.arrays.get("item_sizes")}
-        return {"size": self.index["sizes"][self.index["file_of"]]}
+        index = self.index
+        sizes = (
+            index.arrays.get("item_sizes")
+            if index.facts["holder"]
+            else index["sizes"][index["file_of"]]
+        )
+        is_kept = (~self.lacks_picture()).view(np.uint8) if self.options.skip_missing else None
+        return {"size": sizes, "repeats": is_kept}
 
     def lazy_columns(self) -> dict[str, Callable[[], Any]]:
         """The table's own win, but for the label, which is the batch's."""

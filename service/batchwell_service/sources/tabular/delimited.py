@@ -19,6 +19,8 @@ from batchwell_service.sources.tabular.file import TableFile, find_column
 
 _SEPARATORS = ",;\t|"
 _LINES_LOOKED_AT, _ROWS_AT_ONCE = 200, 1 << 16
+_MOST_CHARACTERS = 1 << 26  # in a cell
+Row = tuple[int, list[str]]  # its first line, and its cells
 _TOTAL = re.compile(r"(Grand )?(Totals?|TOTALS?|Sum|SUM):?")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 
@@ -29,20 +31,39 @@ class Delimited(NamedTuple):
     separator: str
 
 
+class _Misquoted(InvalidInput):
+    pass
+
+
 def read_delimited(
     file: TableFile, encoding: str, separator: str | None, known: Collection[str]
 ) -> Delimited:
-    """A row with one of the `known` names is the header."""
-    lines = file.lines(encoding)
-    head = list(itertools.islice(lines, _LINES_LOOKED_AT))
+    """The `known` names of columns help to find the separator and the header."""
+    csv.field_size_limit(max(csv.field_size_limit(), _MOST_CHARACTERS))
+    head = list(itertools.islice(file.lines(encoding), _LINES_LOOKED_AT))
     if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0])):  # Excel's
         head[0], separator = "\n", separator or hint[1]
     separator = separator or _separator(head, suffix_of(file.name), known)
-    rows = _rows(itertools.chain(head, lines), separator, file.where)
+
+    def read(has_quoting: bool) -> Delimited:
+        lines = itertools.chain(head, itertools.islice(file.lines(encoding), len(head), None))
+        return _read(file, _rows(lines, separator, file.where, has_quoting), head, separator, known)
+
+    try:
+        return read(has_quoting=True)
+    except _Misquoted:
+        if separator != "\t":
+            raise
+        return read(has_quoting=False)  # in many a TSV, a quote is a character like any other
+
+
+def _read(
+    file: TableFile, rows: Iterator[Row], head: list[str], separator: str, known: Collection[str]
+) -> Delimited:
     first = list(itertools.islice(rows, _LINES_LOOKED_AT // 2))
     if not first:
         raise InvalidInput(f"{file.where} is empty; fill it or remove it")
-    at = _header_place([cells for _, cells in first], known)
+    at = _header_place(first, known)
     header, width = first[at][1], max(len(cells) for _, cells in first[at:])
     _check_header(header, f"{file.where}, line {first[at][0]}", known)
     names = [name or f"column_{place + 1}" for place, name in enumerate(header)]
@@ -94,17 +115,27 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
-def _rows(lines: Iterable[str], separator: str, where: str) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not empty, each with its first line."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+def _rows(
+    lines: Iterable[str], separator: str, where: str, has_quoting: bool = True
+) -> Iterator[Row]:
+    """Those that are not empty."""
+    reader = csv.reader(
+        lines,
+        delimiter=separator,
+        skipinitialspace=True,
+        strict=True,
+        quotechar='"' if has_quoting else None,
+    )
     line = 1
     try:
         for cells in reader:
+            if reader.line_num > line and separator == "\t" and any("\t" in each for each in cells):
+                raise csv.Error("a quoted cell holds whole rows")
             if (cells := _trimmed(cells)) and not (len(cells) == 1 and cells[0].startswith("```")):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InvalidInput(
+        raise _Misquoted(
             f"{where}, line {line} cannot be read ({error}); put a cell that begins with a double "
             "quote in double quotes, and double those inside it"
         ) from None
@@ -114,34 +145,27 @@ def _separator(head: list[str], suffix: str, known: Collection[str]) -> str:
     """The one that sets off a known name, or else gives most rows the same number of cells."""
 
     def merit(separator: str) -> tuple[bool, int, int]:
-        rows: list[list[str]] = []
+        rows: list[Row] = []
         with contextlib.suppress(InvalidInput):  # the head may end inside a quoted cell
-            rows.extend(cells for _, cells in _rows(head, separator, ""))
-        header = rows[_header_place(rows, known)] if rows else []
-        alike = sum(len(cells) == len(header) > 1 for cells in rows)
+            rows.extend(_rows(head, separator, "", has_quoting=True))
+        header = rows[_header_place(rows, known)][1] if rows else []
+        alike = sum(len(cells) == len(header) > 1 for _, cells in rows)
         return find_column(known, header) is not None, alike, len(header)
 
     return max(("\t" if suffix == "tsv" else "") + _SEPARATORS, key=merit)
 
 
-def _header_place(rows: list[list[str]], known: Collection[str]) -> int:
-    """A title above it has fewer cells than most rows."""
-    usual = Counter(map(len, rows[1:] or rows)).most_common(1)[0][0]
-    wide = [at for at, cells in enumerate(rows) if len(cells) >= usual][:3]
-    named = [at for at in wide if find_column(known, rows[at]) is not None]
-    # A cell such as "text" or "image" may well be a value, but then not under a full row of names.
-    if named and not any(find_column(known, cells) for cells in rows[: named[0]] if len(cells) > 1):
-        is_title = (
-            len(cells) == 1 or len(cells) < len(rows[named[0]]) for cells in rows[: named[0]]
-        )
-        if all(is_title) or any(re.search(r"[:#]|\w \w+ \w", rows[at][0]) for at in wide[:1]):
-            return named[0]
-    short = (
-        at
-        for at, cells in enumerate(rows[: wide[0]])
-        if find_column(known, cells) and len(cells) > 1
-    )
-    return next(short, wide[0])
+def _header_place(rows: list[Row], known: Collection[str]) -> int:
+    """A title above it has fewer cells than most rows, or an empty line below it."""
+    usual = Counter(len(cells) for _, cells in rows[1:] or rows).most_common(1)[0][0]
+
+    def is_named(cells: list[str]) -> bool:
+        return len(cells) > 1 and find_column(known, cells) is not None
+
+    at = next(at for at, (_, cells) in enumerate(rows) if len(cells) >= usual or is_named(cells))
+    (line, cells), *later = rows[at : at + 2]
+    is_title = not is_named(cells) and any(n > line + 1 and is_named(each) for n, each in later)
+    return at + is_title
 
 
 def _check_header(names: list[str], where: str, known: Collection[str]) -> None:

@@ -11,6 +11,12 @@ from batchwell_service.sources.tabular.json_lines import read_json_lines
 FILE_NAMES = ("file_name", "image_file_name")
 
 
+def columns_in(parquet: TableFile) -> list[str]:
+    from batchwell_service.sources.tabular.tables import ParquetTable
+
+    return list(ParquetTable(parquet).schema.names)
+
+
 def records_of(file: TableFile, options: CaptionOptions) -> Iterator[tuple[dict[str, Any], str]]:
     """Each row, and its place. Columns that mean something are spelt as the options spell them."""
     if file.format == "JSON lines":  # whose rows need not be alike

@@ -8,8 +8,9 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import suggest
 from batchwell_service.data.index import Texts
-from batchwell_service.sources import layouts
+from batchwell_service.sources import companions
 from batchwell_service.sources.labels import Labelling, Widen, by_name, distinct
+from batchwell_service.sources.splits import split_folders
 from batchwell_service.sources.tar.shard import TarOptions
 
 _MOST_CLASSES_OF_ONE_IMAGE = 1000  # beyond that, each sample has a folder of its own
@@ -22,15 +23,15 @@ class Layout:
         is_companion = np.zeros(len(members), bool)
         self._companions: tuple[str, ...] = ()
         if not options.all_images:
-            self._companions = layouts.companion_folders(self._folders, bool(options.layout))
+            self._companions = companions.companion_folders(self._folders, bool(options.layout))
             is_companion = self._within(self._companions)
-            if not options.image_suffix and (sidecars := layouts.sidecars(members)):
+            if not options.image_suffix and (sidecars := companions.sidecars(members)):
                 is_companion |= np.fromiter((name in sidecars for name in members), bool)
         self._parent, self._splits = self._find_splits()
         is_chosen = self._within((f"{self._parent}{options.split}/",) if options.split else ("",))
         self.is_row: Array = is_chosen & ~is_companion
         left_out = np.flatnonzero(is_chosen & is_companion)
-        self.notices = layouts.note_companions(len(left_out), members[int(left_out[:1].sum())])
+        self.notices = companions.note_companions(len(left_out), members[int(left_out[:1].sum())])
 
     def _within(self, folders: tuple[str, ...]) -> Array:
         return np.array([folder.startswith(folders) for folder in self._folders])[self._codes]
@@ -41,7 +42,7 @@ class Layout:
             self._options,
             [f for f in self._folders if not f.startswith(self._companions)],
         )
-        parent, splits = layouts.split_folders(kept) or ("", [])
+        parent, splits = split_folders(kept) or ("", [])
         if options.split and options.split not in splits:
             advice = (
                 suggest(options.split, splits)

@@ -16,7 +16,6 @@ from batchwell_service.data.index import Index, Scan, Texts
 from batchwell_service.data.journal import Journal, current_journal, key_of
 from batchwell_service.data.scanning import in_parallel, with_progress
 from batchwell_service.data.storage import Entry, Store, open_store
-from batchwell_service.sources import layouts
 from batchwell_service.sources.annotations import (
     describe_fields,
     has_text,
@@ -28,6 +27,13 @@ from batchwell_service.sources.formats import note_unread_formats
 from batchwell_service.sources.heads import heads_checksum
 from batchwell_service.sources.image_set import list_suffixes
 from batchwell_service.sources.patterns import find_files, split_pattern
+from batchwell_service.sources.splits import (
+    choose_files,
+    is_training,
+    split_word,
+    splits_among,
+    training_files,
+)
 from batchwell_service.sources.tar.layout import Layout
 from batchwell_service.sources.tar.shard import NUMBERS, SUFFIXES, TEXTS, TarOptions, scan_shard
 
@@ -49,8 +55,12 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
     places = {shard: number for number, shard in enumerate(known)}
     with contextlib.closing(open_store(root, is_patient=True)) as store:
         shards = find_files(store, pattern, "tar")
-        if not (layouts.split_word(pattern) or options.layout):
-            _refuse_splits([name for name, _ in shards], options)
+        names = [name for name, _ in shards]
+        if is_split_by_shard := bool(options.split and splits_among(names)):
+            chosen = set(choose_files(names, str(options.split), options.path).own)
+            shards = [shard for shard in shards if shard[0] in chosen]
+        elif not (split_word(pattern) or options.layout):
+            _refuse_splits(names, options)
         if previous and known == shards:
             return previous
         new = [shard for shard in shards if shard not in places]
@@ -75,38 +85,43 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
         *(arrays[f"{text}.{part}"] for text in TEXTS for part in ("bytes", "starts")),
     )
     scan = Scan(identity, arrays, _facts(arrays, names, options), heads_checksum(arrays["heads"]))
-    _lay_out(scan, options)
+    _lay_out(scan, options, is_split_by_shard)
     return scan
 
 
 def _refuse_splits(names: list[str], options: TarOptions) -> None:
-    if splits := layouts.splits_among(names):
-        other = next(n for n in splits if layouts.split_word(n) != layouts.split_word(splits[0]))
+    if splits := splits_among(names):
+        other = next(n for n in splits if split_word(n) != split_word(splits[0]))
         raise InvalidInput(
             f"{options.path} holds {splits[0]!r} and {other!r}, which look like splits; choose "
-            "one with a pattern in 'path', such as **/*train*.tar, or add 'layout: classes' to "
-            "serve all"
+            "one with 'split', or add 'layout: classes' to serve all"
         )
 
 
-def _lay_out(scan: Scan, options: TarOptions) -> None:
+def _lay_out(scan: Scan, options: TarOptions, is_split_by_shard: bool) -> None:
     """Adds which items are rows, and their labels."""
 
     def widen(own: set[str]) -> set[str]:
-        if not options.split and (training := layouts.training_files(options.path, SUFFIXES)):
+        theirs = (
+            "the training split"
+            if is_split_by_shard and not is_training(str(options.split))
+            else ""
+        )
+        if not options.split and (training := training_files(options.path, SUFFIXES)):
+            theirs = repr(training[1][0])
+        if theirs:
             raise InvalidInput(
-                f"{options.path} names its classes, and may lack some that {training[1][0]!r} "
+                f"{options.path} names its classes, and may lack some that {theirs} "
                 "has, so one label could mean two classes; in both pipelines, list the names in "
                 "'classes'"
             )
         return own
 
-    layout, records = Layout(Texts(scan.arrays, "members"), options), Texts(scan.arrays, "records")
+    inside = options.model_copy(update={"split": None}) if is_split_by_shard else options
+    layout, records = Layout(Texts(scan.arrays, "members"), inside), Texts(scan.arrays, "records")
     labelling, notices = label_by_records(records, scan.facts["fields"], options, widen)
     if labelling := labelling or layout.labelling(widen):
-        scan.arrays["labels"] = labelling.labels
-        scan.facts |= labelling.facts()
-        scan.checksums |= labelling.checksum()
+        labelling.add_to(scan)
     if not layout.is_row.all():
         scan.arrays["repeats"] = layout.is_row.astype(np.uint8)
     scan.facts["notices"] += layout.notices + notices
