@@ -27,7 +27,7 @@ NAMES = {
 WORKLOADS = {  # of each that runs others than "photos"
     "original": ("pose", "photos", "bucket"),
     "expert": ("photos", "imagenet"),
-    "torchvision": ("imagenet", "heavy", "views"),
+    "torchvision": ("imagenet", "heavy", "views", "boxes"),
     "timm": ("heavy",),
     "dali": ("photos", "imagenet"),
 }

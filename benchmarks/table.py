@@ -37,6 +37,7 @@ GOALS = {
     "imagenet": {REMOTE: {FASTEST: 1}, LOCAL: {FASTEST: 1}},
     "heavy": {REMOTE: {"timm": 2.4}},
     "views": {REMOTE: {"torchvision": 5}},
+    "boxes": {REMOTE: {"torchvision": 1.5}, LOCAL: {"torchvision": 2.5}},
     "bucket": {REMOTE: {ORIGINAL: 5}},
 }
 _TRAINERS_SHARE = 60
@@ -170,8 +171,11 @@ def parse_arguments() -> argparse.Namespace:
         if not (data / "images").is_dir():
             parser.error(f"--data: {data} has no folder images/")
         if not (data / "annotations/person_keypoints.json").exists():
-            print("no annotations/person_keypoints.json, so pose is left out", file=sys.stderr)
-            arguments.only = [part for part in arguments.only if part != "pose"]
+            print(
+                "no annotations/person_keypoints.json, so pose and boxes are left out",
+                file=sys.stderr,
+            )
+            arguments.only = [part for part in arguments.only if part not in ("pose", "boxes")]
     return arguments
 
 

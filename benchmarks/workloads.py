@@ -1,5 +1,6 @@
 """The workloads on which loaders are compared, and Batchwell's rate on them."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -48,10 +49,25 @@ _HEAVY = [
 ]
 
 
+def _boxes_entry(scratch: Path, coco: Path) -> dict[str, Any]:
+    """Only the photos with an object, as the other loader takes them."""
+    content = json.loads((coco / "annotations/person_keypoints.json").read_text())
+    annotated = {each["image_id"] for each in content["annotations"]}
+    content["images"] = [each for each in content["images"] if each["id"] in annotated]
+    (file := scratch / "boxes.json").write_text(json.dumps(content))
+    return {
+        "source": {"type": "coco", "annotations": str(file), "images": str(coco / "images")},
+        "recipe": {"type": "detection", "size": 640, "scale": [0.1, 2], **_IMAGENET},
+        "epoch_size": _REPEATS * len(content["images"]),
+    }
+
+
 def write_workload(scratch: Path, coco: Path, workload: str, cache: str | None = None) -> Path:
     """A pipelines file whose one pipeline has the workload's name."""
     source = {"type": "folder", "path": [{"path": str(coco / "images"), "repeats": _REPEATS}]}
     entry = coco_entry(coco) if workload == "pose" else {"source": source}
+    if workload == "boxes":
+        entry = _boxes_entry(scratch, coco)
     entry.setdefault("recipe", _RECIPES.get(workload))
     entry["transforms"] = _HEAVY if workload == "heavy" else []
     return write_pipelines(scratch, **{workload: entry | ({"cache": cache} if cache else {})})

@@ -74,6 +74,14 @@ def test_no_byte_of_a_pose_sample_changes(tmp_path, figures, recipe):
     check_no_byte_changes(tmp_path, coco_entry(figures, type=recipe))
 
 
+@pytest.mark.parametrize("augment", [True, False])
+def test_no_byte_of_a_detection_sample_changes(tmp_path, figures, augment):
+    entry = coco_entry(figures, type="detection", size=96, masks=True, mosaic=0.5, augment=augment)
+    check_no_byte_changes(
+        tmp_path, entry | {"transforms": [{"type": "solarize", "when": "always"}]}
+    )
+
+
 @pytest.mark.parametrize("recipe", ["openpose", "topdown"])
 def test_no_byte_changes_on_real_photos(tmp_path, data, recipe):
     file = write_pipelines(tmp_path, it=coco_entry(data / "coco", type=recipe) | {"cache": "1GB"})

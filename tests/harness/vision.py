@@ -20,6 +20,22 @@ def import_torchvision():
     return importlib.import_module("torchvision")
 
 
+def supply_detection_operators():
+    """Without its compiled ones, torchvision has a `roi_align` in Python, but no `nms`."""
+    torchvision = import_torchvision()
+
+    def nms(boxes, scores, threshold):
+        left, kept = scores.argsort(descending=True), []
+        overlaps = torchvision.ops.box_iou(boxes, boxes) > threshold
+        while len(left):
+            kept.append(int(left[0]))
+            left = left[1:][~overlaps[left[0], left[1:]]]
+        return left.new_tensor(kept)
+
+    if not torchvision.extension._has_ops():
+        torchvision.ops.boxes.nms = nms
+
+
 def make_v2(name, **arguments):
     import_torchvision()
     from torchvision.transforms import v2

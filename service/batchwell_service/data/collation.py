@@ -30,13 +30,21 @@ _PACKED_ALONE_BYTES = 16 << 10
 def packed(sample: Any, fields: Kinds, lists: Collection[str]) -> Any:
     """Compressing is cheapest straight away, with the sample in the CPU's cache."""
     for key, kind in fields.items():
-        if kind.is_sparse and not isinstance(kind, kinds.Weights) and key not in lists:
+        if isinstance(kind, kinds.ObjectMasks):
+            sample = {**sample, key: _packed_masks(np.asarray(sample[key], np.uint8))}
+        elif kind.is_sparse and not isinstance(kind, kinds.Weights) and key not in lists:
             value = np.asarray(sample[key])
             if value.nbytes >= _PACKED_ALONE_BYTES and value.dtype.isnative:
                 from batchwell_service.data.imaging.runs import pack_runs
 
                 sample = {**sample, key: pack_runs(value)}
     return sample
+
+
+def _packed_masks(masks: Array) -> list[Packed] | Array:
+    from batchwell_service.data.imaging.runs import pack_runs
+
+    return [pack_runs(mask) for mask in masks] or masks
 
 
 def warm_up_packing(fields: Kinds) -> None:
@@ -110,6 +118,8 @@ def _column(
         if has_own_size:
             return [Tensor(each, codec, normalization) for each in values]
         return Tensor(_alike(key, values), codec, normalization)
+    if isinstance(kind, kinds.ObjectMasks | kinds.ObjectValues):
+        return [Tensor(each) if isinstance(kind, kinds.ObjectMasks) else each for each in values]
     if isinstance(kind, kinds.Weights):
         weights = np.stack(values) * np.array(kind.scale, np.float32) if kind.scale else values
         weights = np.asarray(weights)

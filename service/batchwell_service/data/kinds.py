@@ -79,6 +79,21 @@ class Keypoints(Kind, frozen=True, kw_only=True):
     mirror: tuple[int, ...] | None = None  # what each joint becomes in a flip
 
 
+class ObjectBoxes(Boxes, frozen=True, kw_only=True):
+    """An object leaves the sample, with all its fields, if a crop cuts its box down to a sliver."""
+
+    least_side: float = 0  # in pixels
+    least_share: float = 0  # of the box's area
+
+
+class ObjectMasks(Kind, frozen=True):
+    """(N, H, W) uint8: for each box, 1 on its object. An item may hold an `Outline` for each."""
+
+
+class ObjectValues(Kind, frozen=True):
+    """(N, ...): something for each box, such as its label."""
+
+
 class Tokens(Kind, frozen=True, kw_only=True):
     """A batch has the longest first, pads the others, and gains `lengths`."""
 

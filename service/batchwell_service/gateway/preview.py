@@ -48,7 +48,7 @@ def schedule(pipelines: Mapping[str, Pipeline], name: str, seed: int) -> Schedul
     request = Request(
         name, _SAMPLES, shuffle=True, seed=seed, split=split, subset_rows=tuple(sorted(rows))
     )
-    pipeline, variant, plan, _ = resolve(request, pipelines)
+    pipeline, variant, plan, _ = resolve(request, pipelines, is_preview=True)
     if plan.sampling:
         plan = dataclasses.replace(plan, sampling=dataclasses.replace(plan.sampling, size=None))
     return Schedule(request, pipeline, variant, plan, Plan.epoch)

@@ -52,7 +52,9 @@ class Resolved(NamedTuple):
         return self.pipeline.census.page(request.column, items, request.position)
 
 
-def resolve(request: Request, pipelines: Mapping[str, Pipeline]) -> Resolved:
+def resolve(
+    request: Request, pipelines: Mapping[str, Pipeline], is_preview: bool = False
+) -> Resolved:
     _check_limits(request)
     pipeline = pipelines.get(request.pipeline)
     if pipeline is None:
@@ -65,6 +67,12 @@ def resolve(request: Request, pipelines: Mapping[str, Pipeline]) -> Resolved:
             "options differ at this gateway. Restore them, or make a new loader"
         )
     rows = _subset(request, len(variant))
+    has_subset = request.subset_rows or 0 < request.subset_first < len(variant)
+    if (option := variant.recipe.joins_rows) and has_subset and not is_preview:
+        raise InvalidInput(
+            f"with {option!r}, a sample would show rows from outside the subset; choose the rows "
+            f"with the pipeline's 'where' or 'splits', or pass options={{{option!r}: 0}}"
+        )
     grouping = variant.selection.grouping
     plan = Plan(
         rows=rows,

@@ -56,6 +56,8 @@ class Blueprint:
             (needs := self.recipe_type.source_needs) and "size" in needs.columns
         ):
             source.choose_classes(lambda each: each.with_image_sizes())
+        if (needs := self.recipe_type.source_needs) and "boxes" in needs.field_kinds:
+            source.choose_classes(lambda each: each.with_objects())
         self.scans_in_trial = any(each.type.scans_in_trial for each in source)
 
         source_names = source.code_names()

@@ -54,6 +54,7 @@ class Variant:
         self.recipes_rows, left_out = pipeline.choice.rows(self.selection.items, split)
         if self.recipes_rows is not None:
             self.selection = self.selection.taking(self.recipes_rows).noting(left_out)
+        self.recipe.restrict_to(self.selection.items)
         self.sampling = pipeline.choice.sampling(self.selection.items, options.augment, split)
         self.maker = Maker(
             blueprint, self.source, self.recipe, self.recipes_rows, step_lists, options.augment

@@ -105,11 +105,42 @@ def _boxes(image: Array, boxes: Array, kind: Described, sample: Described) -> Ar
     return canvas
 
 
+def _color_of(number: int) -> list[int]:
+    hsv = np.array([[[number * 0.618 % 1 * 180, 220, 255]]], np.uint8)
+    return list(map(int, cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)[0, 0]))
+
+
+def _object_boxes(image: Array, boxes: Array, kind: Described, sample: Described) -> Array:
+    """Each class has a colour, and crowds are magenta. Lines must outlast the sheet's shrinking."""
+    canvas, classes, zoom = image.copy(), sample["meta"]["classes"], max(image.shape) / 256
+    objects = zip(
+        boxes.round().astype(int).tolist(), sample["labels"], sample["iscrowd"], strict=True
+    )
+    for (left, top, right, bottom), label, is_crowd in objects:
+        color, width = _MAGENTA if is_crowd else _color_of(label), max(round(zoom), 1)
+        cv2.rectangle(canvas, (left, top), (right - 1, bottom - 1), color, width)
+        name = f"{classes[label] if label < len(classes) else label}{' (crowd)' * bool(is_crowd)}"
+        place, font = (left + width, top + round(10 * zoom)), cv2.FONT_HERSHEY_SIMPLEX
+        text = name.encode(errors="replace").decode()
+        cv2.putText(canvas, text, place, font, 0.36 * zoom, color, width, cv2.LINE_AA)
+    return canvas
+
+
+def _object_masks(image: Array, masks: Array, kind: Described, sample: Described) -> Array:
+    """Each object has a colour, and small ones lie on top."""
+    tinted = image // 2
+    for number in np.argsort([-np.count_nonzero(mask) for mask in masks]):
+        tinted[masks[number] > 0] = _color_of(number)
+    return cv2.addWeighted(image, 0.4, tinted, 0.6, 0)
+
+
 # In the order of their panels. A function gives None for a field that has no panel of its own.
 OVERLAYS: dict[str, Callable[[Array, Array, Described, Described], Any]] = {
     "picture": lambda image, other, kind, sample: as_bgr(other, kind),
     "keypoints": _keypoints,
     "boxes": _boxes,
+    "objectboxes": _object_boxes,
+    "objectmasks": _object_masks,
     "mask": _mask,
     "depth": _depth,
     "heatmaps": _heatmaps,

@@ -9,6 +9,7 @@ RECIPES = {
     "topdown": "batchwell_service.recipes.topdown.recipe:TopDownRecipe",
     "image": "batchwell_service.recipes.image:ImageRecipe",
     "buckets": "batchwell_service.recipes.buckets.recipe:BucketsRecipe",
+    "detection": "batchwell_service.recipes.detection.recipe:DetectionRecipe",
     "captions": "batchwell_service.recipes.captions.recipe:CaptionsRecipe",
     SAMPLES: "batchwell_service.recipes.samples:SamplesRecipe",
 }

@@ -54,6 +54,7 @@ class Recipe(ABC):
     needs_captions: ClassVar[bool] = False
     selection: Selection
     field_kinds: Mapping[str, kinds.Kind] = {}  # of a sample, in the batch's order
+    joins_rows = ""  # the option by which a sample shows other rows too, if it is on
     list_fields: frozenset[str] = frozenset()  # those that the pipeline has found to be uneven
 
     @classmethod
@@ -77,6 +78,9 @@ class Recipe(ABC):
             raise InvalidInput(f"{type(self).__name__} lacks a method; add collate")
         batch = collation.collate(samples, self.field_kinds, valid, self.list_fields)
         return batch | self.row_columns(rows) | {"index": rows, "valid": valid}
+
+    def restrict_to(self, items: Array) -> None:  # noqa: B027
+        """These are the items of the loader's rows. A sample may show no others."""
 
     def row_columns(self, rows: Array) -> dict[str, Any]:
         """The batch's fields that come straight from columns."""

@@ -10,13 +10,13 @@ import pydantic
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.class_names import ClassNames
 from batchwell_service.base.options import suggest
 from batchwell_service.base.text import Encoding, decode_text
 from batchwell_service.data.index import Index, Texts
 from batchwell_service.data.items import CAPTION_FIELDS, NoLabel
 from batchwell_service.sources.image_set import ImageSetOptions
 from batchwell_service.sources.labels import (
-    ClassNames,
     Labelling,
     Widen,
     by_value,

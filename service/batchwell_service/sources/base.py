@@ -52,6 +52,11 @@ class Source(ABC):
         return cls
 
     @classmethod
+    def with_objects(cls) -> type["Source"]:
+        """The class to use in this one's place if the recipe needs `boxes`."""
+        return cls
+
+    @classmethod
     def for_samples(cls) -> type["Source"]:
         """The class to use in this one's place under the `samples` recipe."""
         return cls

@@ -2,42 +2,19 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pydantic
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.spelling import composed
-from batchwell_service.base.text import read_text
 from batchwell_service.data.index import Index, Scan
 
 NO_LABEL = -1
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,17}))(?:\.0*)?")  # pandas writes 3.0, and 007 is a name
-
-
-def _class_names(value: Any, info: pydantic.ValidationInfo) -> Any:
-    if isinstance(value, str):
-        lines = read_text(Path((info.context or {}).get("folder", ""), Path(value).expanduser()))
-        value = [name for line in lines.splitlines() if (name := line.strip())]
-    if not isinstance(value, list | tuple):
-        return value
-    if any(type(name) not in (str, int) for name in value):
-        raise ValueError("it should list names; put one such as true or 1.5 in quotes")
-    names = [str(name) for name in value]
-    for name, count in Counter(map(composed, names)).most_common(1):
-        if count > 1:
-            raise ValueError(f"it lists {name!r} twice; keep one")
-    return names or None
-
-
-# The type of a `classes` option: the names, or a text file with one on each line.
-ClassNames = Annotated[tuple[str, ...] | None, pydantic.BeforeValidator(_class_names)]
 
 
 class Labelling(NamedTuple):

@@ -34,18 +34,8 @@ def mend_people(
     people: People, photo_sizes: Array, has_outline: Array, describe: Callable[[int], str]
 ) -> list[str]:
     """In place. An area that the file doesn't give is NaN until then. Returns notices."""
-    items = np.repeat(np.arange(len(photo_sizes)), np.diff(people.starts))
-    boxes, sizes = people.boxes, photo_sizes[items, ::-1].astype(np.float32)
-    boxes[:, :2] += np.minimum(boxes[:, 2:], 0)  # drawn from the opposite corner
-    boxes[:, 2:] = np.abs(boxes[:, 2:])
-    limits, points = np.where(sizes > 0, sizes, np.inf), _Points(people, sizes)
-    has_points = people.labelled > 0
-
-    cases = _correct_mistakes(boxes, sizes, points)
-    if _are_two_corners(boxes, limits, points):
-        notice = "boxes overshoot because they are written as two corners, and are corrected"
-        cases[notice] = np.count_nonzero(boxes, axis=1) > 0
-        boxes[:, 2:] -= boxes[:, :2]
+    items, limits, points, cases = _read_rightly(people, photo_sizes)
+    boxes, has_points = people.boxes, people.labelled > 0
     misses_photo = ((boxes[:, :2] >= limits) | (boxes[:, :2] + boxes[:, 2:] < 0)).any(axis=1)
     is_derived = has_points & (misses_photo | ~boxes[:, 2:].any(axis=1))
     boxes[is_derived] = _extents(people.keypoints[is_derived])
@@ -72,6 +62,37 @@ def mend_people(
         "annotations have keypoints outside the photo": points.have_strays,
     }
     return findings(cases, describe)
+
+
+def mend_objects(people: People, photo_sizes: Array, describe: Callable[[int], str]) -> list[str]:
+    """In place. A detector is scored on the file's boxes, so only misread or absent ones change."""
+    _, limits, _, cases = _read_rightly(people, photo_sizes)
+    boxes = people.boxes
+    is_derived = (people.labelled > 0) & ~boxes[:, 2:].any(axis=1)
+    boxes[is_derived] = _extents(people.keypoints[is_derived], least=1)
+    shown = np.minimum(boxes[:, :2] + boxes[:, 2:], limits) - boxes[:, :2].clip(0)
+    cases |= {
+        "annotations have no usable box, so their keypoints give it": is_derived,
+        "boxes have no area within their photo, and are left out": (shown <= 0).any(axis=1),
+    }
+    return findings(cases, describe)
+
+
+def _read_rightly(
+    people: People, photo_sizes: Array
+) -> tuple[Array, Array, "_Points", dict[str, Array]]:
+    """Undoes an exporter's mistakes. Returns each one's item and limits, and what was undone."""
+    items = np.repeat(np.arange(len(photo_sizes)), np.diff(people.starts))
+    boxes, sizes = people.boxes, photo_sizes[items, ::-1].astype(np.float32)
+    boxes[:, :2] += np.minimum(boxes[:, 2:], 0)  # drawn from the opposite corner
+    boxes[:, 2:] = np.abs(boxes[:, 2:])
+    limits, points = np.where(sizes > 0, sizes, np.inf), _Points(people, sizes)
+    cases = _correct_mistakes(boxes, sizes, points)
+    if _are_two_corners(boxes, limits, points):
+        notice = "boxes overshoot because they are written as two corners, and are corrected"
+        cases[notice] = np.count_nonzero(boxes, axis=1) > 0
+        boxes[:, 2:] -= boxes[:, :2]
+    return items, limits, points, cases
 
 
 class _Points:

@@ -13,6 +13,7 @@ from batchwell_service.data.followers import refuse_what_cannot_follow
 from batchwell_service.data.geometry import FOLLOWING, Warp, zoomed_matrix
 from batchwell_service.data.imaging.resize import covering
 from batchwell_service.data.items import Color
+from batchwell_service.data.objects import keeps_objects, moved_objects
 from batchwell_service.transforms.base import Sample, Setting
 from batchwell_service.transforms.canvas import Canvas, PictureTransform
 
@@ -34,7 +35,7 @@ class Followers:
         self.made = [
             key
             for key, kind in self._own.items()
-            if key != "image" and isinstance(kind, (*FOLLOWING, kinds.Target))
+            if key != "image" and isinstance(kind, (*FOLLOWING, kinds.ObjectMasks, kinds.Target))
         ]
 
     def refuse_unknown(self, sample: Sample, size: tuple[int, int]) -> None:
@@ -54,12 +55,14 @@ class MovingTransform(PictureTransform):
     def __init__(self, options: Any, setting: Setting) -> None:
         super().__init__(options, setting)
         self._followers = Followers(setting)
-        if self._followers.made and getattr(options, "geometric", True):
+        self._has_objects = keeps_objects(setting.field_kinds)
+        if self._followers.made and not self._has_objects and getattr(options, "geometric", True):
             raise InvalidInput(
                 f"it moves the picture, and the recipe's {', '.join(self._followers.made)} were "
                 f"made for the picture as it was; {self.advice}"
             )
-        for key, kind in self._followers.carried.items():
+        moving = setting.field_kinds if self._has_objects else self._followers.carried
+        for key, kind in moving.items():
             if self.is_mirror and isinstance(kind, kinds.Keypoints) and not kind.mirror:
                 raise InvalidInput(f"it flips the picture, so {key!r} needs a 'mirror'")
 
@@ -71,9 +74,12 @@ class MovingTransform(PictureTransform):
             sample = with_corner_flipped(sample, size, np.diag(matrix)[::-1] == -1)
         if self._followers.has_matrix:
             sample = sample | {"transform": matrix @ np.vstack([sample["transform"], (0, 0, 1)])}
+        geometry = Warp(matrix, size, (0, 0, 0), self.is_mirror)
+        if self._has_objects:
+            sample = sample | moved_objects(sample, self.setting.field_kinds, geometry, size)
         if not self._followers.carried:
             return sample
-        fields, geometry = dict(sample["fields"]), Warp(matrix, size, (0, 0, 0), self.is_mirror)
+        fields = dict(sample["fields"])
         for key, kind in self._followers.carried.items():
             if isinstance(kind, kinds.Picture):
                 move(canvas := Canvas(fields[key], kind))

@@ -45,6 +45,9 @@ class Skeleton(NamedTuple):
         return {"joints": self.joints, "limbs": self.limbs, "flip_pairs": pairs}
 
 
+NO_SKELETON = Skeleton([], [], None, [])
+
+
 def find_joint(joints: Sequence[str], name: str, option: str) -> int:
     """By its name. A number is a place from 0, unless the joints' names are numbers too."""
     if composed(name) in (spelt := list(map(composed, joints))):

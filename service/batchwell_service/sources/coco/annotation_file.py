@@ -36,6 +36,7 @@ class Annotation(msgspec.Struct, gc=False):
     face_kpts: msgspec.Raw = _NOTHING
     lefthand_kpts: msgspec.Raw = _NOTHING
     righthand_kpts: msgspec.Raw = _NOTHING
+    attributes: msgspec.Raw = _NOTHING
     bbox: list[float | None] | None = None
     area: float | None = None
     iscrowd: bool | float | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,13 @@ class Gathered(NamedTuple):
     notices: list[str]
 
 
+class Annotated(NamedTuple):
+    gathered: Gathered
+    category_ids: set[Id | None]  # those in use
+    facts: dict[str, Any]
+    targets: Array  # what names these annotations in a checkpoint
+
+
 def gather_people(
     everything: Sequence[Annotation],
     photos: Photos,
@@ -36,22 +43,17 @@ def gather_people(
     wholebody: bool,
     path: Path,
 ) -> Gathered:
-    annotations, items, notices = _choose(everything, photos, category_ids)
+    annotations, items, notices = choose_annotations(everything, photos, category_ids)
 
     def describe(number: int) -> str:
         return f"annotation {annotations[number].id} of {photos.names[items[number]]!r}"
 
     keypoints = np.zeros((len(annotations), joints, 3), np.float32)
-    body = keypoints[:, : joints - wholebody * sum(map(len, WHOLEBODY_PARTS.values()))]
-    is_hiding = read_keypoints(annotations, "keypoints", body, path)
-    if wholebody:
-        _read_wholebody(annotations, keypoints[:, body.shape[1] :], path)
+    body, is_hiding = read_joints(annotations, keypoints, wholebody, path)
     labelled = np.count_nonzero(keypoints[..., 2], axis=1).astype(np.int32)
-    given = [each.bbox if each.bbox and len(each.bbox) == 4 else [0.0] * 4 for each in annotations]
-    boxes = np.array(given, np.float32).reshape(-1, 4)
-    boxes[~np.isfinite(boxes).all(axis=1)] = 0
+    boxes = given_boxes(annotations)
     areas = np.array([annotation.area or np.nan for annotation in annotations], np.float64)
-    segmentations = [bytes(each.segmentation).translate(None, b" \t\r\n") for each in annotations]
+    segmentations = list(map(segmentation_of, annotations))
 
     claimed = np.array([each.num_keypoints for each in annotations], np.float64)
     is_miscounted = ~np.isnan(claimed) & (claimed != labelled)
@@ -90,6 +92,29 @@ def gather_people(
     return Gathered(people, segmentations, notices)
 
 
+def read_joints(
+    annotations: Sequence[Annotation], into: Array, wholebody: bool, path: Path
+) -> tuple[Array, Array]:
+    """Returns the body's part of `into`, and who has coordinates for an unlabelled joint."""
+    body = into[:, : into.shape[1] - wholebody * sum(map(len, WHOLEBODY_PARTS.values()))]
+    is_hiding = read_keypoints(annotations, "keypoints", body, path)
+    if wholebody:
+        _read_wholebody(annotations, into[:, body.shape[1] :], path)
+    return body, is_hiding
+
+
+def given_boxes(annotations: Sequence[Annotation]) -> Array:
+    """x, y, width and height, which are all 0 where there is no usable box."""
+    given = [each.bbox if each.bbox and len(each.bbox) == 4 else [0.0] * 4 for each in annotations]
+    boxes = np.array(given, np.float32).reshape(-1, 4)
+    boxes[~np.isfinite(boxes).all(axis=1)] = 0
+    return boxes
+
+
+def segmentation_of(annotation: Annotation) -> bytes:
+    return bytes(annotation.segmentation).translate(None, b" \t\r\n")
+
+
 def _is_outline(segmentation: bytes) -> bool:
     """Whether it says more than a box, which some tools write as four or five corners."""
     return b"counts" in segmentation[:50] or len(segmentation.split(b",", 10)) > 10
@@ -111,7 +136,7 @@ def category_numbers(ids: Sequence[Id | None], chosen: set[Id | None]) -> Array:
     return np.fromiter(map(dict(zip(distinct, numbers.tolist(), strict=True)).get, ids), np.int64)
 
 
-def _choose(
+def choose_annotations(
     annotations: Sequence[Annotation], photos: Photos, category_ids: set[Id | None]
 ) -> tuple[list[Annotation], Array, list[str]]:
     """Those of the chosen categories and known photos, and their items."""

@@ -24,9 +24,16 @@ from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.coco.annotation_file import CocoFile, Image, plain_id, read_json
 from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
 from batchwell_service.sources.coco.detections import read_detections
+from batchwell_service.sources.coco.instances import gather_instances, other_splits
 from batchwell_service.sources.coco.locating import Located, locate
 from batchwell_service.sources.coco.objections import find_objections
-from batchwell_service.sources.coco.people import Photos, are_numbers, gather_people, numeric_ids
+from batchwell_service.sources.coco.people import (
+    Annotated,
+    Photos,
+    are_numbers,
+    gather_people,
+    numeric_ids,
+)
 from batchwell_service.sources.files import (
     MISSING,
     FileTable,
@@ -35,6 +42,7 @@ from batchwell_service.sources.files import (
     stat_files,
 )
 from batchwell_service.sources.lookalikes import lookalikes_near
+from batchwell_service.sources.objects import ObjectSource
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
 
@@ -65,9 +73,34 @@ class CocoSource(PoseSource):
         for option in ("annotations", "detections"):
             if (path := getattr(options, option)) and not path.is_file():
                 raise InvalidInput(f"{path} is not a file; correct the option {option!r}")
-        if previous and _is_current(options, previous):
+        stamp = _file_stamp(cls._files(options))
+        if previous and _is_current(options, stamp, previous):
             return previous
-        return _scan(options)
+        return _scan(options, stamp, cls._annotate)
+
+    @classmethod
+    def with_objects(cls) -> type[PoseSource]:
+        return CocoObjects
+
+    @staticmethod
+    def _files(options: CocoOptions) -> list[Path]:
+        return [path for path in (options.annotations, options.detections) if path]
+
+    @staticmethod
+    def _annotate(options: CocoOptions, coco: CocoFile, photos: Photos) -> Annotated:
+        path = options.annotations
+        categories = choose_categories(coco, options.category, path)
+        ids = {plain_id(category.id) for category in categories}
+        skeleton = read_skeleton(coco, categories, options, options.wholebody, path)
+        gathered = gather_people(
+            coco.annotations, photos, ids, len(skeleton.joints), options.wholebody, path
+        )
+        facts = {
+            "skeleton": skeleton,
+            "objections": find_objections(coco, ids, options.category, path),
+            "categories": {str(plain_id(each.id)): str(each.name) for each in coco.categories},
+        }
+        return Annotated(gathered, ids, facts, gathered.people.keypoints)
 
     @classmethod
     def parts(cls, options: CocoOptions, found: Scan | Index) -> Parts:
@@ -103,8 +136,22 @@ class CocoSource(PoseSource):
         return ((mask[..., 0] | mask[..., 1] | mask[..., 2]) > 0).view(np.uint8)
 
 
-def _file_stamp(options: CocoOptions) -> list[int]:
-    statuses = [path.stat() for path in (options.annotations, options.detections) if path]
+class CocoObjects(ObjectSource, CocoSource):
+    """Every category's annotations, with or without keypoints."""
+
+    @staticmethod
+    def _files(options: CocoOptions) -> list[Path]:
+        return [options.annotations, *other_splits(options.annotations)]
+
+    @staticmethod
+    def _annotate(options: CocoOptions, coco: CocoFile, photos: Photos) -> Annotated:
+        for option in (each for each in ("masks", "detections") if getattr(options, each)):
+            raise InvalidInput(f"the source's {option!r} serves only pose recipes; remove it")
+        return gather_instances(coco, photos, options)
+
+
+def _file_stamp(files: list[Path]) -> list[int]:
+    statuses = [path.stat() for path in files]
     return [n for each in statuses for n in (each.st_size, each.st_mtime_ns, each.st_ctime_ns)]
 
 
@@ -115,15 +162,19 @@ def _stamp(annotations: list[int], photos: Located) -> Array:
     return np.frombuffer(digest.encode(), np.uint8)
 
 
-def _is_current(options: CocoOptions, index: Index) -> bool:
+def _is_current(options: CocoOptions, files_stamp: list[int], index: Index) -> bool:
     photos = locate(options.images, Texts(index.arrays, _REQUESTED)[0].split("\0"))
-    if not np.array_equal(_stamp(_file_stamp(options), photos), index[_STAMP]):
+    if not np.array_equal(_stamp(files_stamp, photos), index[_STAMP]):
         return False
     return not options.masks or FileTable(index, "masks", options.masks).is_current()
 
 
-def _scan(options: CocoOptions) -> Scan:
-    path, before_reading = options.annotations, _file_stamp(options)
+def _scan(
+    options: CocoOptions,
+    before_reading: list[int],
+    annotate: Callable[[CocoOptions, CocoFile, Photos], Annotated],
+) -> Scan:
+    path = options.annotations
     coco = read_json(path, CocoFile, "COCO annotation", "annotations", options.encoding)
     images = _in_id_order(coco.images, path)
     requested = [image.file_name.replace("\0", "\\0") for image in images]
@@ -147,12 +198,7 @@ def _scan(options: CocoOptions) -> Scan:
     )
     listed = Photos(items, names, photo_sizes)
 
-    categories = choose_categories(coco, options.category, path)
-    category_ids = {plain_id(category.id) for category in categories}
-    skeleton = read_skeleton(coco, categories, options, options.wholebody, path)
-    people, segmentations, found = gather_people(
-        coco.annotations, listed, category_ids, len(skeleton.joints), options.wholebody, path
-    )
+    (people, segmentations, found), category_ids, facts, targets = annotate(options, coco, listed)
     notices = turns + found + _name_notices(requested, photos)
     keys = [] if are_numbers(list(items)) else [json.dumps(images[at].id) for at in kept]
     if keys:
@@ -184,16 +230,8 @@ def _scan(options: CocoOptions) -> Scan:
         )
         arrays |= pack_table("detections", detections)
         notices += found
-    identity = fingerprint(names, sizes, image_ids, people.starts, people.keypoints)
-    objections = find_objections(coco, category_ids, options.category, path)
-    facts: dict[str, Any] = {
-        "skeleton": skeleton,
-        "exif": exif,
-        "objections": objections,
-        "notices": notices,
-    }
-    facts["categories"] = {str(plain_id(each.id)): str(each.name) for each in coco.categories}
-    scan = Scan(identity, arrays, facts)
+    identity = fingerprint(names, sizes, image_ids, people.starts, targets)
+    scan = Scan(identity, arrays, facts | {"exif": exif, "notices": notices})
     if options.masks:
         scan.facts["masks"] = FileTable(scan, "masks", options.masks).parts().checksum()
     return scan

@@ -6,8 +6,8 @@ from typing import Any
 
 import pydantic
 
+from batchwell_service.base.class_names import ClassNames
 from batchwell_service.base.options import Options
-from batchwell_service.sources.labels import ClassNames
 
 _FINEST = 2**30  # parts of a whole; more would overflow the schedule's 64 bits
 

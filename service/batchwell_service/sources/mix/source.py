@@ -21,6 +21,7 @@ from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.composite import Composite
 from batchwell_service.sources.labels import NO_LABEL
+from batchwell_service.sources.mix.objects import joined_object_facts
 from batchwell_service.sources.mix.options import MixOptions
 from batchwell_service.sources.mix.poses import joined_poses
 from batchwell_service.sources.mix.scan import scan_mix
@@ -127,6 +128,8 @@ class MixSource(Composite):
             )
         elif any(facts["has_labels"]) and not facts["has_labels"][place]:
             item["label"] = NO_LABEL
+        if len(table) and isinstance(self.field_kinds.get("labels"), kinds.ObjectValues):
+            item["labels"] = table[np.asarray(item["labels"], np.intp)]
         if facts["has_text_ids"] and item["image_id"] is not None:
             item["image_id"] = str(item["image_id"])
         return apart_from(item, ["source"]) | {"source": place}
@@ -207,7 +210,7 @@ class MixSource(Composite):
             "caption_doubt": next(
                 filter(None, (facts.get("caption_doubt") for facts in each)), None
             ),
-        }
+        } | joined_object_facts(each, self.index.facts["classes"])
 
     def wishes(self, items: list[int]) -> list[Wish | None]:
         owns = collections.defaultdict(list)

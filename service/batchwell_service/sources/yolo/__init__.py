@@ -1,1 +1,1 @@
-"""Photos with Ultralytics' pose labels."""
+"""Photos with Ultralytics' labels."""

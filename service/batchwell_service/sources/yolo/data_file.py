@@ -18,7 +18,7 @@ from batchwell_service.data.poses.skeleton import (
     refuse_reordering,
 )
 
-_MAX_JOINTS = 10_000
+_MAX_JOINTS, _MAX_CLASSES = 10_000, 100_000
 _SAME_SPLIT = {"valid": "val", "validation": "val"}
 
 
@@ -35,10 +35,14 @@ def _by_number(value: Any) -> Any:
 
 
 class _Fields(Options):
-    kpt_shape: tuple[
-        Annotated[int, pydantic.Field(ge=1, le=_MAX_JOINTS)],
-        Annotated[int, pydantic.Field(ge=2, le=3)],
-    ]
+    kpt_shape: (
+        tuple[
+            Annotated[int, pydantic.Field(ge=1, le=_MAX_JOINTS)],
+            Annotated[int, pydantic.Field(ge=2, le=3)],
+        ]
+        | None
+    ) = None
+    nc: Any = None
     path: Name = "."
     names: Annotated[dict[int, Name], pydantic.BeforeValidator(_by_number)] = pydantic.Field({})
     flip_idx: Any = None
@@ -50,15 +54,10 @@ class DataFile:
         content = read_yaml(file, encoding)
         if not isinstance(content, dict):
             raise InvalidInput(f"{file} is not a YOLO data.yaml; correct the option 'path'")
-        if content.get("kpt_shape") is None:
-            raise InvalidInput(
-                f"{file} has no kpt_shape, so its labels have no keypoints; export the set for "
-                "pose, or add kpt_shape: [joints, 2 or 3]"
-            )
         known = {key: content[key] for key in _Fields.model_fields if content.get(key) is not None}
         self.file, self.encoding, self._fields = file, encoding, _Fields.parse(known, str(file))
         self.root, self.classes = self._fields.path, self._fields.names
-        self.joint_count, self.values_per_joint = self._fields.kpt_shape
+        self.joint_count, self.values_per_joint = self._fields.kpt_shape or (0, 3)
         # For each split, its folders and lists of photos, as they are written.
         self.splits: dict[str, list[str]] = {}
         for key, value in content.items():
@@ -66,6 +65,20 @@ class DataFile:
             is_split = value and key not in (*_Fields.model_fields, "download")
             if is_split and all(isinstance(entry, str) for entry in entries):
                 self.splits[str(key)] = entries
+
+    def require_keypoints(self) -> None:
+        if not self.joint_count:
+            raise InvalidInput(
+                f"{self.file} has no kpt_shape, so its labels have no keypoints; export the set "
+                "for pose, or add kpt_shape: [joints, 2 or 3]"
+            )
+
+    def all_classes(self) -> dict[int, str]:
+        """By number. They never depend on the labels, so every split has the same."""
+        count = str(self._fields.nc)
+        if not (self.classes or (count.isdecimal() and 0 < int(count) <= _MAX_CLASSES)):
+            raise InvalidInput(f"{self.file} names no classes; list them under 'names'")
+        return dict(sorted(self.classes.items())) or {at: str(at) for at in range(int(count))}
 
     def entries(self, split: str) -> list[str]:
         alike = (

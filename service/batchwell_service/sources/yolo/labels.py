@@ -2,9 +2,11 @@
 
 import array
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from batchwell.wire.batch import Array
@@ -14,7 +16,6 @@ from batchwell_service.base.text import read_text
 from batchwell_service.data.poses.people import People
 from batchwell_service.data.scanning import with_progress
 from batchwell_service.sources.coco.keypoints import MIN_VISIBILITY
-from batchwell_service.sources.pose_boxes import mend_people
 from batchwell_service.sources.yolo.data_file import DataFile
 
 _BOX_VALUES = 5  # with the class
@@ -23,14 +24,24 @@ _VISIBLE = 2
 _MAX_SHARE = 2
 # A photo of unknown size is a bad sample. Its people still need sizes, to be selected and named.
 _STAND_IN_SIDE = 1000
+_ROUNDING = 0.1  # pixels
 
 
-def read_people(
+class Labels(NamedTuple):
+    people: People  # with their boxes as they are written
+    polygons: list[bytes]  # as COCO's segmentations, in pixels
+    photo_sizes: Array
+    notices: list[str]
+    describe: Callable[[int], str]
+
+
+def read_labels(
     files: Sequence[str | None], photo_sizes: Array, data: DataFile, only_class: int | None
-) -> tuple[People, list[str]]:
+) -> Labels:
     """`files` has each photo's label file, if there is one."""
     width = _BOX_VALUES + data.joint_count * data.values_per_joint
     values, places, repeated = array.array("f"), array.array("q"), []
+    sizes, polygons = np.where(photo_sizes > 0, photo_sizes, _STAND_IN_SIDE), list[bytes]()
     for item, file in enumerate(with_progress(files, len(files), "reading labels")):
         seen = set()
         lines = read_text(Path(file), data.encoding).splitlines() if file else ()
@@ -41,7 +52,9 @@ def read_people(
                 repeated.append(f"{Path(file or '').name}, line {line}")
                 continue
             seen.add(words)
-            values.extend(_parse(words, width, data, f"{file}, line {line}"))
+            row, corners = _parse(words, width, data, f"{file}, line {line}")
+            values.extend(row)
+            polygons.append(_in_pixels(corners, sizes[item]) if corners else b"[]")
             places.extend((item, line))
     rows, where = np.array(values).reshape(-1, width), np.array(places, np.int64).reshape(-1, 2)
 
@@ -57,8 +70,8 @@ def read_people(
         other = "annotations belong to other categories and are left out"
         notices += findings({other: is_foreign}, describe)
         rows, where, ids = rows[~is_foreign], where[~is_foreign], ids[~is_foreign]
+        polygons = [polygons[number - 1] for number in ids.tolist()]
 
-    sizes = np.where(photo_sizes > 0, photo_sizes, _STAND_IN_SIDE)
     scale = sizes[where[:, 0], ::-1].astype(np.float32)
     keypoints = _keypoints(rows[:, _BOX_VALUES:], data)
     if len(in_pixels := np.flatnonzero((keypoints[..., :2] > _MAX_SHARE).any(axis=(1, 2)))):
@@ -80,16 +93,56 @@ def read_people(
         category_ids=rows[:, 0].astype(np.int64),
         owners=np.arange(len(rows)),
     )
-    return people, notices + mend_people(people, sizes, np.zeros(len(rows), bool), describe)
+    return Labels(people, polygons, sizes, notices, describe)
 
 
-def _parse(words: Sequence[str], width: int, data: DataFile, where: str) -> list[float]:
+def first_oriented(polygons: Sequence[bytes]) -> int | None:
+    """The first that is no upright box, if all have four corners, as oriented boxes do."""
+    if not all(each.count(b",") == 7 for each in polygons):
+        return None
+    for number, polygon in enumerate(polygons):
+        corners = np.reshape(msgspec.json.decode(polygon), (4, 2))
+        if np.abs(corners - np.roll(corners, 1, axis=0)).min(axis=1).max() > _ROUNDING:
+            return number
+    return None
+
+
+def _in_pixels(corners: list[float], size: Array) -> bytes:
+    return msgspec.json.encode(
+        [(np.reshape(corners, (-1, 2)) * size[::-1]).round(2).ravel().tolist()]
+    )
+
+
+def _box_of_polygon(corners: list[float], data: DataFile, where: str) -> list[float]:
+    advice = f"if it has keypoints, add kpt_shape to {data.file.name}"
+    if len(corners) < 6 or len(corners) % 2:
+        raise InvalidInput(
+            f"{where} has {len(corners) + 1} values, but a class needs a box of 4, or x and y of "
+            f"3 corners or more; mend the line, or, {advice}"
+        )
+    if not all(abs(value) < _MAX_SHARE for value in corners):
+        raise InvalidInput(
+            f"{where}: the polygon is not in shares of the photo; divide x by its width and y by "
+            f"its height, or, {advice}"
+        )
+    (left, right), (top, bottom) = ((min(corners[at::2]), max(corners[at::2])) for at in (0, 1))
+    return [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
+
+
+def _parse(
+    words: Sequence[str], width: int, data: DataFile, where: str
+) -> tuple[list[float], list[float]]:
+    """The class, the box and the keypoints, and a polygon's corners if the line is one."""
     try:
         row = list(map(float, words))
     except ValueError as error:
         raise InvalidInput(
             f"{where}: {str(error)[:80]}; write numbers with a decimal point, and spaces between"
         ) from None
+    corners: list[float] = []
+    if not data.joint_count and len(row) != _BOX_VALUES:
+        corners = row[1:]
+        row[1:] = _box_of_polygon(corners, data, where)
     if len(row) not in (width, _BOX_VALUES):
         raise InvalidInput(
             f"{where} has {len(row)} values, but kpt_shape [{data.joint_count}, "
@@ -107,7 +160,7 @@ def _parse(words: Sequence[str], width: int, data: DataFile, where: str) -> list
             f"{where}: the box {' '.join(words[1:_BOX_VALUES])} is not in shares of the photo; "
             "divide x by its width and y by its height"
         )
-    return row + [math.nan] * (width - len(row))
+    return row + [math.nan] * (width - len(row)), corners
 
 
 def _keypoints(values: Array, data: DataFile) -> Array:

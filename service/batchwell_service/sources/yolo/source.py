@@ -1,8 +1,9 @@
 """The `yolo` source."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import DataPath
 from batchwell_service.base.text import Encoding, read_text
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.data.poses.skeleton import Name, SkeletonOptions
+from batchwell_service.data.poses.skeleton import NO_SKELETON, Name, SkeletonOptions
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import (
     MISSING,
@@ -22,10 +23,12 @@ from batchwell_service.sources.files import (
     require_folder,
     stat_files,
 )
+from batchwell_service.sources.objects import ObjectSource, object_facts, object_targets
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
+from batchwell_service.sources.pose_boxes import mend_objects, mend_people
 from batchwell_service.sources.yolo.data_file import DataFile
-from batchwell_service.sources.yolo.labels import read_people
+from batchwell_service.sources.yolo.labels import Labels, first_oriented, read_labels
 from batchwell_service.sources.yolo.layout import Layout, find_layout
 
 _FOLDER, _STAMP = f"{LOCAL}folder", f"{LOCAL}stamp"
@@ -41,6 +44,13 @@ class YoloOptions(SkeletonOptions):
     encoding: Encoding = "utf-8"
 
 
+class _Annotated(NamedTuple):
+    arrays: dict[str, Array]
+    facts: dict[str, Any]
+    notices: list[str]
+    targets: Array  # what names these labels in a checkpoint
+
+
 class YoloSource(PoseSource):
     options_type = YoloOptions
     index_version = 6
@@ -51,15 +61,38 @@ class YoloSource(PoseSource):
             require_folder(options.root, "root")
         file = _data_file(options.path)
         data, text = DataFile(file, options.encoding), read_text(file, options.encoding)
+        cls._check(data)
         layout = find_layout(data, options.split, options.root)
         photos = stat_files(layout.folder, layout.photos)
         labels = stat_files(Path("/"), [path[1:] for path in layout.labels])
         stamp = fingerprint(text, str(layout.folder), *layout[1:], *photos, *labels)
         if previous and Texts(previous.arrays, _STAMP)[0] == stamp:
             return previous
-        scan = _scan(options, data, layout, photos, labels[0] != MISSING)
+        scan = _scan(options, data, layout, photos, labels[0] != MISSING, cls._annotate)
         scan.arrays |= pack_texts(_STAMP, [stamp]) | pack_texts(_FOLDER, [str(layout.folder)])
         return scan
+
+    @classmethod
+    def with_objects(cls) -> type[PoseSource]:
+        return YoloObjects
+
+    @staticmethod
+    def _check(data: DataFile) -> None:
+        data.require_keypoints()
+
+    @staticmethod
+    def _annotate(options: YoloOptions, data: DataFile, labels: Labels) -> _Annotated:
+        people, objections = labels.people, []
+        no_outlines = np.zeros(len(people.ids), bool)
+        notices = mend_people(people, labels.photo_sizes, no_outlines, labels.describe)
+        if options.category is not None and not len(people.ids):
+            objections.append(f"no label has the class {options.category!r}; correct 'category'")
+        facts = {
+            "skeleton": data.skeleton(options, np.unique(people.category_ids).tolist()),
+            "objections": objections,
+            "categories": {str(number): name for number, name in data.classes.items()},
+        }
+        return _Annotated({}, facts, notices, people.keypoints)
 
     @classmethod
     def parts(cls, options: YoloOptions, found: Scan | Index) -> Parts:
@@ -67,6 +100,38 @@ class YoloSource(PoseSource):
 
     def __init__(self, options: YoloOptions, index: Index) -> None:
         super().__init__(options, index, Path(Texts(index.arrays, _FOLDER)[0]))
+
+
+class YoloObjects(ObjectSource, YoloSource):
+    """Its labels may be boxes, polygons, or boxes with keypoints."""
+
+    @staticmethod
+    def _check(data: DataFile) -> None:
+        data.classes = data.all_classes()
+
+    @staticmethod
+    def _annotate(options: YoloOptions, data: DataFile, labels: Labels) -> _Annotated:
+        people, numbers, skeleton, objections = labels.people, [*data.classes], NO_SKELETON, {}
+        if options.category is not None and not len(people.ids):
+            raise InvalidInput(f"no label has the class {options.category!r}; correct 'category'")
+        try:
+            data.require_keypoints()
+            skeleton = data.skeleton(options, np.unique(people.category_ids).tolist())
+        except InvalidInput as error:
+            objections["keypoints"] = str(error)
+        people.category_ids[:] = np.searchsorted(numbers, people.category_ids)
+        notices = mend_objects(people, labels.photo_sizes, labels.describe)
+        if (turned := first_oriented(labels.polygons)) is not None:
+            objections["boxes"] = (
+                f"every label has four corners, and some are turned ({labels.describe(turned)}), "
+                "so they look like oriented boxes, whose angle 'boxes' cannot hold"
+            )
+        classes = list(data.classes.values())
+        facts = object_facts(
+            classes, numbers, skeleton, objections, labels.polygons, labels.describe
+        )
+        arrays = pack_texts("segmentations", labels.polygons)
+        return _Annotated(arrays, facts, notices, object_targets(people))
 
 
 def _data_file(path: Path) -> Path:
@@ -85,6 +150,7 @@ def _scan(
     layout: Layout,
     photos: tuple[Array, Array],
     has_labels: Array,
+    annotate: Callable[[YoloOptions, DataFile, Labels], _Annotated],
 ) -> Scan:
     missing = photos[0] == MISSING
     if missing.all():
@@ -111,27 +177,23 @@ def _scan(
     names, (sizes, mtimes) = [layout.photos[at] for at in kept], (each[kept] for each in photos)
     undeclared = np.zeros((len(names), 2), np.int32)
     photo_sizes, exif, turns = measure_photos(layout.folder, names, sizes, undeclared, options.exif)
-    people, found = read_people(
+    labels = read_labels(
         [layout.labels[at] if has_labels[at] else None for at in kept],
         photo_sizes,
         data,
         None if options.category is None else data.class_number(options.category),
     )
-    skeleton = data.skeleton(options, np.unique(people.category_ids).tolist())
-    image_ids = _image_ids(layout.photos)[kept]
-    arrays = {
+    arrays, facts, found, targets = annotate(options, data, labels)
+    people, image_ids = labels.people, _image_ids(layout.photos)[kept]
+    arrays |= {
         "image_ids": image_ids,
         "photo_sizes": photo_sizes,
         **pack_table("people", people),
         **pack_files("photos", names, sizes, mtimes),
     }
-    identity = fingerprint(names, sizes, image_ids, people.starts, people.keypoints)
-    objections = []
-    if options.category is not None and not len(people.ids):
-        objections.append(f"no label has the class {options.category!r}; correct 'category'")
-    facts: dict[str, Any] = {"skeleton": skeleton, "exif": exif, "objections": objections}
-    facts["categories"] = {str(number): name for number, name in data.classes.items()}
-    return Scan(identity, arrays, facts | {"notices": notices + turns + found})
+    identity = fingerprint(names, sizes, image_ids, people.starts, targets)
+    notices += turns + labels.notices + found
+    return Scan(identity, arrays, facts | {"exif": exif, "notices": notices})
 
 
 def _image_ids(names: list[str]) -> Array:

@@ -1,0 +1,1 @@
+"""Boxes, instance masks and keypoints, for detectors."""

@@ -1,0 +1,207 @@
+"""Reads a COCO file's annotations as objects of all its categories."""
+
+import contextlib
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from batchwell.wire.batch import Array
+from batchwell.wire.errors import BadSample, InvalidInput
+from batchwell_service.base.findings import finding
+from batchwell_service.base.options import suggest
+from batchwell_service.base.spelling import composed
+from batchwell_service.data.poses.people import People
+from batchwell_service.data.poses.regions import Outline
+from batchwell_service.data.poses.skeleton import NO_SKELETON, Skeleton
+from batchwell_service.sources.coco.annotation_file import (
+    Annotation,
+    Category,
+    CocoFile,
+    Id,
+    plain_id,
+    read_json,
+)
+from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
+from batchwell_service.sources.coco.keypoints import has_keypoints
+from batchwell_service.sources.coco.people import (
+    Annotated,
+    Gathered,
+    Photos,
+    are_numbers,
+    choose_annotations,
+    given_boxes,
+    numeric_ids,
+    read_joints,
+    segmentation_of,
+)
+from batchwell_service.sources.objects import is_bare, object_facts, object_targets
+from batchwell_service.sources.pose_boxes import mend_objects
+
+_SPLITS = ("train", "validation", "valid", "val", "test")
+_SPLIT = re.compile("|".join(_SPLITS), re.IGNORECASE)
+_ROTATION = re.compile(rb'"rotation"\s*:\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)')
+
+
+class _Categories(msgspec.Struct):
+    categories: list[Category] = []
+
+
+def gather_instances(coco: CocoFile, photos: Photos, options: Any) -> Annotated:
+    path, names = options.annotations, _names_by_id(coco.categories)
+    labels = _labels_by_id(coco, names, path)
+    wanted = _wanted_ids(names, options.category, path)
+    found, items, notices = choose_annotations(coco.annotations, photos, wanted)
+    if coco.annotations and not found:
+        raise InvalidInput(
+            f"no annotation in {path} belongs to one of its photos"
+            + (f" and to the category {options.category!r}" if wanted else "")
+            + "; correct their image_id, or the source's options"
+        )
+    order = np.argsort(items, kind="stable")
+    ids = [plain_id(each.id) for each in found]
+    annotations, items = [found[at] for at in order.tolist()], items[order]
+
+    def describe(number: int) -> str:
+        return f"annotation {annotations[number].id} of {photos.names[items[number]]!r}"
+
+    _refuse_oriented(annotations, describe, path)
+    if not are_numbers(ids):
+        notices.append("not every annotation's id is a whole number, so each is a place, from 0")
+    objections = _compare_with_other_splits(list(names.values()), path, options.encoding)
+    try:
+        skeleton, keypoints = _read_keypoints(coco, annotations, options)
+    except InvalidInput as error:  # only a recipe that asks for them minds
+        skeleton, keypoints = NO_SKELETON, np.zeros((len(annotations), 0, 3), np.float32)
+        objections["keypoints"] = str(error)
+    boxes, segmentations = given_boxes(annotations), list(map(segmentation_of, annotations))
+    people = People(
+        starts=np.searchsorted(items, np.arange(len(photos.names) + 1)),
+        keypoints=keypoints,
+        labelled=np.count_nonzero(keypoints[..., 2], axis=1).astype(np.int32),
+        boxes=boxes,
+        areas=np.array([each.area or np.nan for each in annotations], np.float64),
+        is_crowd=np.array([bool(each.iscrowd) for each in annotations], bool),
+        ids=numeric_ids(ids)[order],
+        category_ids=np.array([labels[each.category_id] for each in annotations], np.int64),
+        owners=np.arange(len(annotations)),
+    )
+    notices += _derive_boxes(boxes, segmentations, photos.sizes[items], describe)
+    notices += mend_objects(people, photos.sizes, describe)
+    _refuse_useless_boxes(boxes, path)
+    facts = object_facts([*names.values()], [*names], skeleton, objections, segmentations, describe)
+    gathered = Gathered(people, segmentations, notices)
+    return Annotated(gathered, wanted, facts, object_targets(people))
+
+
+def _names_by_id(categories: Sequence[Category]) -> dict[Id | None, str]:
+    """In the labels' order. Unused categories count too, so that splits agree."""
+    names = {plain_id(each.id): str(each.name or each.id) for each in categories}
+    return {key: names[key] for key in sorted(names, key=lambda it: (isinstance(it, str), it))}
+
+
+def _labels_by_id(coco: CocoFile, names: dict[Id | None, str], path: Path) -> dict[Id | None, int]:
+    """By each id as the annotations spell it."""
+    if not names:
+        raise InvalidInput(f"{path} lists no categories; point 'annotations' at a file of objects")
+    places = {key: place for place, key in enumerate(names)}
+    places |= {None: 0} if len(names) == 1 else {}
+    used = dict.fromkeys(each.category_id for each in coco.annotations)
+    for key in (key for key in used if plain_id(key) not in places):
+        raise InvalidInput(
+            f"annotations in {path} have the category_id {key!r}, which is not among its "
+            f"categories ({', '.join(map(repr, list(names)[:10]))}); correct the ids"
+        )
+    return {key: places[plain_id(key)] for key in used}
+
+
+def _wanted_ids(names: dict[Id | None, str], category: str | None, path: Path) -> set[Id | None]:
+    """None stands for all."""
+    ids = {key for key, name in names.items() if category and composed(name) == composed(category)}
+    if category and not ids:
+        hint = suggest(category, names.values())
+        raise InvalidInput(f"{path} has no category {category!r}; {hint}")
+    return ids
+
+
+def _read_keypoints(
+    coco: CocoFile, annotations: list[Annotation], options: Any
+) -> tuple[Skeleton, Array]:
+    path = options.annotations
+    if not any(map(has_keypoints, annotations)) and not any(it.keypoints for it in coco.categories):
+        raise InvalidInput(f"{path} has no keypoints; export the set for pose")
+    posed = choose_categories(coco, options.category, path)
+    skeleton = read_skeleton(coco, posed, options, options.wholebody, path)
+    keypoints = np.zeros((len(annotations), len(skeleton.joints), 3), np.float32)
+    read_joints(annotations, keypoints, options.wholebody, path)
+    return skeleton, keypoints
+
+
+def _derive_boxes(
+    boxes: Array, segmentations: list[bytes], sizes: Array, describe: Callable[[int], str]
+) -> list[str]:
+    derived = []
+    for number in np.flatnonzero(~boxes[:, 2:].any(axis=1)).tolist():
+        outline = Outline(segmentations[number].decode(), boxes[number])
+        with contextlib.suppress(BadSample):  # it stays without a box, and is reported as that
+            boxes[number] = outline.extent(tuple(sizes[number].tolist()))
+        derived += [number] * bool(boxes[number, 2:].any())
+    return finding(derived, "annotations have no box, so their segmentation gives it", describe)
+
+
+def _refuse_oriented(
+    annotations: list[Annotation], describe: Callable[[int], str], path: Path
+) -> None:
+    """Detectron2 adds the angle to `bbox`. CVAT writes the box unturned, with a `rotation`."""
+    for number, each in enumerate(annotations):
+        rotation = _ROTATION.search(each.attributes)
+        is_turned = rotation and float(rotation[1]) % 180 and is_bare(segmentation_of(each))
+        if is_turned or len(each.bbox or ()) == 5:
+            sign = "it has a rotation" if is_turned else "its bbox has five values"
+            raise InvalidInput(
+                f"in {path}, {describe(number)} is an oriented box ({sign}), whose angle 'boxes' "
+                "cannot hold; write it as a polygon, or as an upright x, y, width and height"
+            )
+
+
+def _refuse_useless_boxes(boxes: Array, path: Path) -> None:
+    if len(boxes) and not boxes[:, 2:].any():
+        raise InvalidInput(
+            f"no annotation in {path} has a bbox or a segmentation; point 'annotations' at a file "
+            "of objects"
+        )
+    if len(boxes) and boxes.max() <= 1.01 and (boxes % 1).any():
+        raise InvalidInput(
+            f"all boxes in {path} lie between 0 and 1, so they are shares of the photo; write x, "
+            "y, width and height in pixels"
+        )
+
+
+def other_splits(path: Path) -> list[Path]:
+    """The files whose name, or else whose folder's, differs from this one's only by its split."""
+    spellings = [spelt for split in _SPLITS for spelt in (split, split.title())]
+    if _SPLIT.search(path.name):
+        others = {path.with_name(_SPLIT.sub(each, path.name)) for each in spellings}
+    else:
+        folders = (_SPLIT.sub(each, path.parent.name) for each in spellings)
+        others = {path.parent.parent / folder / path.name for folder in folders}
+    return sorted(each for each in others if each.is_file() and not each.samefile(path))
+
+
+def _compare_with_other_splits(classes: list[str], path: Path, encoding: str) -> dict[str, str]:
+    for other in other_splits(path):
+        try:
+            listed = read_json(other, _Categories, "COCO", "annotations", encoding).categories
+        except (InvalidInput, OSError):  # its own pipeline will say so
+            continue
+        theirs = list(_names_by_id(listed).values())
+        # One list may go on where the other ends.
+        for label, (own, their) in enumerate(zip(classes, theirs, strict=False)):
+            if composed(own) != composed(their):
+                return {
+                    "classes": f"label {label} would be {own!r} in {path}, and {their!r} in {other}"
+                }
+    return {}

@@ -1,0 +1,93 @@
+"""What the sources of annotated photos give a recipe that needs `boxes`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchwell.wire.batch import Array
+from batchwell_service.base.findings import finding
+from batchwell_service.data import kinds
+from batchwell_service.data.items import Item
+from batchwell_service.data.poses.people import People
+from batchwell_service.data.poses.regions import Outline
+from batchwell_service.data.poses.skeleton import Skeleton
+from batchwell_service.sources.pose import PoseSource
+
+
+class ObjectSource(PoseSource):
+    """The `category_ids` of its people are labels: places in `classes`."""
+
+    field_kinds = PoseSource.field_kinds | {
+        "boxes": kinds.Boxes(),
+        "labels": kinds.ObjectValues(),
+        "annotation_ids": kinds.ObjectValues(),
+        "iscrowd": kinds.ObjectValues(),
+        "masks": kinds.ObjectMasks(on_request=True),
+    }
+
+    def set_facts(self) -> dict[str, Any]:
+        return {"has_labels": False, **self.index.facts["objects"]}
+
+    def read_item(self, item: int) -> Item:
+        people = self.poses.people
+        own = slice(*people.starts[item : item + 2].tolist())
+        boxes = people.boxes[own]
+        return super().read_item(item) | {
+            "boxes": np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]),
+            "labels": people.category_ids[own],
+            "annotation_ids": people.ids[own],
+            "iscrowd": people.is_crowd[own],
+            "masks": _Outlines(self.poses.outlines, boxes, own.start),
+        }
+
+
+class _Outlines:
+    """An item's, each read when it is asked for."""
+
+    def __init__(self, texts: Any, boxes: Array, first: int) -> None:
+        self._texts, self._boxes, self._first = texts, boxes, first
+
+    def __len__(self) -> int:
+        return len(self._boxes)
+
+    def __getitem__(self, number: int) -> Outline:
+        box = self._boxes[number]
+        return Outline(self._texts[self._first + number], box)
+
+
+def is_bare(segmentation: bytes) -> bool:
+    return len(segmentation) <= len("null")  # or [], {} or [[]]
+
+
+def object_facts(
+    classes: list[str],
+    category_ids: list[Any],
+    skeleton: Skeleton,
+    objections: dict[str, str],
+    segmentations: Sequence[bytes],
+    describe: Callable[[int], str],
+) -> dict[str, Any]:
+    """`objections` says why `keypoints` are refused, `boxes` need masks or `classes` are needed."""
+    bare = [at for at, each in enumerate(segmentations) if is_bare(each)]
+    if bare and len(bare) == len(segmentations):
+        objections["masks"] = (
+            "no annotation has a polygon or a run-length mask; export the set for segmentation"
+        )
+    what = "annotations have no segmentation, so their masks are their boxes"
+    return {
+        "skeleton": skeleton,
+        "objections": [],
+        "categories": dict(zip(map(str, range(len(classes))), classes, strict=True)),
+        "objects": {
+            "classes": classes,
+            "category_ids": category_ids,
+            "objections": objections,
+            "mask_notices": finding(bare, what, describe),
+        },
+    }
+
+
+def object_targets(people: People) -> Array:
+    """What names these annotations in a checkpoint."""
+    return np.column_stack([people.boxes, people.category_ids])
