@@ -15,8 +15,17 @@ def _plain(fields: str) -> dict[str, Column]:
     return {field.replace("_", " "): operator.itemgetter(field) for field in fields.split()}
 
 
+def _version(pipeline: dict[str, Any]) -> str:
+    """A gateway of an earlier release has none."""
+    old = pipeline.get("old_versions")
+    return (pipeline.get("version") or "-") + (f" (+{old} old)" if old else "")
+
+
 _PIPELINES: dict[str, Column] = {
-    **_plain("name rows workers trainers"),
+    **_plain("name"),
+    "version": _version,
+    "rows": lambda each: "-" if each["rows"] is None else each["rows"],
+    **_plain("workers trainers"),
     "samples/s": lambda each: rate(each["samples_per_second"]),
     "MB/s": lambda each: f"{each['bytes_per_second'] / 1e6:,.1f}",
     **_plain("bad_samples"),
@@ -61,12 +70,26 @@ def _show(state: dict[str, Any]) -> None:
     if broker["problem"]:
         say(f"Problem: {broker['problem']}")
     table("Pipelines", state["pipelines"], _PIPELINES)
+    for pipeline in state["pipelines"]:
+        _show_standing(pipeline)
     table("Workers", state["workers"], _WORKERS)
     for worker in state["workers"]:
         for name, reason in worker["turned_away"].items():
             say(f"{worker['id']} is turned away from {name!r}: {reason}")
     table("Streams, by trainer", state["trainers"], _TRAINERS)
     _show_verdicts(state)
+
+
+def _show_standing(pipeline: dict[str, Any]) -> None:
+    name = pipeline["name"]
+    if progress := pipeline.get("scanning"):
+        say(f"{name} is being scanned: {progress}")
+    if error := pipeline.get("error"):
+        first, *rest = error.split("\n")
+        state = "keeps its version, since its reload failed" if pipeline["version"] else "is broken"
+        say(f"{name} {state}: {first}")
+        for line in rest:
+            say(f"    {line}")
 
 
 def _show_verdicts(state: dict[str, Any]) -> None:

@@ -116,7 +116,8 @@ class Gateway:
 
     def status(self) -> dict[str, Any]:
         streams = [stream.status() for stream in self._streams]
-        return status.describe(self._pipelines, self._serving(), self.monitor, streams)
+        standings = [status.Standing(p.name, p, p.queue[:8]) for p in self._pipelines.values()]
+        return status.describe(standings, self._serving(), self.monitor, streams)
 
     def report(self, report: Report) -> None:
         self.monitor.receive(report)

@@ -1,7 +1,8 @@
 """The answer of /v1/status. Its fields only grow; docs/monitoring.md explains them."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import collections
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -21,63 +22,86 @@ from batchwell_service.gateway.workforce import (
 from batchwell_service.pipeline import Pipeline
 
 
+class Standing(NamedTuple):
+    """How one entry of the pipelines file fares."""
+
+    name: str
+    pipeline: Pipeline | None  # its newest version, or None if nothing is served
+    version: str | None
+    error: str | None = None  # why it is broken, or why its last reload failed
+    scanning: str | None = None
+    old_versions: int = 0
+
+
 def describe(
-    pipelines: Mapping[str, Pipeline],
+    standings: Sequence[Standing],
     tickets: Tickets,
     monitor: Monitor,
     streams: list[dict[str, Any]],
 ) -> dict[str, Any]:
-    readers: dict[str, list[tuple[Trainer, verdict.Demand]]] = {name: [] for name in pipelines}
+    readers: dict[str, list[tuple[Trainer, verdict.Demand]]] = collections.defaultdict(list)
     for trainer in sorted(monitor.trainers.values(), key=lambda trainer: trainer.number):
         demand = verdict.Demand(trainer.meter.recent(), bool(trainer.meter.totals["batches"]))
         readers[trainer.request.pipeline].append((trainer, demand))
     listed, trainers = [], []
-    for name, pipeline in pipelines.items():
+    for standing in standings:
+        name, meter = standing.name, monitor.pipelines.get(standing.name) or Meter()
         demands = [demand for _, demand in readers[name]]
-        supply = _supply(pipeline, tickets, monitor, demands)
-        listed.append(_pipeline(pipeline, monitor.pipelines[name], supply, demands))
+        supply = _supply(standing.pipeline, meter, tickets, monitor, demands)
+        listed.append(_pipeline(standing, meter, supply, demands))
         trainers += [_trainer(trainer, supply, demand) for trainer, demand in readers[name]]
-    worst = min(listed, key=lambda each: verdict.BOUNDS.index(each["verdict"]["bound"]))
-    is_idle = worst["verdict"]["bound"] == "idle"
+    verdicts = [each["verdict"] | {"pipeline": each["name"]} for each in listed if each["trainers"]]
+    idle = vars(verdict.IDLE) | {"pipeline": None}
+    pipelines = [each.pipeline for each in standings if each.pipeline]
     return {
         "version": __version__,
-        "verdict": {**worst["verdict"], "pipeline": None if is_idle else worst["name"]},
+        "verdict": min(
+            verdicts, key=lambda each: verdict.BOUNDS.index(each["bound"]), default=idle
+        ),
         "broker": {"kind": tickets.broker.kind, "problem": tickets.outage},
         "held_bytes": tickets.held_bytes,
         "budget_bytes": tickets.budget,
         "backlog": tickets.backlog,
         "retries": dict(monitor.retries),
         "pipelines": listed,
-        "workers": [_worker(worker, list(pipelines.values())) for worker in tickets.survey.workers],
+        "workers": [_worker(worker, pipelines) for worker in tickets.survey.workers],
         "trainers": trainers,
         "streams": streams,
     }
 
 
 def _supply(
-    pipeline: Pipeline, tickets: Tickets, monitor: Monitor, demands: Sequence[verdict.Demand]
+    pipeline: Pipeline | None,
+    meter: Meter,
+    tickets: Tickets,
+    monitor: Monitor,
+    demands: Sequence[verdict.Demand],
 ) -> verdict.Supply:
-    meter, workers = monitor.pipelines[pipeline.name], tickets.survey.workers
+    workers = tickets.survey.workers
     recent = meter.recent()
     return verdict.Supply(
         recent=recent,
         work=recent if recent["made_samples"] else meter.since((0.0, {})),
-        processes=process_count(workers, pipeline.queue),
+        processes=process_count(workers, pipeline.queue) if pipeline else 0,
         samples_per_second=sum(demand.samples_per_second for demand in demands),
-        no_workers=why_no_workers(workers, pipeline),
+        no_workers=why_no_workers(workers, pipeline) if pipeline else None,
         outage=tickets.outage,
         gateway_cpu=monitor.gateway.recent().share("cpu"),
     )
 
 
 def _pipeline(
-    pipeline: Pipeline, meter: Meter, supply: verdict.Supply, demands: Sequence[verdict.Demand]
+    standing: Standing, meter: Meter, supply: verdict.Supply, demands: Sequence[verdict.Demand]
 ) -> dict[str, Any]:
     work = supply.work
     made, lookups = work["made_samples"], work["cache_hits"] + work["cache_misses"]
     return {
-        "name": pipeline.name,
-        "rows": len(pipeline.default),
+        "name": standing.name,
+        "version": standing.version,
+        "old_versions": standing.old_versions,
+        "error": standing.error,
+        "scanning": standing.scanning,
+        "rows": len(standing.pipeline.default) if standing.pipeline else None,
         "workers": supply.processes,
         "trainers": len(demands),
         "samples_per_second": supply.samples_per_second,

@@ -106,11 +106,17 @@ function showRate(pipelines) {
   byId("history").setAttribute("points", points.join(" "));
 }
 
+function standing({ name, version, error, scanning }) {
+  const state = version ? "keeps its version, since its reload failed" : "is broken";
+  return [scanning && `${name} is being scanned: ${scanning}`, error && `${name} ${state}: ${error}`].filter(Boolean);
+}
+
 function showPipelines(pipelines) {
   const hasCache = pipelines.some((each) => each.cache_hit_share !== null);
   showTable("pipelines", pipelines, [
     ["Name", (each) => each.name],
-    ["Rows", (each) => number(each.rows), "number"],
+    ["Version", (each) => (each.version ?? "–") + (each.old_versions ? ` (+${each.old_versions} old)` : "")],
+    ["Rows", (each) => (each.rows === null ? "–" : number(each.rows)), "number"],
     ["Workers", (each) => number(each.workers), "number"],
     ["Trainers", (each) => number(each.trainers), "number"],
     ["Samples/s", (each) => rate(each.samples_per_second), "number"],
@@ -119,7 +125,8 @@ function showPipelines(pipelines) {
     ...(hasCache ? [["Cache hits", (each) => percent(each.cache_hit_share), "number"]] : []),
     ["Work for a sample", (each) => stageBar(each.seconds_per_sample)],
     ["Bound by", bound],
-  ]);
+  ], "The pipelines file has none.");
+  showNotes("standings", pipelines.flatMap(standing));
 }
 
 function showTrainers(trainers) {
