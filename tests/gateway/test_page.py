@@ -36,7 +36,7 @@ def test_it_follows_the_verdict_and_outlives_a_restart(page, fleet, file):
     page.expect("#verdict-title").to_have_text("Idle")
     page.expect("#pipelines").to_contain_text("100,000")
     page.expect("#workers").to_contain_text(gateway.status()["workers"][0]["id"])
-    page.expect("#fields").to_contain_text("uint8 (8, 3, 2, 2)")
+    page.expect("#fields").to_contain_text("float32 (8, 3, 2, 2)")
     with training(gateway.grpc, step=0.05, options={"read_sleep": 0.05}):
         page.expect("#verdict-title").to_have_text("Bound by the workers")
         page.expect("#verdict-text").to_contain_text("Reading takes")

@@ -1,15 +1,19 @@
-"""A loopback TCP relay that slows connections, or cuts, silences or damages them at a byte."""
+"""A loopback TCP relay that slows connections, or cuts, silences or damages them at a byte.
+
+With several ports it is a load balancer, which gives each the next connection in turn.
+"""
 
 import contextlib
+import itertools
 import socket
 import threading
 import time
 
 
 class Proxy(contextlib.AbstractContextManager):
-    def __init__(self, port, bytes_per_second=None):
+    def __init__(self, *ports, bytes_per_second=None):
         self._bytes_per_second = bytes_per_second  # of each connection's replies
-        self._upstream = ("127.0.0.1", port)
+        self._upstreams = itertools.cycle(("127.0.0.1", port) for port in ports)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.connections = 0
@@ -31,7 +35,7 @@ class Proxy(contextlib.AbstractContextManager):
                 client, _ = self._listener.accept()
                 self.connections += 1
                 try:
-                    server = socket.create_connection(self._upstream)
+                    server = socket.create_connection(next(self._upstreams))
                 except OSError:
                     client.close()
                     continue

@@ -57,7 +57,7 @@ class Toy(Recipe):
         )
 
     def make(self, row, rng):
-        time.sleep(self.options.sleep)
+        time.sleep(self.options.sleep * float(os.environ.get("TOY_SLOWNESS", 1)))  # of one machine
         if self.options.read_sleep:
             with self.source.item_reader.stages["read"]:
                 time.sleep(self.options.read_sleep)
@@ -84,6 +84,8 @@ class Toy(Recipe):
             raise KeyError("a bug in the recipe")
         if fault == "crash":
             ctypes.string_at(0)
+        if fault == "slow":
+            time.sleep(1)
         if fault == "hang":
             time.sleep(3600)
         if fault == "kill_supervisor":

@@ -43,6 +43,19 @@ def await_verdict(gateway, bound, saying=""):
     return wait_until(status, f"the verdict {bound!r}")
 
 
+def verdicts_until(gateway, condition):
+    """Each bound that was given meanwhile, with its last text."""
+    seen = {}
+
+    def look():
+        verdict = gateway.status()["verdict"]
+        seen[verdict["bound"]] = verdict["text"]
+        return condition()
+
+    wait_until(look)
+    return seen
+
+
 def series(gateway, name):
     """Label values -> value."""
     families = text_string_to_metric_families(gateway.get("/metrics").text)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from batchwell._transport import connect
 from batchwell._transport.base import Call, Transport
 from batchwell.wire.errors import InvalidInput, NotAGateway, Timeout, Unavailable
-from batchwell.wire.messages import Description, Request
+from batchwell.wire.messages import Description, Report, Request
 
 log = logging.getLogger("batchwell")
 
@@ -84,6 +84,9 @@ class Connection:
 
     def status(self) -> Any:
         return self._transports[self._current].status(self.patience)
+
+    def report(self, report: Report) -> None:
+        self._transports[self._current].report(report)
 
     def failed(self) -> float:
         """Moves on to the next gateway, and returns the pause to take before trying it."""

@@ -78,6 +78,10 @@ class Feed:
     def report(self, report: Report) -> None:
         if call := self._call:
             call.report(report)
+        elif self._reason:  # it is kept for the gateway that takes the next stream
+            raise Unavailable(self._reason)
+        elif not self._failure:
+            self.connection.report(report)
 
     def close(self) -> None:
         with self._changed:

@@ -11,6 +11,8 @@ from batchwell._connection import Connection, log
 from batchwell._feed import Delivery, Feed
 from batchwell.wire.messages import REPORT_SECONDS, Report, StepHeader
 
+_SUSPENDED_SECONDS = 1.0  # a thread that wakes this late was stopped with its process
+
 
 class _Totals(NamedTuple):
     seconds: float = 0.0
@@ -96,15 +98,21 @@ class Stopwatch:
         return _Totals(seconds, waited, self._receive_seconds, self._batches, self._samples)
 
     def _report_until_closed(self, connection: Connection, pipeline: str, told: _Totals) -> None:
-        """Best effort: a report that fails is dropped."""
+        """Best effort: the time of a report that fails goes into the next."""
         name, pause = f"{socket.gethostname()}:{os.getpid()}", REPORT_SECONDS / 2
+        asleep_at = told
         while not connection.closed.wait(pause):
-            totals, pause = self._totals(), REPORT_SECONDS
-            report, told = Report(connection.trainer, pipeline, name, *totals.since(told)), totals
+            totals = self._totals()
+            slept = totals.since(asleep_at)
+            if (late := slept.seconds - pause) > _SUSPENDED_SECONDS:  # that was no wait for data
+                excused = min(late, slept.wait_seconds)
+                told = told._replace(wait_seconds=told.wait_seconds + excused)
             try:
-                self._send(report)
+                self._send(Report(connection.trainer, pipeline, name, *totals.since(told)))
+                told = totals
             except Exception as error:
                 log.debug("the gateway took no report: %r", error)
+            asleep_at, pause = self._totals(), REPORT_SECONDS
 
     def _send(self, report: Report) -> None:
         if self._feed and (feed := self._feed()):

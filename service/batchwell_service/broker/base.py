@@ -29,6 +29,23 @@ class Offer(msgspec.Struct):
     data: str
 
 
+class Work(msgspec.Struct):
+    """What a worker has done of late for a pipeline, under one set of overrides."""
+
+    pipeline: str
+    variant: str
+    seconds: float = 0.0
+    best: float | None = None  # the seconds for a sample in its quickest batch
+
+
+class Stall(msgspec.Struct):
+    """A read that gets nowhere."""
+
+    task: str
+    row: int
+    seconds: float
+
+
 class WorkerInfo(msgspec.Struct):
     """One supervisor and its processes. A gateway names those of other releases too."""
 
@@ -41,11 +58,14 @@ class WorkerInfo(msgspec.Struct):
     samples: int
     restarts: int
     problem: str | None = None  # why it takes no tasks
+    work: list[Work] = []
+    stalls: list[Stall] = []
 
 
 class Survey(msgspec.Struct):
     workers: list[WorkerInfo]
     capacity: int | None = None  # the bytes that may safely be stored, if the broker has a limit
+    full: str | None = None  # set if it stores nothing just now
 
 
 class Broker(Protocol):

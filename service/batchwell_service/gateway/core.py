@@ -56,7 +56,7 @@ class Gateway:
 
     @property
     def why_not_ready(self) -> str | None:
-        return self._not_serving or self._serving().outage
+        return self._not_serving or self._serving().problem
 
     async def start(self, pipelines: Sequence[Pipeline], broker: Broker) -> None:
         self._pipelines = {pipeline.name: pipeline for pipeline in pipelines}

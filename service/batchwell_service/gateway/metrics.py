@@ -32,7 +32,7 @@ _PIPELINE_COUNTERS = {  # name: (the meter's key, meaning)
     "fetch_seconds": ("fetching", "Time that streams took to fetch frames from the broker."),
     "trainer_seconds": ("reported", "Time that trainers have reported on, waiting included."),
 }
-_WAIT_CAUSES = ("workers", "delivery", "budget")
+_WAIT_CAUSES = ("workers", "delivery", "budget", "fault")
 _STARTING: dict[str, Any] = {"pipelines": [], "workers": [], "trainers": [], "streams": []}
 
 
@@ -125,8 +125,9 @@ def _pipeline_gauges(pipelines: list[dict[str, Any]]) -> Iterator[Metric]:
         "Further worker processes that would end the waiting; 1 if the number is unknown.",
         ["pipeline"],
         (
-            ([name], verdict["more_workers"] or verdict["bound"] == "workers")
+            ([name], verdict["bound"] == "workers" if more is None else more)
             for name, verdict in verdicts
+            for more in [verdict["more_workers"]]
         ),
     )
 

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from batchwell.wire.errors import InvalidInput
 from batchwell.wire.messages import Report, Request
@@ -15,11 +15,12 @@ from batchwell_service.gateway.workforce import serves
 TICK_SECONDS = 0.5
 STAGES = ("read", "decode", "transform", "encode", "store")
 _RETRY_CAUSES = ("lost_worker", "lost_frame", "unavailable", "full")
-_GRACE_SECONDS = 2.0  # for a trainer between two streams
-_MAX_TRAINERS_IN_GRACE = 256
+_AWAY_SECONDS, _MAX_WITHOUT_STREAMS = 300.0, 256
 MAX_ID_CHARACTERS = 64
 _MAX_REPORTED = 1e12
 _LEAST_REPORTED_SECONDS = 0.001  # rates are divided by it
+
+_Key = tuple[object, ...]
 
 
 class Monitor:
@@ -27,7 +28,9 @@ class Monitor:
         self.pipelines: dict[str, Meter] = {}
         self.retries = dict.fromkeys(_RETRY_CAUSES, 0)
         self.gateway = Meter()
-        self.trainers: dict[tuple[object, ...], Trainer] = {}
+        self.trainers: dict[_Key, Trainer] = {}
+        self._away: dict[_Key, Trainer] = {}  # not listed, but they may be back
+        self._serving_since = float("inf")
         self._queues: dict[str, str] = {}
 
     def watch(self, queues: dict[str, str]) -> None:
@@ -39,27 +42,21 @@ class Monitor:
 
     def stream_opened(self, request: Request) -> Trainer:
         key = _identity(request)
-        if key not in self.trainers:
-            if sum(not each.streams for each in self.trainers.values()) >= _MAX_TRAINERS_IN_GRACE:
-                self._forget_trainers(0)
+        if not (trainer := self._find(key)):
             others = self.trainers.values()
-            # Numbers are used again, so that they can be a metric's label.
-            taken = {other.number for other in others}
-            number = next(number for number in itertools.count() if number not in taken)
             is_alone = not any(o.streams and o.request.pipeline == request.pipeline for o in others)
-            meter = self.pipelines[request.pipeline]
-            self.trainers[key] = Trainer(number, request, meter, is_alone)
-        self.trainers[key].stream_opened(request)
-        return self.trainers[key]
+            trainer = self._list(key, Trainer(request, self.pipelines[request.pipeline], is_alone))
+        trainer.stream_opened(request)
+        return trainer
 
     def receive(self, report: Report) -> None:
-        """A report from a trainer that has no stream here is dropped."""
+        """A report from a trainer that has had no stream here is dropped."""
         for name in ("seconds", "wait_seconds", "receive_seconds", "batches", "samples"):
             if not 0 <= getattr(report, name) <= _MAX_REPORTED:
                 raise InvalidInput(f"a report's {name} must be from 0 to {_MAX_REPORTED:g}")
-        trainer = self.trainers.get((report.pipeline, report.trainer[:MAX_ID_CHARACTERS]))
+        trainer = self._find((report.pipeline, report.trainer[:MAX_ID_CHARACTERS]))
         if trainer and report.seconds >= _LEAST_REPORTED_SECONDS:
-            trainer.count_report(report)
+            trainer.count_report(report, uptime=time.monotonic() - self._serving_since)
 
     def count_made(self, pipeline: str, samples: int, manifest: Manifest) -> None:
         totals = self.pipelines[pipeline].totals
@@ -72,7 +69,8 @@ class Monitor:
             totals["working"] += seconds
 
     def tick(self, workers: Sequence[WorkerInfo]) -> None:
-        self._forget_trainers(_GRACE_SECONDS)
+        self._serving_since = min(self._serving_since, time.monotonic() - TICK_SECONDS)
+        self._unlist(lambda trainer: trainer.has_left)
         self.gateway.totals["cpu"] = time.thread_time()
         self.gateway.tick()
         for name, meter in self.pipelines.items():
@@ -83,18 +81,29 @@ class Monitor:
                     meter.totals["seen_processes"] += len(worker.pids)
             meter.tick()
         for trainer in self.trainers.values():
-            trainer.meter.tick()
+            trainer.tick()
 
-    def _forget_trainers(self, grace: float) -> None:
-        now = time.monotonic()
-        self.trainers = {
-            key: trainer
-            for key, trainer in self.trainers.items()
-            if trainer.streams or now - trainer.last_closed < grace
-        }
+    def _find(self, key: _Key) -> Trainer | None:
+        return self._list(key, self._away.pop(key)) if key in self._away else self.trainers.get(key)
+
+    def _list(self, key: _Key, trainer: Trainer) -> Trainer:
+        if sum(not each.streams for each in self.trainers.values()) >= _MAX_WITHOUT_STREAMS:
+            self._unlist(lambda each: not each.streams)
+        # Numbers are used again, so that they can be a metric's label.
+        taken = {other.number for other in self.trainers.values()}
+        trainer.number = next(number for number in itertools.count() if number not in taken)
+        self.trainers[key] = trainer
+        return trainer
+
+    def _unlist(self, has_left: Callable[[Trainer], bool]) -> None:
+        for key, trainer in list(self.trainers.items()):
+            if has_left(trainer) and self.trainers.pop(key).request.trainer:
+                self._away[key] = trainer
+        newest = list(self._away.items())[-_MAX_WITHOUT_STREAMS:]
+        self._away = {key: each for key, each in newest if each.absent_seconds < _AWAY_SECONDS}
 
 
-def _identity(request: Request) -> tuple[object, ...]:
+def _identity(request: Request) -> _Key:
     if request.trainer:
         return (request.pipeline, request.trainer[:MAX_ID_CHARACTERS])
     job = (request.seed, request.shuffle, request.batch_size, request.world_size)

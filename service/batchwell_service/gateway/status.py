@@ -14,9 +14,10 @@ from batchwell_service.gateway.monitor import MAX_ID_CHARACTERS, STAGES, Monitor
 from batchwell_service.gateway.tickets import Tickets
 from batchwell_service.gateway.trainers import Trainer
 from batchwell_service.gateway.workforce import (
+    neighbour,
     process_count,
     serves,
-    why_no_workers,
+    slow_worker,
     why_turned_away,
 )
 from batchwell_service.pipeline import Pipeline
@@ -41,24 +42,23 @@ def describe(
 ) -> dict[str, Any]:
     readers: dict[str, list[tuple[Trainer, verdict.Demand]]] = collections.defaultdict(list)
     for trainer in sorted(monitor.trainers.values(), key=lambda trainer: trainer.number):
-        demand = verdict.Demand(trainer.meter.recent(), bool(trainer.meter.totals["batches"]))
-        readers[trainer.request.pipeline].append((trainer, demand))
+        readers[trainer.request.pipeline].append((trainer, trainer.demand()))
     listed, trainers = [], []
     for standing in standings:
         name, meter = standing.name, monitor.pipelines.get(standing.name) or Meter()
         demands = [demand for _, demand in readers[name]]
-        supply = _supply(standing.pipeline, meter, tickets, monitor, demands)
+        supply = _supply(standing, meter, tickets, monitor)
         listed.append(_pipeline(standing, meter, supply, demands))
         trainers += [_trainer(trainer, supply, demand) for trainer, demand in readers[name]]
     verdicts = [each["verdict"] | {"pipeline": each["name"]} for each in listed if each["trainers"]]
-    idle = vars(verdict.IDLE) | {"pipeline": None}
+    idle = verdict.IDLE.described() | {"pipeline": None}
     pipelines = [each.pipeline for each in standings if each.pipeline]
     return {
         "version": __version__,
         "verdict": min(
             verdicts, key=lambda each: verdict.BOUNDS.index(each["bound"]), default=idle
         ),
-        "broker": {"kind": tickets.broker.kind, "problem": tickets.outage},
+        "broker": {"kind": tickets.broker.kind, "problem": tickets.problem},
         "held_bytes": tickets.held_bytes,
         "budget_bytes": tickets.budget,
         "backlog": tickets.backlog,
@@ -70,22 +70,15 @@ def describe(
     }
 
 
-def _supply(
-    pipeline: Pipeline | None,
-    meter: Meter,
-    tickets: Tickets,
-    monitor: Monitor,
-    demands: Sequence[verdict.Demand],
-) -> verdict.Supply:
-    workers = tickets.survey.workers
-    recent = meter.recent()
+def _supply(standing: Standing, meter: Meter, tickets: Tickets, monitor: Monitor) -> verdict.Supply:
+    workers, recent, pipeline = tickets.survey.workers, meter.recent(), standing.pipeline
     return verdict.Supply(
         recent=recent,
         work=recent if recent["made_samples"] else meter.since((0.0, {})),
         processes=process_count(workers, pipeline.queue) if pipeline else 0,
-        samples_per_second=sum(demand.samples_per_second for demand in demands),
-        no_workers=why_no_workers(workers, pipeline) if pipeline else None,
-        outage=tickets.outage,
+        outage=tickets.problem,
+        slow_worker=slow_worker(workers, standing.name),
+        neighbour=neighbour(workers, standing.name),
         gateway_cpu=monitor.gateway.recent().share("cpu"),
     )
 
@@ -104,13 +97,13 @@ def _pipeline(
         "rows": len(standing.pipeline.default) if standing.pipeline else None,
         "workers": supply.processes,
         "trainers": len(demands),
-        "samples_per_second": supply.samples_per_second,
+        "samples_per_second": sum(demand.samples_per_second for demand in demands),
         "bytes_per_second": sum(demand.recent.rate("bytes") for demand in demands),
         "busy_share": verdict.busy_share(supply.recent),
         "seconds_per_sample": {stage: work[stage] / made for stage in STAGES} if made else {},
         "cache_hit_share": work["cache_hits"] / lookups if lookups else None,
         "bad_samples": int(meter.totals["bad_samples"]),
-        "verdict": vars(verdict.judge(supply, demands)),
+        "verdict": verdict.judge(supply, demands).described(),
     }
 
 
@@ -129,13 +122,13 @@ def _trainer(trainer: Trainer, supply: verdict.Supply, demand: verdict.Demand) -
         "samples_per_second": demand.samples_per_second,
         "bytes_per_second": demand.recent.rate("bytes"),
         "wait_share": demand.wait_share,
-        "verdict": vars(verdict.judge(supply, [demand])),
+        "verdict": verdict.judge(supply, [demand]).described(),
     }
 
 
 def _worker(worker: WorkerInfo, pipelines: Sequence[Pipeline]) -> dict[str, Any]:
     fields = msgspec.structs.asdict(worker)
-    del fields["offers"], fields["problem"]
+    del fields["offers"], fields["problem"], fields["work"], fields["stalls"]
     reasons = {each.name: why_turned_away(worker, each) for each in pipelines}
     return fields | {
         "serves": [each.name for each in pipelines if serves(worker, each.queue)],

@@ -15,12 +15,13 @@ from batchwell.wire.messages import Request, StepHeader
 from batchwell_service.broker.base import Pending
 from batchwell_service.broker.task import Failure, Manifest
 from batchwell_service.gateway.contents import ContentLedger
+from batchwell_service.gateway.faults import fault_of
 from batchwell_service.gateway.lookahead import Lookahead, Window
 from batchwell_service.gateway.reader import FrameReader
 from batchwell_service.gateway.requests import Resolved
 from batchwell_service.gateway.tickets import POLL_SECONDS, Ticket, Tickets
 from batchwell_service.gateway.trainers import Trainer
-from batchwell_service.gateway.workforce import why_no_workers
+from batchwell_service.gateway.verdict import Verdict
 
 log = logging.getLogger("batchwell")
 
@@ -71,6 +72,8 @@ class Stream:
                 await asyncio.sleep(POLL_SECONDS)
         except Error as error:
             failure = error
+            if isinstance(error, Unavailable) and not self.ended:
+                self.trainer.note_fault(Verdict("fault", str(error)))
         except Exception as error:
             log.exception("a stream failed")
             failure = Error(f"the gateway failed: {error!r}; see its log")
@@ -145,13 +148,17 @@ class Stream:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(POLL_SECONDS):
                 await ticket.settled.wait()
-        self.trainer.count_starving(time.monotonic() - started, self.window.is_cramped)
+        last = self.window.held[-1][1] if self.window.held else ticket
+        is_overtaken = last is not ticket and last.settled.is_set()
+        self.trainer.count_starving(
+            time.monotonic() - started, self.window.is_cramped, is_overtaken
+        )
         return ticket.settled.is_set()
 
     def _awaited(self, ticket: Ticket) -> str:
-        workers, pipeline = self.tickets.survey.workers, self.resolved.pipeline
-        if reason := self.tickets.outage or why_no_workers(workers, pipeline) or ticket.trouble:
-            return reason
+        if fault := fault_of(ticket, self.tickets, self.resolved.pipeline, self.resolved.variant):
+            self.trainer.note_fault(fault)
+            return fault.reason
         if ticket.state is Pending.RUNNING:
             return "a worker is still making it; if batches take this long, raise timeout"
         return "it is queued and all workers are busy; add workers or raise timeout"

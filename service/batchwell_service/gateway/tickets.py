@@ -14,6 +14,7 @@ from batchwell_service.broker.base import Broker, Pending, Survey
 from batchwell_service.broker.outage import Outage
 from batchwell_service.broker.task import Failure, Manifest, Result, Task
 from batchwell_service.gateway.monitor import Monitor
+from batchwell_service.gateway.shortage import Shortage
 
 log = logging.getLogger("batchwell")
 
@@ -44,6 +45,7 @@ class Tickets:
         self.broker = broker
         self.held_bytes = 0
         self.survey = Survey([])
+        self._shortage = Shortage()
         self._outage = Outage("the broker has not answered yet")
         self._full_budget = self._eased_budget = budget
         self._linger, self._monitor = linger, monitor
@@ -58,6 +60,11 @@ class Tickets:
     @property
     def outage(self) -> str | None:
         return self._outage.reason
+
+    @property
+    def problem(self) -> str | None:
+        """Why no batch can pass through the broker."""
+        return self.outage or self._shortage.reason
 
     @property
     def budget(self) -> int:
@@ -190,6 +197,8 @@ class Tickets:
             if poll:
                 self.survey = await self.broker.survey()
                 self._outage.end()
+                if self.survey.full:
+                    self._shortage.note(self.survey.full)
         except Unavailable as error:
             self._outage.note(error)
             for ticket in self._tickets.values():
@@ -201,6 +210,7 @@ class Tickets:
         if state is Pending.REQUEUED:
             self._monitor.retries["lost_worker"] += 1
             ticket.lost_leases += 1
+            ticket.trouble = "a worker vanished while it made a batch, which another now makes"
             if ticket.lost_leases >= _MAX_LOST_LEASES:
                 state = Failure("", "failed", _kills_whole_workers(ticket.task))
         if isinstance(state, Pending):
@@ -211,6 +221,7 @@ class Tickets:
         else:
             if ticket.state != state:
                 ticket.state = state
+                self._shortage.end()
             ticket.due = time.monotonic() + _KEEP_ALIVE_SECONDS
             ticket.settled.set()
             if isinstance(state, Manifest):
@@ -222,6 +233,7 @@ class Tickets:
     def _retry(self, ticket: Ticket, failure: Failure) -> None:
         self._monitor.retries[failure.code] += 1
         if failure.code == "full":
+            self._shortage.note(failure.message)
             self._eased_budget = max(min(self.held_bytes, self.budget) // 2, 8 * MIN_TICKET_BYTES)
             while self.evict_one():
                 pass

@@ -8,23 +8,45 @@ from typing import Literal, get_args
 from batchwell_service.gateway.meter import Period
 
 # The most pressing first.
-Bound = Literal["workers", "delivery", "trainer_or_delivery", "trainer", "starting", "idle"]
+Bound = Literal[
+    "fault",
+    "workers",
+    "delivery",
+    "recovering",
+    "trainer_or_delivery",
+    "trainer",
+    "starting",
+    "paused",
+    "idle",
+]
 BOUNDS: tuple[Bound, ...] = get_args(Bound)
+Cause = Literal["workers", "budget", "delivery"]
 
 _NEGLIGIBLE_WAIT = 0.05
 _OFTEN, _MOSTLY, _NEARLY_ALWAYS = 0.25, 0.75, 0.85
 _SECONDS_TO_AWAIT_A_REPORT = 5.0
 _LEAST_STEP_SECONDS = 0.001  # a loop with a shorter step would take any number of batches
+_TITLES = {
+    "fault": "Held up by a fault",
+    "workers": "Bound by the workers",
+    "delivery": "Bound by delivery",
+    "trainer_or_delivery": "Bound by the trainer or by delivery",
+    "trainer": "Bound by the trainer",
+}
 
 
 @dataclass(frozen=True)
 class Verdict:
     bound: Bound
-    text: str
-    more_workers: int | None = None
+    reason: str
+    more_workers: int | None = None  # 0 if more would not help, None if the number is unknown
+
+    def described(self) -> dict[str, object]:
+        text = f"{_TITLES.get(self.bound, self.bound.title())}: {self.reason.rstrip('.')}."
+        return {"bound": self.bound, "text": text, "more_workers": self.more_workers}
 
 
-IDLE = Verdict("idle", "Idle: no trainer is reading.")
+IDLE = Verdict("idle", "no trainer is reading from this gateway")
 
 
 @dataclass(frozen=True)
@@ -34,9 +56,9 @@ class Supply:
     recent: Period
     work: Period  # the recent one, unless no batch was finished in it
     processes: int
-    samples_per_second: float  # to all its trainers
-    no_workers: str | None
     outage: str | None
+    slow_worker: str | None
+    neighbour: str | None
     gateway_cpu: float
 
 
@@ -46,14 +68,22 @@ class Demand:
 
     recent: Period
     has_begun: bool
+    hold_up: Verdict | None  # a fault or a pause that lasts, and makes the figures meaningless
+    last_fault: str
 
     @property
     def wait_share(self) -> float | None:
         return self.recent.share("waited", "reported") if self.recent["reported"] else None
 
     @property
+    def is_paused(self) -> bool:
+        return self.hold_up is not None and self.hold_up.bound == "paused"
+
+    @property
     def samples_per_second(self) -> float:
         recent = self.recent
+        if self.is_paused:
+            return 0.0
         if recent["reported"]:  # what is sent may sit in buffers for seconds
             return recent["taken_samples"] / recent["reported"]
         return recent.rate("samples")
@@ -63,9 +93,11 @@ def busy_share(pipeline: Period) -> float:
     return pipeline.share("seen_busy", "seen_processes")
 
 
-def cause_of_waiting(trainer: Period, pipeline: Period) -> Literal["workers", "budget", "delivery"]:
+def cause_of_waiting(trainer: Period, pipeline: Period, wait_share: float = 1.0) -> Cause:
     """Starving alone proves little: a stream also starves while it fills the buffers on the way."""
-    starving = trainer.share("starving")
+    if trainer.share("overtaken", "streaming") > wait_share / 2:
+        return "workers"
+    starving = trainer.share("starving", "streaming")
     if starving < _OFTEN:
         return "delivery"
     if busy_share(pipeline) >= _MOSTLY:
@@ -80,37 +112,40 @@ def judge(supply: Supply, demands: Sequence[Demand]) -> Verdict:
     if not demands:
         return IDLE
     if supply.outage:
-        return Verdict("delivery", f"Bound by delivery: {supply.outage}.")
-    if supply.no_workers:
-        return Verdict("workers", f"Bound by the workers: {supply.no_workers}.")
+        return Verdict("delivery", supply.outage)
     bounds = [(_bound(supply, demand), demand) for demand in demands]
     bound, worst = min(bounds, key=lambda pair: (BOUNDS.index(pair[0]), -(pair[1].wait_share or 0)))
+    if worst.hold_up:
+        return worst.hold_up
     who = "the trainer" if len(demands) == 1 else f"the worst off of {len(demands)} trainers"
     waits = f"{who} waits {worst.wait_share or 0:.0%} of its time"
+    if paused := sum(demand.is_paused for demand in demands):
+        waits += f", and {paused} of them {'are' if paused > 1 else 'is'} paused"
     if bound == "workers":
         if worst.wait_share is None:
             waits = f"a stream waits for them {worst.recent.share('starving'):.0%} of its time"
-        starved = [demand for each, demand in bounds if each == "workers"]
-        more = _more_workers(supply, starved)
-        return Verdict(bound, f"Bound by the workers: {waits}. {_on_workers(supply, more)}", more)
-    if bound == "delivery":
-        return Verdict(bound, f"Bound by delivery: {waits}. {_on_delivery(supply, worst.recent)}")
-    if bound == "trainer":
-        return Verdict(bound, f"Bound by the trainer: {waits}. Data is not what holds it back.")
-    if bound == "trainer_or_delivery":
-        return Verdict(
-            bound,
-            "Bound by the trainer or by delivery: the workers keep up. To tell which, the gateway "
-            "needs the trainer's reports, and none have come.",
-        )
-    return Verdict(bound, "Starting: the first batches have yet to be measured.")
+        more = _more_workers(supply, [demand for each, demand in bounds if each == "workers"])
+        return Verdict(bound, f"{waits}. {_on_workers(supply, more)}", more)
+    reasons = {
+        "delivery": f"{waits}. {_on_delivery(supply, worst.recent)}",
+        "recovering": f"{waits}, because of trouble that has passed: {worst.last_fault}",
+        "trainer": f"{waits}. Data is not what holds it back",
+        "trainer_or_delivery": "the workers keep up. To tell which, the gateway needs the "
+        "trainer's reports, and none have come",
+        "starting": "the first batches have yet to be measured",
+    }
+    return Verdict(bound, reasons[bound])
 
 
 def _bound(supply: Supply, demand: Demand) -> Bound:
     recent = demand.recent
+    if demand.hold_up:
+        return demand.hold_up.bound
     if demand.wait_share is not None:
         if demand.wait_share < _NEGLIGIBLE_WAIT:
             return "trainer"
+        if recent.share("waited_for_fault", "reported") >= _NEGLIGIBLE_WAIT / 2:
+            return "recovering"
         return "workers" if recent.share("waited_for_workers", "waited") >= 0.5 else "delivery"
     if recent.seconds < _SECONDS_TO_AWAIT_A_REPORT:
         return "starting"
@@ -121,7 +156,11 @@ def _bound(supply: Supply, demand: Demand) -> Bound:
 
 def _more_workers(supply: Supply, starved: Sequence[Demand]) -> int | None:
     """A trainer that never waited would take its samples in its own time alone."""
-    unmet = 0.0
+    work, unmet = supply.work, 0.0
+    if not work["working"]:
+        return None
+    if busy_share(supply.recent) < (_MOSTLY if supply.slow_worker else 0.5):
+        return 0
     for demand in starved:
         recent = demand.recent
         own_seconds = recent["reported"] - recent["waited"]
@@ -130,29 +169,30 @@ def _more_workers(supply: Supply, starved: Sequence[Demand]) -> int | None:
         if own_seconds < max(recent["taken_batches"], 1) * _LEAST_STEP_SECONDS:
             return None
         unmet += recent["taken_samples"] / own_seconds - demand.samples_per_second
-    # The processes at work for this pipeline, which jobs that share batches need only once.
-    at_work = min(supply.recent.rate("working"), supply.processes) or supply.processes
-    return max(math.ceil(at_work * unmet / supply.samples_per_second), 1)
+    # Jobs that share batches are sent more samples than are made.
+    cost = work["working"] / max(work["made_samples"], work["samples"])
+    return max(math.ceil(unmet * cost), 1)
 
 
 def _on_workers(supply: Supply, more: int | None) -> str:
-    work, busy = supply.work, busy_share(supply.recent)
+    work, advice = supply.work, [each for each in (supply.slow_worker, supply.neighbour) if each]
     if not work["working"]:
-        return "They have not finished a batch yet."
+        return " ".join([*advice, "They have not finished a batch yet."])
     if more is None:
         rate = work["made_samples"] / work["working"]
-        advice = f"Each further worker process with a core of its own adds {rate:,.0f} samples/s."
-    else:
-        advice = (
+        advice.append(f"Each further process with a core of its own adds {rate:,.0f} samples/s.")
+    elif more:
+        advice.append(
             f"Add about {more} worker process{'es' if more > 1 else ''} to the "
             f"{supply.processes} at work, each with a core of its own."
         )
+    else:
+        cure = "" if supply.slow_worker else ": look for slow samples, or raise batch_size"
+        busy = busy_share(supply.recent)
+        advice.append(f"More workers would not help, as these are only {busy:.0%} busy{cure}.")
     reading = work.share("read", "working")
-    advice += f" Reading takes {reading:.0%} of their time"
-    advice += ", so faster storage would help as well." if reading >= 0.5 else "."
-    if busy < 0.5:
-        advice += f" They are only {busy:.0%} busy: look for a slow sample, or raise batch_size."
-    return advice
+    storage = ", so faster storage would help" if reading >= 0.5 else ""
+    return " ".join([*advice, f"Reading takes {reading:.0%} of their time{storage}."])
 
 
 def _on_delivery(supply: Supply, trainer: Period) -> str:
@@ -162,11 +202,12 @@ def _on_delivery(supply: Supply, trainer: Period) -> str:
         cause = "the trainer's thread that decodes them has a full core; try normalize=False"
     elif supply.gateway_cpu >= _MOSTLY:
         cause = "the gateway has a full core; add a gateway"
-    elif trainer.share("fetching") > 0.5:
+    elif trainer.share("fetching", "streaming") > 0.5:
         cause = "fetching them from the broker is slow; check Redis and the network to it"
     else:
+        speed = trainer["bytes"] / (trainer["streaming"] or trainer.seconds)
         cause = (
-            f"they reach the trainer at {trainer.rate('bytes') / 1e6:,.1f} MB/s; check the "
-            "network, and that the trainer's machine has a core to spare"
+            f"they reach the trainer at {speed / 1e6:,.1f} MB/s; check the network, and that "
+            "the trainer's machine has a core to spare"
         )
     return f"Batches are made in time, but {cause}."

@@ -1,10 +1,14 @@
-"""Says which workers serve a pipeline, and why the others are turned away."""
+"""Says which workers serve a pipeline, and why the others are turned away, and what slows them."""
 
+import collections
+import statistics
 from collections.abc import Iterable, Sequence
 
 from batchwell import __version__
 from batchwell_service.broker.base import WorkerInfo
 from batchwell_service.pipeline import Pipeline
+
+_SLOW_WORKER_RATIO, _NEIGHBOURS_SHARE = 3.0, 0.25
 
 
 def serves(worker: WorkerInfo, queue: str) -> bool:
@@ -46,3 +50,36 @@ def why_no_workers(workers: Sequence[WorkerInfo], pipeline: Pipeline) -> str | N
         f"no workers serve {pipeline.name!r}; start `batchwell worker` with the same pipelines "
         "file and Redis"
     )
+
+
+def slow_worker(workers: Sequence[WorkerInfo], pipeline: str) -> str | None:
+    """Compares each one's quickest batch, so that a slow sample is not held against a worker."""
+    bests: dict[str, list[tuple[float, str]]] = collections.defaultdict(list)
+    for worker in workers:
+        for work in worker.work:
+            if work.pipeline == pipeline and work.best:
+                bests[work.variant].append((work.best, worker.id))
+    for alike in bests.values():
+        usual, (worst, name) = statistics.median_low(best for best, _ in alike), max(alike)
+        if worst >= _SLOW_WORKER_RATIO * usual:
+            return (
+                f"The worker {name} takes {worst / usual:,.0f} times as long as the others; "
+                "check its machine, or stop it."
+            )
+    return None
+
+
+def neighbour(workers: Sequence[WorkerInfo], pipeline: str) -> str | None:
+    """The other pipeline that takes most of the time of this one's workers, if that is much."""
+    seconds: dict[str, float] = collections.defaultdict(float)
+    for worker in workers:
+        if any(offer.name == pipeline for offer in worker.offers):
+            for work in worker.work:
+                seconds[work.pipeline] += work.seconds
+    total = sum(seconds.values())
+    most, name = max(
+        ((s, name) for name, s in seconds.items() if name != pipeline), default=(0, "")
+    )
+    if most <= _NEIGHBOURS_SHARE * total:
+        return None
+    return f"The pipeline {name!r} takes {most / total:.0%} of their time, and may need its own."

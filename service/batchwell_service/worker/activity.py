@@ -2,9 +2,11 @@
 
 import mmap
 import os
+import time
 
 _BEATS, _ROW, _DRAW, _READING = range(4)
 _SIZE = 4 * 8
+_STALLED_SECONDS = 2.0
 
 
 class Activity:
@@ -25,7 +27,7 @@ class Activity:
         self.beat()  # a long fetch reads in steps
 
     def beat(self) -> None:
-        self._words[_BEATS] += 1
+        self._words[_BEATS] = time.monotonic_ns()  # one clock for all of a machine's processes
 
     @property
     def beats(self) -> int:
@@ -39,3 +41,9 @@ class Activity:
     @property
     def is_reading(self) -> bool:
         return bool(self._words[_READING])
+
+    def stalled_read(self) -> tuple[int, float] | None:
+        """The row and the seconds, if a read has long made no progress."""
+        sample, silence = self.sample, (time.monotonic_ns() - self.beats) / 1e9
+        is_stalled = self.is_reading and silence > _STALLED_SECONDS
+        return (sample[0], silence) if sample and is_stalled else None

@@ -58,6 +58,10 @@ class Child:
         self.pid = self._process.pid
 
     @property
+    def activity(self) -> Activity:
+        return self._activity
+
+    @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 

@@ -15,6 +15,7 @@ from batchwell_service.broker.task import Failure, Manifest, Result, Task
 from batchwell_service.worker.child import Death
 from batchwell_service.worker.messages import Job
 from batchwell_service.worker.pool import Pool
+from batchwell_service.worker.timesheet import Timesheet
 
 log = logging.getLogger("batchwell")
 
@@ -29,6 +30,7 @@ class Runner:
         self.cluster_nodes: list[tuple[str, int]] = []
         self._running: set[asyncio.Task[None]] = set()
         self._batches = self._samples = 0
+        self._timesheet = Timesheet()
         self._hinted_queue: str | None = None  # the last batch's, if it wants hints
 
     @property
@@ -76,6 +78,8 @@ class Runner:
             samples=self._samples,
             restarts=self.pool.restarts,
             problem=problem,
+            work=self._timesheet.work(),
+            stalls=self._timesheet.stalls(),
         )
 
     async def run(self, task: Task, fresh_file: Callable[[], int] | None = None) -> Result:
@@ -108,10 +112,13 @@ class Runner:
                 return result
 
     async def _attempt(self, job: Job, descriptor: int | None) -> Result:
-        sample_timeout = self.pool.pipelines[job.task.queue].spec.entry.sample_timeout
+        spec = self.pool.pipelines[job.task.queue].spec
         hint = job.task if job.task.queue == self._hinted_queue and not job.probe else None
         async with self.pool.borrowed(hint) as child:
-            return await child.run(job, descriptor, sample_timeout)
+            with self._timesheet.entry(spec.name, job.task, child.activity) as entry:
+                result = await child.run(job, descriptor, spec.entry.sample_timeout)
+                entry.is_made = isinstance(result, Manifest) and not job.probe
+                return result
 
     async def _fails_alone(self, task: Task, sample: tuple[int, int]) -> str | None:
         """How the sample ends a process, if it does so every time that it is run alone."""

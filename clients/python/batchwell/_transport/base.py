@@ -31,4 +31,7 @@ class Transport(Protocol):
 
     def status(self, patience: float) -> Any: ...
 
+    def report(self, report: Report) -> None:
+        """For a trainer that has no stream just now."""
+
     def close(self) -> None: ...

@@ -58,6 +58,9 @@ class GrpcTransport:
     def status(self, patience: float) -> Any:
         return self._ask("GetStatus", b"", patience, proto.unpack_status)
 
+    def report(self, report: Report) -> None:
+        self._ask("Report", proto.pack_report(report), REPORT_SECONDS, bytes)
+
     def open(self, request: Request, patience: float) -> Call:
         # With TLS grpcio is the better reader: Python's ssl takes the GIL for every 16 KB.
         if self._address.startswith("grpc://"):

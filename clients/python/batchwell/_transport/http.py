@@ -58,7 +58,7 @@ class HttpTransport:
     def status(self, patience: float) -> Any:
         return self._fetch("GET", "/v1/status", patience)
 
-    def _report(self, report: Report) -> None:
+    def report(self, report: Report) -> None:
         self._fetch("POST", "/v1/report", REPORT_SECONDS, vars(report))
 
     def _send(self, method: str, route: str, patience: float, body: Any) -> httpx.Response:
@@ -87,7 +87,7 @@ class HttpTransport:
                 response.close()  # only further batches push the last one out of a compressor
                 return self.open(dataclasses.replace(request, limit=0), patience)
             if response.headers.get("content-type", "").startswith(FRAMES_MEDIA_TYPE):
-                return HttpCall(self._address, response, self._report)
+                return HttpCall(self._address, response, self.report)
             response.read()
         except httpx.HTTPError as error:
             raise _unreachable(self._address, error) from None

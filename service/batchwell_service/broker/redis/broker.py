@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from batchwell.wire.errors import Unavailable, WireError
 from batchwell.wire.frames import Buffer, parse_frame
-from batchwell_service.broker.base import Pending, Survey
+from batchwell_service.broker.base import BrokerFull, Pending, Survey
 from batchwell_service.broker.redis.commands import Commands
 from batchwell_service.broker.redis.failures import RedisRefused
 from batchwell_service.broker.redis.keys import gateway_channel
@@ -67,7 +67,12 @@ class RedisBroker:
         workers, limit, link = await self._roster.read(), None, self._redis.link
         with contextlib.suppress(Unavailable):  # in a cluster, that node may be down
             limit = await link.call(link.memory_limit)
-        return Survey(workers, int(limit * _USABLE_SHARE_OF_MAXMEMORY) if limit else None)
+        survey = Survey(workers, int(limit * _USABLE_SHARE_OF_MAXMEMORY) if limit else None)
+        try:
+            await self._store.probe()
+        except Unavailable as error:
+            survey.full = str(error) if isinstance(error, BrokerFull) else None
+        return survey
 
     async def close(self) -> None:
         if self._listening:

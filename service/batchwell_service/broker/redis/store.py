@@ -103,6 +103,11 @@ class FrameStore:
         async with self._reads:
             return await self._redis.run_all([Command(k, ("GET", k)) for k in keys], as_views=True)
 
+    async def probe(self) -> None:
+        """Writes nothing, but raises BrokerFull where any frame would be refused."""
+        key = frame_key("0" * 32, "0", 0)
+        await self._redis.run(Command(key, ("SET", key, "", "XX")))
+
     async def is_wanted(self, task: Task) -> bool:
         return bool(await self._redis.run(_script(_IS_WANTED, task)) == 1)
 
