@@ -1,10 +1,12 @@
 """Times how long a trainer waits for its batches, for itself and for its gateway."""
 
+import contextlib
 import os
 import socket
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from batchwell._connection import Connection, log
@@ -25,31 +27,39 @@ class _Totals(NamedTuple):
         return _Totals._make(max(now - then, 0) for now, then in zip(self, earlier, strict=True))
 
 
-class Stopwatch:
-    """Its clock leaves out the wait for a connection's first batch, which is start-up."""
+class WaitClock:
+    """It leaves out the wait for a first batch, which is start-up."""
 
     def __init__(self) -> None:
         self._origin: float | None = None
+        self._is_starting = True
         self._startup_seconds = 0.0
         # (finished waits, the start of the current one): one value, since other threads read it.
         self._waits: tuple[float, float | None] = (0.0, None)
         self._receive_seconds = 0.0
         self._batches = self._samples = 0
         self._at_reset = _Totals()
-        self._trainer = ""
-        self._last: StepHeader | None = None
-        self._feed: weakref.ref[Feed] | None = None
 
-    def take(self, feed: Feed) -> Delivery:
-        self._feed = weakref.ref(feed)
-        is_first = feed.connection.trainer != self._trainer
-        delivery = self._take_first(feed) if is_first else self._take_next(feed)
-        if delivery.header is not self._last:  # else it had been put back
-            self._last = delivery.header
-            self._batches += 1
-            self._samples += len(delivery.envelope.rows)
-            self._receive_seconds += delivery.cpu_seconds
-        return delivery
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        waited, started = self._waits[0], time.monotonic()
+        if not self._is_starting:
+            self._waits = (waited, started)
+        try:
+            yield
+        finally:
+            seconds = time.monotonic() - started
+            if not self._is_starting:
+                self._waits = (waited + seconds, None)
+            else:
+                self._startup_seconds += seconds
+                self._origin = self._origin and self._origin + seconds
+
+    def count(self, samples: int, receive_seconds: float = 0.0) -> None:
+        self._origin, self._is_starting = self._origin or time.monotonic(), False
+        self._batches += 1
+        self._samples += samples
+        self._receive_seconds += receive_seconds
 
     def stats(self, reset: bool) -> dict[str, Any]:
         totals = self._totals()
@@ -67,28 +77,6 @@ class Stopwatch:
             "first_batch_seconds": self._startup_seconds,
         }
 
-    def _take_first(self, feed: Feed) -> Delivery:
-        started = time.monotonic()
-        delivery = feed.take()
-        self._startup_seconds = time.monotonic() - started
-        self._origin = (self._origin or started) + self._startup_seconds
-        self._trainer = feed.connection.trainer
-        threading.Thread(
-            target=self._report_until_closed,
-            args=(feed.connection, feed.request.pipeline, self._totals()),
-            name="batchwell-report",
-            daemon=True,
-        ).start()
-        return delivery
-
-    def _take_next(self, feed: Feed) -> Delivery:
-        waited, started = self._waits[0], time.monotonic()
-        self._waits = (waited, started)
-        try:
-            return feed.take()
-        finally:
-            self._waits = (waited + time.monotonic() - started, None)
-
     def _totals(self) -> _Totals:
         (waited, waiting_since), now = self._waits, time.monotonic()
         if self._origin is None:
@@ -96,6 +84,35 @@ class Stopwatch:
         waited += now - (waiting_since or now)
         seconds = now - self._origin
         return _Totals(seconds, waited, self._receive_seconds, self._batches, self._samples)
+
+
+class Stopwatch(WaitClock):
+    """Each connection has a start-up, and its gateway gets reports."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._trainer = ""
+        self._last: StepHeader | None = None
+        self._feed: weakref.ref[Feed] | None = None
+
+    def take(self, feed: Feed) -> Delivery:
+        self._feed = weakref.ref(feed)
+        if is_first := feed.connection.trainer != self._trainer:
+            self._is_starting, self._startup_seconds = True, 0.0
+        with self.waiting():
+            delivery = feed.take()
+        if is_first:
+            self._trainer = feed.connection.trainer
+            threading.Thread(
+                target=self._report_until_closed,
+                args=(feed.connection, feed.request.pipeline, self._totals()),
+                name="batchwell-report",
+                daemon=True,
+            ).start()
+        if delivery.header is not self._last:  # else it had been put back
+            self._last = delivery.header
+            self.count(len(delivery.envelope.rows), delivery.cpu_seconds)
+        return delivery
 
     def _report_until_closed(self, connection: Connection, pipeline: str, told: _Totals) -> None:
         """Best effort: the time of a report that fails goes into the next."""

@@ -10,16 +10,14 @@ import numpy as np
 import torch
 
 from batchwell._ranks import accelerate_rank
-from batchwell.torch import DataLoader
+from batchwell.torch import DataLoader, PipelineLoader
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 
 __all__ = ["PreparedLoader", "prepare"]
 
 
-def prepare(
-    accelerator: Any, loader: "DataLoader | PreparedLoader", *, checkpoint: bool = True
-) -> "PreparedLoader":
+def prepare(accelerator: Any, loader: Any, *, checkpoint: bool = True) -> Any:
     """Returns the loader to iterate in place of `loader`.
 
     Its batches are on the accelerator's device, an epoch's last one ends an accumulation of
@@ -28,7 +26,12 @@ def prepare(
     """
     if isinstance(loader, PreparedLoader):
         return loader
-    if not isinstance(loader, DataLoader):
+    if isinstance(loader, DataLoader) and not isinstance(loader, PipelineLoader):
+        prepared = accelerator.prepare(loader)  # Accelerate knows how to split a dataset
+        if checkpoint and not accelerator.use_stateful_dataloader:
+            accelerator.register_for_checkpointing(prepared)
+        return prepared
+    if not isinstance(loader, PipelineLoader):
         raise InvalidInput(
             f"prepare takes a batchwell.torch.DataLoader, not a {type(loader).__module__}."
             f"{type(loader).__name__}; give models, optimizers and torch's loaders to "
@@ -55,7 +58,7 @@ def prepare(
 class PreparedLoader:
     """Has the members of the loader that it wraps, and tells Accelerate where an epoch ends."""
 
-    def __init__(self, loader: DataLoader, gradient_state: Any, is_follower: bool) -> None:
+    def __init__(self, loader: PipelineLoader, gradient_state: Any, is_follower: bool) -> None:
         self._loader, self._gradient_state = loader, gradient_state
         self._is_follower = is_follower  # an earlier process gets the same batches
 

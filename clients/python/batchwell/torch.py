@@ -1,6 +1,8 @@
-"""The loader for PyTorch: the same batches, as tensors."""
+"""The loader for PyTorch, over a dataset object or a pipeline."""
 
-from typing import Any
+import abc
+import os
+from typing import Any, TypeVar
 
 from batchwell._batches import Finisher
 from batchwell._feed import Delivery
@@ -16,13 +18,36 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from error
 
+from batchwell._dataset.loader import DatasetLoader
 from batchwell._devices import TensorFinisher, choose_gpu
 
-__all__ = ["DataLoader"]
+__all__ = ["DataLoader", "PipelineLoader"]
+
+T_co = TypeVar("T_co", covariant=True)
 
 
-class DataLoader(Loader):
-    """Takes Loader's arguments, plus `device` and `pin_memory`.
+class DataLoader(DatasetLoader[T_co], metaclass=abc.ABCMeta):
+    """Stands in for torch's DataLoader, with the same arguments; see docs/dataset-objects.md.
+
+    With an address or a pipelines file in place of the dataset, it gives a PipelineLoader.
+    """
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        if cls is DataLoader and _names_a_pipeline(arguments, keywords):
+            return PipelineLoader(*arguments, **keywords)
+        return super().__new__(cls)
+
+
+def _names_a_pipeline(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """A list of texts can be a dataset, as well as the addresses of gateways."""
+    first, second = (*arguments, None, None)[:2]
+    is_named = isinstance(second, str) or "pipeline" in keywords or "target" in keywords
+    return is_named or isinstance(first, str | os.PathLike)
+
+
+@DataLoader.register
+class PipelineLoader(Loader):
+    """Gives a pipeline's batches as tensors. Takes Loader's arguments, `device` and `pin_memory`.
 
     It is no subclass of torch's DataLoader, which frameworks would shard a second time.
     """

@@ -22,6 +22,10 @@ class HeldGenerators:
         self._runs, self._next_search = 0, 0.0
         self._search(None)
 
+    @property
+    def found(self) -> list[Any]:
+        return list(self._by_path.values())
+
     def seed(self, seed: str) -> None:
         for path, generator in self._by_path.items():
             bits = hashlib.blake2b(f"{seed} {path}".encode(errors="replace"), digest_size=16)

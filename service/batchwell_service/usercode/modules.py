@@ -36,5 +36,7 @@ def is_users(name: object, packages: frozenset[str] = frozenset()) -> bool:
     """Whether a module of this name is imported and no library. `packages` are no libraries."""
     if not isinstance(name, str) or (top := name.partition(".")[0]) in NOT_THE_USERS:
         return False
+    if name == "__main__" and name in packages:  # a notebook has no file
+        return True
     file = file_of(sys.modules.get(name))
     return file is not None and (top in packages or not is_installed(file))

@@ -54,7 +54,8 @@ def reachable(
                 waiting.extend(_globals_of(value, packages))
             if enters(value):
                 with contextlib.suppress(RuntimeError):  # one of the user's threads changed it
-                    waiting.extend((f"{path}.{key}", part) for key, part in _parts(value))
+                    parts = _parts(value, packages)
+                    waiting.extend((f"{path}.{key}", part) for key, part in parts)
 
 
 @functools.lru_cache(4096)
@@ -102,7 +103,7 @@ def _globals_of(function: FunctionType, packages: frozenset[str]) -> Iterator[tu
                 spaces.append(inner)
 
 
-def _parts(value: Any) -> Parts:
+def _parts(value: Any, packages: frozenset[str]) -> Parts:
     kind = type(value)
     if kind is FunctionType:
         return [*_closure(value), *enumerate(value.__defaults__ or ()), *_keywords(value)]
@@ -122,7 +123,7 @@ def _parts(value: Any) -> Parts:
     if issubclass(kind, threading.local):
         return dict(vars(value)).items()
     if issubclass(kind, type):
-        return _class_parts(value)
+        return _class_parts(value, packages)
     if issubclass(kind, ModuleType) or _is_ours(kind):
         return ()
     return [*_items(value), *attributes_of(value).items(), *_slots(value), ("class", kind)]
@@ -142,11 +143,11 @@ def _keywords(function: FunctionType) -> Parts:
     return [*(function.__kwdefaults__ or {}).items(), *vars(function).items()]
 
 
-def _class_parts(kind: type) -> Parts:
+def _class_parts(kind: type, packages: frozenset[str]) -> Parts:
     if _is_ours(kind) or str(kind.__module__).partition(".")[0] in sys.stdlib_module_names:
         return ()
     parts = vars(kind).items()
-    if not is_users(kind.__module__):  # a library's class may hold a generator for all instances
+    if not is_users(kind.__module__, packages):  # a library's class may hold a generator too
         parts = {name: part for name, part in parts if type(part) is not FunctionType}.items()
     own = [(name, part) for name, part in parts if not name.startswith("__") or callable(part)]
     return [*own, *((base.__name__, base) for base in kind.__bases__)]

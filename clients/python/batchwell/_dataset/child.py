@@ -1,0 +1,167 @@
+"""The trainer's handle on one worker process, with the thread that takes its batches in."""
+
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import pickle
+import queue
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch._utils import ExceptionWrapper
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from batchwell._buffers import BufferPool
+from batchwell._dataset import worker
+from batchwell._dataset.making import Job, Maker, Task
+from batchwell._dataset.shelf import copy_off, make_memory
+from batchwell._dataset.worker import Ends, Identity, close_end
+from batchwell.wire.batch import Array
+
+GRACE_SECONDS = 5.0  # for a batch that is no longer wanted, as in torch
+
+
+class Death(NamedTuple):
+    how: str
+
+
+class Memory:
+    """Where batches are put: pinned for the GPU that is current now, or recycled."""
+
+    def __init__(self, pins: bool) -> None:
+        usable = (each for each in (torch.cuda, getattr(torch, "xpu", None)) if pins and each)
+        self._backend = next((each for each in usable if each.is_available()), None)
+        self._gpu = self._backend.current_device() if self._backend else None
+        self._pool, self._allocating = BufferPool(), threading.Lock()
+
+    def enter_thread(self) -> None:
+        if self._backend:
+            torch.set_num_threads(1)  # of this thread; or pinning would start a team of its own
+            self._backend.set_device(self._gpu)
+
+    def allocate(self, size: int) -> Array:
+        if self._backend:
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+        with self._allocating:
+            return self._pool.allocate((size,), np.dtype(np.uint8))
+
+    def finish(self, batch: Any) -> Any:
+        return pin_memory(batch) if self._backend else batch
+
+
+class Child:
+    """Puts `(self, outcome)` into `events` for each task in turn, and at last a Death."""
+
+    def __init__(self, context: Any, cargo: Maker | Job, identity: Identity) -> None:
+        tasks, results, receipts = (multiprocessing.Pipe(duplex=False) for _ in range(3))
+        memory = make_memory()
+        theirs = Ends(tasks[0], results[1], receipts[0], memory)
+        self._ends = Ends(tasks[1], results[0], receipts[1], memory)
+        self._writing_receipt = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self.tickets: list[int] = []  # of the tasks whose outcomes have not been seen
+        worker.private_ends.update(self._ends[:3])
+        try:
+            self._process = _start(context, cargo, identity, theirs)
+        except BaseException:
+            self._ends.close()
+            raise
+        finally:
+            theirs._replace(memory=None).close()
+        if memory is not None:
+            worker.private_ends.add(memory)
+
+    @property
+    def takes_tasks(self) -> bool:
+        return not self._ends.tasks.closed
+
+    def send(self, ticket: int, task: Task) -> None:
+        message = pickle.dumps(tuple(task))
+        self.tickets.append(ticket)
+        with contextlib.suppress(OSError):  # its death is on the way
+            self._ends.tasks.send_bytes(message)
+
+    def listen(self, events: "queue.SimpleQueue[tuple[Child, Any]]", memory: Memory) -> None:
+        if self._thread is None:
+            self._thread = threading.Thread(
+                target=self._receive,
+                args=(events.put, memory),
+                name="batchwell-worker",
+                daemon=True,
+            )
+            self._thread.start()
+
+    def retire(self) -> None:
+        """It ends after the tasks that it has."""
+        close_end(self._ends.tasks)
+
+    def stop(self) -> None:
+        """It ends after the batch that it is making, which may hold a lock or be writing a file."""
+        self.retire()
+        with self._writing_receipt:
+            close_end(self._ends.receipts)
+        if self.tickets:
+            timer = threading.Timer(GRACE_SECONDS, self._end, [0])
+            timer.daemon = True
+            with contextlib.suppress(RuntimeError):  # Python is ending, and will end its children
+                timer.start()
+
+    def join(self) -> None:
+        if self._thread:
+            self._thread.join(2 * GRACE_SECONDS)
+
+    def _receive(self, tell: Callable[[tuple["Child", Any]], None], memory: Memory) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                tell((self, self._unpack(self._ends.results.recv_bytes(), memory)))
+        self._end(GRACE_SECONDS)
+        self._process.join(GRACE_SECONDS)
+        close_end(self._ends.results)
+        close_end(self._ends.memory)
+        tell((self, Death(_cause(self._process.exitcode))))
+
+    def _unpack(self, message: bytes, memory: Memory) -> Any:
+        parcel, spots = pickle.loads(message)
+        try:
+            try:
+                memory.enter_thread()
+                buffers = [memory.allocate(spot.size) for spot in spots]
+                for spot, buffer in zip(spots, buffers, strict=True):
+                    assert self._ends.memory is not None
+                    copy_off(self._ends.memory, spot, buffer)
+            finally:
+                if spots:
+                    with self._writing_receipt, contextlib.suppress(OSError):
+                        self._ends.receipts.send_bytes(b"1")
+            return memory.finish(pickle.loads(parcel, buffers=buffers))
+        except Exception:
+            return ExceptionWrapper(where="while receiving a batch from a DataLoader worker")
+
+    def _end(self, patience: float) -> None:
+        if not multiprocessing.connection.wait([self._process.sentinel], patience):
+            self._process.kill()
+
+
+def _start(context: Any, cargo: Maker | Job, identity: Identity, ends: Ends) -> Any:
+    if isinstance(cargo, Maker):
+        process = context.Process(target=worker.run, args=(cargo, identity, ends), daemon=True)
+        process.start()
+        return process
+    from batchwell._dataset.spawning import Luggage, script_hidden
+
+    process = context.Process(target=worker.run, args=(Luggage(cargo), identity, ends), daemon=True)
+    with script_hidden():
+        process.start()
+    return process
+
+
+def _cause(code: int | None) -> str:
+    if code is None or code >= 0:
+        return "ended" if code is None else f"exited with status {code}"
+    if code == -9:
+        return "was killed, perhaps for lack of memory"
+    return f"crashed ({signal.strsignal(-code)})"

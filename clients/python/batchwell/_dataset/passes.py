@@ -1,0 +1,118 @@
+"""One pass over a dataset: where its batches come from, for each kind of dataset."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from batchwell._dataset.child import Memory
+from batchwell._dataset.making import Job, Maker, Task
+from batchwell._dataset.order import Order
+from batchwell._dataset.pool import Pool
+from batchwell._dataset.state import State
+
+
+def job_of(loader: Any) -> Job:
+    is_batched = loader.batch_sampler is not None
+    return Job(loader.dataset, loader.collate_fn, is_batched, loader.worker_init_fn)
+
+
+class IndexedPass:
+    """Over a dataset with `__getitem__`."""
+
+    def __init__(self, loader: Any, state: State, get_pool: Callable[[int], Pool]) -> None:
+        self.state, self._loader, self._get_pool = state, loader, get_pool
+        self._order = Order(loader, state.seed_before if state.seed_before >= 0 else None)
+        self._workers = loader.num_workers
+        self._ahead = self._workers * max(loader.prefetch_factor or 2, 1)
+        self._tasks: collections.deque[Task] = collections.deque()  # drawn, and not handed over
+        self._tickets: collections.deque[int] = collections.deque()  # for the first of these
+        self._pool: Pool | None = None
+        self._turn = 0
+        self._maker: Maker | None = None
+        self.samples_taken = 0  # in the batch that was handed over last
+        state.seed = self._order.seed
+
+    def skip_to(self, saved: State) -> bool:
+        """Returns whether the order has turned out to be another than the saved one."""
+        for step in range(saved.draws):
+            if (task := self._order.draw()) and step >= saved.step:
+                self._tasks.append(task)
+        self.state.step = saved.step
+        self._note_draws()
+        return bool(saved.draws) and self._order.digest != saved.digest
+
+    def prefetch(self) -> None:
+        self._draw(self._ahead)
+        if not (self._workers and self._tasks):
+            return
+        if not (self._pool and self._pool.is_usable and self._pool.turn == self._turn):
+            self._pool = self._get_pool(self._order.seed)
+            self._turn = self._pool.begin_turn()
+            self._tickets.clear()
+        if unsent := list(itertools.islice(self._tasks, len(self._tickets), self._ahead)):
+            self._tickets.extend(self._pool.submit(unsent))
+        is_all_sent = self._order.has_ended and len(self._tickets) == len(self._tasks)
+        if is_all_sent and not self._loader.persistent_workers:
+            self._pool.retire()
+
+    def take(self) -> Any:
+        self._draw(1)
+        if not self._tasks:
+            raise StopIteration
+        if not self._workers:
+            self._maker = self._maker or Maker(job_of(self._loader))
+            return _pinned(self._maker.make_in_trainer(self._advance()), self._loader)
+        self.prefetch()
+        pool = self._pool
+        assert pool is not None
+        pool.wait(self._tickets[0], self._loader.timeout)
+        # As in torch, a batch that fails counts as taken, and the pass can go on after it.
+        self._advance()
+        batch = pool.take(self._tickets.popleft())
+        self.prefetch()
+        if not self._tasks:
+            self._pool = None
+        return batch
+
+    def _advance(self) -> Task:
+        task = self._tasks.popleft()
+        self.state.step += 1
+        is_sized = self._loader.batch_sampler is not None and hasattr(task.indices, "__len__")
+        self.samples_taken = len(task.indices) if is_sized else 1
+        return task
+
+    def _draw(self, wanted: int) -> None:
+        while len(self._tasks) < wanted and not self._order.has_ended:
+            if task := self._order.draw():
+                self._tasks.append(task)
+            self._note_draws()
+
+    def _note_draws(self) -> None:
+        self.state.draws, self.state.digest = self._order.draws, self._order.digest
+
+
+class IterablePass:
+    """Only the dataset knows how it is split between workers, so torch's own iterator runs it."""
+
+    def __init__(self, loader: Any, state: State) -> None:
+        self.state, self.samples_taken = state, loader.batch_size or 1
+        self._batches: Iterator[Any] = torch.utils.data.DataLoader.__iter__(loader)
+
+    def skip_to(self, saved: State) -> bool:
+        self.state.step = sum(1 for _ in itertools.islice(self._batches, saved.step))
+        return self.state.step != saved.step
+
+    def prefetch(self) -> None:
+        """torch's iterator does so by itself."""
+
+    def take(self) -> Any:
+        batch = next(self._batches)
+        self.state.step += 1
+        return batch
+
+
+def _pinned(batch: Any, loader: Any) -> Any:
+    return Memory(True).finish(batch) if loader.pin_memory else batch

@@ -1,0 +1,96 @@
+"""The shared memory on which a worker leaves the large arrays of one batch at a time.
+
+Its pages serve batch after batch, and do not count against the size of /dev/shm. The trainer copies
+the arrays off, so that they are its own.
+"""
+
+import mmap
+import os
+import sys
+import weakref
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from batchwell.wire.batch import Array
+
+SMALLEST = 32 << 10  # below this, the pipe is quicker
+_ALIGNMENT = 64
+
+
+class Spot(NamedTuple):
+    offset: int
+    size: int
+
+
+def make_memory() -> Connection | None:
+    """A Connection, since multiprocessing knows how to hand that to a child."""
+    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
+        return None
+    return Connection(os.memfd_create("batchwell"))
+
+
+def copy_off(memory: Connection, spot: Spot, target: Array) -> None:
+    done = 0
+    while done < spot.size:  # one read gives 2 GiB at most
+        done += os.preadv(memory.fileno(), [target[done:].data], spot.offset + done)
+
+
+class Shelf:
+    """The worker's side. The trainer writes to `receipts` when it has taken a batch off."""
+
+    def __init__(self, memory: Connection, receipts: Connection) -> None:
+        self._memory, self._receipts = memory, receipts
+        self._mapping: mmap.mmap | None = None
+        self._floor = self._end = 0
+        self._lent: list[tuple[weakref.ref[Array], int, Spot]] = []  # with its address
+        self.is_full = False
+
+    def clear(self) -> None:
+        if any(array() is not None for array, _, _ in self._lent):
+            self._floor = self._end  # the user's code keeps what it collated, so that must stay
+        self._end, self._lent = self._floor, []
+
+    def put(self, data: memoryview) -> Spot:
+        source = np.frombuffer(data, np.uint8)
+        address = source.ctypes.data
+        for _, start, spot in self._lent:
+            if start <= address and address + source.size <= start + spot.size:
+                return Spot(spot.offset + address - start, source.size)
+        target, spot = self._reserve(source.size)
+        np.copyto(target, source)
+        return spot
+
+    def stack(self, tensors: list[torch.Tensor], **_: Any) -> torch.Tensor:
+        """Stands in for torch's collation of tensors, which takes fresh shared memory each time."""
+        first = tensors[0]
+        if first.is_nested or first.layout != torch.strided:
+            raise RuntimeError(
+                "the default collate_fn cannot stack nested or sparse tensors; pass your own"
+            )
+        size = first.numel() * first.element_size() * len(tensors)
+        if size < SMALLEST or self._floor or not all(_is_like(each, first) for each in tensors):
+            return torch.stack(tensors)
+        target, spot = self._reserve(size)
+        self._lent.append((weakref.ref(target), target.ctypes.data, spot))
+        stacked = torch.from_numpy(target).view(first.dtype).view(len(tensors), *first.shape)
+        return torch.stack(tensors, out=stacked)
+
+    def _reserve(self, size: int) -> tuple[Array, Spot]:
+        if self.is_full:
+            self._receipts.recv_bytes()
+            self.is_full = False
+        spot = Spot(-(-self._end // _ALIGNMENT) * _ALIGNMENT, size)
+        self._end = spot.offset + size
+        if self._mapping is None or self._end > len(self._mapping):
+            os.ftruncate(self._memory.fileno(), 2 * self._end)  # only pages in use take memory
+            self._mapping = mmap.mmap(self._memory.fileno(), 2 * self._end)
+        return np.frombuffer(self._mapping, np.uint8, size, spot.offset), spot
+
+
+def _is_like(tensor: Any, first: torch.Tensor) -> bool:
+    """Whether stacking it into given memory is the same as stacking it."""
+    is_plain = type(tensor) is torch.Tensor and tensor.is_cpu and not tensor.is_quantized
+    return is_plain and tensor.dtype == first.dtype and not tensor.requires_grad

@@ -1,0 +1,57 @@
+"""Keeps a dataset's loader at work when Accelerate prepares it.
+
+`prepare` takes a DataLoader's arguments, splits its sampler over the ranks, and builds torch's own
+loader from that. It has no hook, so its method is wrapped. Other loaders pass through untouched.
+"""
+
+import functools
+import inspect
+import sys
+from typing import Any
+
+import torch
+
+
+def stay_on_when_prepared(kind: type) -> None:
+    accelerator: Any = getattr(sys.modules.get("accelerate.accelerator"), "Accelerator", None)
+    if accelerator is None or hasattr(accelerator.prepare_data_loader, "batchwell"):
+        return
+    prepare = accelerator.prepare_data_loader
+
+    @functools.wraps(prepare)
+    def prepare_data_loader(self: Any, data_loader: Any, *arguments: Any, **keywords: Any) -> Any:
+        prepared = prepare(self, data_loader, *arguments, **keywords)
+        is_shard = type(prepared).__name__ == "DataLoaderShard"
+        if is_shard and prepared is not data_loader and isinstance(data_loader, kind):
+            prepared.base_dataloader = _made_like(prepared.base_dataloader, kind)
+            prepared.state_dict = functools.partial(_state_dict, prepared)
+            prepared.load_state_dict = functools.partial(_load_state_dict, prepared)
+            prepared._update_state_dict()
+        return prepared
+
+    prepare_data_loader.batchwell = True  # type: ignore[attr-defined]
+    accelerator.prepare_data_loader = prepare_data_loader
+
+
+def _made_like(theirs: Any, kind: type) -> Any:
+    names = inspect.signature(torch.utils.data.DataLoader.__init__).parameters.keys()
+    left_out = {"self", "shuffle", "sampler", "batch_size", "drop_last"}
+    if isinstance(theirs.dataset, torch.utils.data.IterableDataset):
+        left_out = {"self", "shuffle", "sampler", "batch_sampler"}
+    elif theirs.batch_size is not None or theirs.batch_sampler is None:
+        left_out = {"self", "shuffle", "batch_sampler"}
+    return kind(**{name: getattr(theirs, name) for name in names - left_out})
+
+
+def _state_dict(prepared: Any) -> dict[str, Any]:
+    """Accelerate is a batch ahead in a pass, so it noted the position before it took that one."""
+    current: dict[str, Any] = prepared.base_dataloader.state_dict()
+    noted = prepared.dl_state_dict
+    if not current["is_under_way"] or prepared.base_dataloader._course.is_loaded:
+        return current
+    return current | {"step": noted["step"]}
+
+
+def _load_state_dict(prepared: Any, state: dict[str, Any], strict: bool = True) -> None:
+    prepared.base_dataloader.load_state_dict(state, strict)
+    prepared.iteration = state["epoch"]  # which it gives the samplers at the start of a pass

@@ -1,0 +1,190 @@
+import io
+import itertools
+import json
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import data
+
+from batchwell.torch import DataLoader
+from tests.client.dataset.sets import Noisy, plain, seed_all
+
+
+class InPlace(data.Sampler):
+    """Each epoch's order builds on the last one's."""
+
+    def __init__(self):
+        self.rows = list(range(22))
+
+    def __iter__(self):
+        random.shuffle(self.rows)
+        return iter(self.rows)
+
+
+class OwnGenerator:
+    def __init__(self):
+        self.rng, self.passes = np.random.default_rng(random.getrandbits(32)), 0
+
+    def __iter__(self):
+        self.passes += 1
+        return (self.rng.integers(0, 22, self.passes + 1) for _ in range(6))
+
+
+ARGUMENTS = {
+    "in order": lambda: {"batch_size": 4},
+    "shuffled": lambda: {"batch_size": 4, "shuffle": True},
+    "generator": lambda: {
+        "batch_size": 4,
+        "shuffle": True,
+        "generator": torch.Generator().manual_seed(random.getrandbits(32)),
+    },
+    "weighted": lambda: {"batch_size": 4, "sampler": data.WeightedRandomSampler([1, 2] * 11, 22)},
+    "distributed": lambda: {"batch_size": 2, "sampler": data.DistributedSampler(range(22), 2, 1)},
+    "in place": lambda: {"batch_size": 4, "sampler": InPlace()},
+    "own generator": lambda: {"batch_sampler": OwnGenerator()},
+}
+
+
+def _train(loader, first_epoch=0):
+    """Yields each batch and each epoch's end, with the epoch that a checkpoint would name."""
+    for epoch in range(first_epoch, 3):
+        if isinstance(loader.sampler, data.DistributedSampler):
+            loader.sampler.set_epoch(epoch)
+        for batch in loader:
+            torch.rand(1)  # as dropout does
+            yield plain([batch]), epoch
+        yield "end", epoch + 1
+
+
+def _check_resumes(arguments, before, after, stops):
+    seed_all(0)
+    loader = DataLoader(Noisy(), **arguments(), **before)
+    run = [(*each, json.dumps(loader.state_dict())) for each in _train(loader)]
+    assert len(run) == 21
+    for stop in stops:
+        _, epoch, state = run[stop]
+        seed_all(100)
+        resumed = DataLoader(Noisy(), **arguments(), **after)
+        resumed.load_state_dict(json.loads(state))
+        assert resumed.epoch == epoch
+        assert list(_train(resumed, epoch)) == [each[:2] for each in run[stop + 1 :]], stop
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_a_run_resumes_at_every_step_with_other_workers(name):
+    _check_resumes(ARGUMENTS[name], {"num_workers": 1}, {}, range(14))
+    _check_resumes(ARGUMENTS[name], {}, {"num_workers": 2}, [15])
+
+
+def test_a_run_with_persistent_workers_resumes():
+    kept = {"num_workers": 1, "persistent_workers": True}
+    _check_resumes(ARGUMENTS["shuffled"], kept, kept, [2, 6, 9])
+
+
+def _stopped(steps=2, seed=0, length=22, **arguments):
+    seed_all(seed)
+    loader = DataLoader(Noisy(length), **arguments)
+    return loader, plain(itertools.islice(loader, steps))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_state_from_before_the_first_batch(workers):
+    seed_all(0)
+    loader = DataLoader(Noisy(), 4, shuffle=True, num_workers=workers)
+    states, batches = [loader.state_dict()], iter(loader)
+    states.append(loader.state_dict())
+    expected = plain([*batches, *loader])
+    for state in states:
+        loader.load_state_dict(state)
+        assert plain([*loader, *loader]) == expected
+
+
+def test_after_a_break_the_next_pass_is_whole_and_the_state_is_of_the_broken_one():
+    loader, _ = _stopped(batch_size=4, shuffle=True)
+    torch.save(loader.state_dict(), file := io.BytesIO())
+    assert len(list(loader)) == 6
+    loader.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert (loader.epoch, loader.step, len(list(loader))) == (0, 2, 4)
+
+
+def test_an_iterator_goes_on_from_a_state_that_is_loaded_meanwhile():
+    loader = DataLoader(range(6), None)
+    batches = iter(loader)
+    first, state, second = next(batches), loader.state_dict(), next(batches)
+    loader.load_state_dict(state)
+    assert [first, second, *batches] == [0, 1, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("of_sampler", [False, True])
+def test_another_epoch_than_the_saved_one_starts_afresh(of_sampler):
+    sampler = data.DistributedSampler(range(22), 1, 0)
+    loader, _ = _stopped(batch_size=4, sampler=sampler)
+    state = loader.state_dict()
+    for epoch, steps in ((0, 4), (1, 6)):
+        loader.load_state_dict(state)
+        (sampler if of_sampler else loader).set_epoch(epoch)
+        assert len(list(loader)) == steps and sampler.epoch == epoch
+
+
+@pytest.mark.parametrize(("ranks", "size"), [(2, 2), (4, 1)])
+def test_rank_zeros_state_serves_all_ranks_of_a_run_with_the_same_global_batch(ranks, size):
+    def sampler(rank, ranks):
+        return data.DistributedSampler(range(24), ranks, rank)
+
+    runs = [_stopped(length=24, batch_size=2, sampler=sampler(rank, 2)) for rank in range(2)]
+    state = runs[0][0].state_dict()
+    rows = [row for _, batches in runs for batch in batches for row in batch[0]]
+    for rank in range(ranks):
+        loader = DataLoader(Noisy(24), size, sampler=sampler(rank, ranks))
+        loader.load_state_dict(state)
+        rows += [row for batch in plain(loader) for row in batch[0]]
+    assert sorted(rows) == list(range(24))
+
+
+def test_another_ranks_state_does_not_give_it_that_ranks_generator():
+    loader, _ = _stopped(batch_size=2, sampler=data.DistributedSampler(range(22), 2, 0))
+    state = loader.state_dict()
+    torch.manual_seed(1)
+    other, before = (
+        DataLoader(Noisy(), 2, sampler=data.DistributedSampler(range(22), 2, 1)),
+        torch.get_rng_state(),
+    )
+    other.load_state_dict(state)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_other_data_or_batches_are_refused_unless_strict_is_off():
+    state = _stopped(batch_size=4)[0].state_dict()
+    for loader, words in (
+        (DataLoader(Noisy(23), 4), "22 samples, and this loader has 23"),
+        (DataLoader(Noisy(), 2), "6 batches, and this loader has 11"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            loader.load_state_dict(state)
+        loader.load_state_dict(state, strict=False)
+        assert len(list(loader)) == len(loader) - 2
+
+
+def test_a_sampler_that_does_not_repeat_itself_is_refused():
+    class Unseeded:
+        def __iter__(self):
+            return iter(np.random.default_rng().permutation(22))
+
+    loader, _ = _stopped(steps=4, batch_size=4, sampler=Unseeded())
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="repeat some rows and miss others"):
+        list(loader)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"step": -1}, "step=-1"), ({"now": None}, "now=None"), ({"dataset_format": 9}, "upgrade")],
+)
+def test_a_damaged_state_is_refused(change, words):
+    loader = DataLoader([1])
+    with pytest.raises(ValueError, match=words):
+        loader.load_state_dict(loader.state_dict() | change)
+    with pytest.raises(ValueError, match="not a loader's state"):
+        loader.load_state_dict({"model": 1})

@@ -1,0 +1,170 @@
+"""Workers that fail, and workers that must go."""
+
+import multiprocessing
+import os
+import signal
+import threading
+
+import psutil
+import pytest
+import torch
+
+from batchwell.torch import DataLoader
+from tests.client.dataset.sets import Made, Noisy, plain
+from tests.harness.processes import is_running, wait_until
+
+PIDS = Made(40, lambda _: os.getpid())
+
+
+def _gone(pids):
+    wait_until(lambda: not any(map(psutil.pid_exists, pids)), "the workers to be reaped")
+    return True
+
+
+@pytest.mark.parametrize("fatal", [0, 9, 21])
+def test_a_killed_worker_changes_nothing(tmp_path, caplog, fatal):
+    class Dying(Noisy):
+        def __getitem__(self, index):
+            if index == fatal and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return *super().__getitem__(index), torch.full((9000,), index)
+
+    runs = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        runs.append(plain(DataLoader(Dying(), 4, num_workers=2)))
+    assert runs[0] == runs[1] and caplog.text.count("was killed") == 1
+
+
+def test_a_kept_worker_that_dies_between_epochs_is_replaced():
+    with DataLoader(PIDS, 20, num_workers=1, persistent_workers=True) as loader:
+        (pid,) = torch.cat([*loader, *loader]).unique().tolist()
+        os.kill(pid, signal.SIGKILL)
+        assert len(later := torch.cat(list(loader))) == 40 and pid not in later
+    assert not psutil.pid_exists(int(later[0]))
+
+
+def test_a_sample_that_always_kills_is_named_and_the_pass_can_go_on():
+    batches = iter(DataLoader(Made(6, lambda i: os._exit(7) if i == 3 else i), 2, num_workers=1))
+    assert next(batches).tolist() == [0, 1]
+    with pytest.raises(RuntimeError, match=r"exited with status 7 .* \[2, 3\]"):
+        next(batches)
+    assert [batch.tolist() for batch in batches] == [[4, 5]]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_exception_keeps_its_type_and_comes_in_its_turn(workers):
+    batches = iter(DataLoader(Made(3, lambda i: 2 // (i - 1)), None, num_workers=workers))
+    assert next(batches) == -2
+    with pytest.raises(ZeroDivisionError, match="(?s)indices 1.*<lambda>" if workers else None):
+        next(batches)
+    assert list(batches) == [2]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stop_iteration_from_the_dataset_does_not_end_the_epoch_quietly(workers):
+    with pytest.raises(RuntimeError, match="raised StopIteration"):
+        list(DataLoader(Made(3, lambda _: next(iter([]))), num_workers=workers))
+
+
+def test_errors_of_worker_init_fn_and_of_pickling_reach_the_trainer():
+    with pytest.raises(KeyError, match="missing"):
+        list(DataLoader([1], num_workers=1, worker_init_fn=lambda _: {}["missing"]))
+    with pytest.raises(TypeError, match="cannot pickle"):
+        list(DataLoader(Made(1, lambda _: threading.Lock()), None, num_workers=1))
+
+
+def test_a_timeout_names_the_indices_and_the_stuck_worker_is_ended(monkeypatch):
+    monkeypatch.setattr("batchwell._dataset.child.GRACE_SECONDS", 0.1)
+    before = set(multiprocessing.active_children())
+    batches = iter(DataLoader(Made(1, lambda _: signal.pause()), num_workers=1, timeout=0.05))
+    (worker,) = set(multiprocessing.active_children()) - before
+    with pytest.raises(RuntimeError, match=r"timed out after 0.05 seconds.*\[0\]"):
+        next(batches)
+    del batches
+    assert _gone([worker.pid])
+
+
+def test_workers_and_their_pipes_go_with_a_pass_that_ends_or_is_dropped():
+    loader, descriptors = DataLoader(PIDS, 2, num_workers=2), psutil.Process().num_fds()
+    assert _gone(torch.cat(list(loader)).unique().tolist())
+    pids = next(iter(loader)).tolist()  # not in the assert, which would keep the iterator
+    assert _gone(pids)
+    wait_until(lambda: psutil.Process().num_fds() <= descriptors, "the pipes to be closed")
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_two_passes_at_once_are_both_whole(persistent):
+    with DataLoader(range(9), None, num_workers=2, persistent_workers=persistent) as loader:
+        assert list(zip(loader, loader, strict=True)) == [(row, row) for row in range(9)]
+
+
+def test_stats_count_batches_and_waits():
+    loader = DataLoader(range(10), 4, num_workers=1)
+    assert loader.stats()["batches"] == 0
+    assert len([*loader, *loader]) == 6
+    stats = loader.stats(reset=True)
+    assert (stats["batches"], stats["samples"], loader.stats()["batches"]) == (6, 20, 0)
+    assert 0 < stats["wait_seconds"] <= stats["seconds"] and stats["first_batch_seconds"] > 0
+
+
+_UNGUARDED = """
+import collections, dataclasses, multiprocessing, sys, numpy as np, torch
+from batchwell.torch import DataLoader
+print("the script runs", flush=True)
+context = multiprocessing.get_context(sys.argv[1])
+Pair = collections.namedtuple("Pair", "row draw")
+rng, scale, calls = np.random.default_rng(), 1, context.Value("i", 0)
+
+@dataclasses.dataclass
+class Batch:
+    pairs: Pair
+
+class Rows:
+    def __len__(self): return 4
+    def __getitem__(self, row):
+        calls.value += 1
+        return Pair(torch.full((9000,), row * scale), rng.random())
+
+def run(**arguments):
+    torch.manual_seed(0)
+    collate = lambda samples: Batch(torch.utils.data.default_collate(samples))
+    batches = list(DataLoader(Rows(), 2, collate_fn=collate, **arguments))
+    assert all(type(each) is Batch and type(each.pairs) is Pair for each in batches)
+    return [(each.pairs.row[:, -1].tolist(), each.pairs.draw.tolist()) for each in batches]
+
+scale = 10
+batches = run(num_workers=1, multiprocessing_context=context)
+assert calls.value == 4 and batches[1][0] == [20, 30], (calls.value, batches)
+assert batches == run() and rng.random() not in batches[0][1]
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_script_needs_no_guard_and_runs_once(fleet, preload, tmp_path, method):
+    preload("torch")
+    (script := tmp_path / "train.py").write_text(_UNGUARDED)
+    as_file = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
+    for code in (as_file, _UNGUARDED) if method == "fork" else (as_file,):  # a notebook has no file
+        trainer = fleet.script(code, method)
+        assert trainer.popen.wait() == 0 and trainer.log == "the script runs\n"
+
+
+_KILLED = """
+import signal
+from batchwell.torch import DataLoader
+loaders = [DataLoader(range(4), num_workers=2, persistent_workers=True) for _ in range(2)]
+print("batches", [len(list(each)) for each in loaders], flush=True)
+signal.pause()
+"""
+
+
+def test_workers_end_with_a_trainer_that_is_killed(fleet, preload):
+    preload("torch")
+    trainer = fleet.script(_KILLED)
+    trainer.await_log(r"batches \[4, 4\]")
+    workers = trainer.children()
+    assert len(workers) == 4
+    os.kill(trainer.pid, signal.SIGKILL)
+    wait_until(lambda: not any(map(is_running, workers)), "the workers to end")
