@@ -253,6 +253,39 @@ def test_partners_inside_the_pictures_folder_are_no_rows(tmp_path):
     assert served.batch()["path"] == ["a.png"]
 
 
+def test_a_split_takes_no_partner_from_outside_its_folder(tmp_path):
+    names = ("images/val/a", "images/val/b", "images/train/b", "masks/val/a", "masks/b")
+    write_files(tmp_path, {f"{name}.png": saved(ids(0)) for name in names})
+    source = {"type": "folder", "path": "images", "paired": MASK}
+    with pytest.raises(InvalidInput, match="1 of 2 pictures have no 'mask', such as 'b"):
+        Served(tmp_path, source | {"split": "val"})
+    assert Served(tmp_path, source | {"split": "train"}).batch()["valid"] == [True]
+
+
+def test_pictures_that_are_all_each_others_partners_are_refused(tmp_path):
+    files = {"set/a.jpg": jpeg(), "set/a.png": saved(ids(0))}
+    with pytest.raises(InvalidInput, match="every picture is another's partner"):
+        folder(tmp_path, files, {"mask": {"path": "set", "kind": "mask"}}, path="set")
+
+
+@pytest.mark.parametrize(("size", "moves"), [(64, []), (32, [{"type": "affine", "scale": 0.5}])])
+def test_padding_never_becomes_the_object_of_a_black_and_white_mask(tmp_path, size, moves):
+    white = np.full((32, 48), 255, np.uint8)
+    files = {"masks/a.png": saved(white * 0), "masks/b.png": saved(white)}
+    files |= {"images/a.png": photo(0), "images/b.png": photo(1)}
+
+    def ids_of(size, moves, **partner):
+        paired, recipe = {"mask": MASK["mask"] | partner}, RECIPES[2] | {"size": size}
+        masks = folder(tmp_path, files, paired, recipe, transforms=moves).batch()["mask"]
+        return [np.unique(mask).tolist() for mask in masks]
+
+    assert ids_of(32, [{"type": "vflip"}]) == [[0], [255]]
+    with pytest.raises(InvalidInput, match="padding of 255 would count as the object"):
+        ids_of(size, moves)
+    assert ids_of(size, moves, ignore_id=-1) == [[-1, 0], [-1, 255]]
+    assert ids_of(size, moves, colors=[0, 255]) == [[0, 255], [1, 255]]
+
+
 def test_another_shape_is_a_bad_sample_by_name(tmp_path):
     files = {f"images/{n}.png": photo(n) for n in range(3)} | {
         f"masks/{n}.png": saved(ids(n)) for n in range(2)

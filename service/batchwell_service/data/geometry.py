@@ -111,11 +111,21 @@ class Geometry(ABC):
         """A mask, boxes or keypoints."""
         if isinstance(kind, kinds.Keypoints):
             return self.keypoints(np.asarray(value, np.float32), kind.mirror)
-        return (
-            self.zoomed(kind.zoom).mask(np.asarray(value), kind.fill)
-            if isinstance(kind, kinds.Mask)
-            else self.boxes(value)
-        )
+        if not isinstance(kind, kinds.Mask):
+            return self.boxes(value)
+        geometry, mask = self.zoomed(kind.zoom), np.asarray(value)
+        if kind.is_fill_an_object and geometry.reaches_beyond(mask.shape):
+            raise InvalidInput(
+                f"the masks hold only 0 and {kind.fill}, so padding of {kind.fill} would count as "
+                "the object; give their entry in 'paired' an 'ignore_id', or 'colors: [0, 255]' "
+                "for the ids 0 and 1"
+            )
+        return geometry.mask(mask, kind.fill)
+
+    def reaches_beyond(self, shape: tuple[int, ...]) -> bool:
+        corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]) * np.subtract(self.size[::-1], 1.0)
+        pixels = np.floor(warp.apply(cv2.invertAffineTransform(self.matrix), corners) + 0.5)
+        return bool((pixels < 0).any() or (pixels >= shape[::-1]).any())
 
 
 @dataclass

@@ -62,6 +62,7 @@ class Mask(Kind, frozen=True, kw_only=True):
 
     zoom: float = 1  # as a `Picture` has it
     fill: int = 0  # beyond the picture's edge
+    is_fill_an_object: bool = False  # then padding is refused
     dtype: str | None = None  # in the batch, if not its own
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 SPLIT = "$split"  # its key among a task's overrides, which no option can have
 OUTPUT_VERSION = 4  # raise it when shared code, such as the decoder, changes a batch's bytes
-_ONLY_FOR_WORKERS = ("is_sparse", "on_request", "sizing", "odd_rows")
+_ONLY_FOR_WORKERS = ("is_sparse", "on_request", "sizing", "odd_rows", "is_fill_an_object")
 
 
 class Variant:

@@ -110,7 +110,7 @@ class MixSource(Composite):
             if follows and follows.count(follows[0]) < len(members):
                 raise InvalidInput(
                     f"{key!r} follows the picture, so all sources of the mix need it, of one kind "
-                    "and size"
+                    "and size, and if it is a mask with the same 'ignore_id' given"
                 )
             found |= {key: declared[0]} if declared else {}
         return apart_from(found, ["source"]) | {"source": kinds.Number()}

@@ -48,6 +48,9 @@ class Matcher:
             own = self._name_in(holder, item)
             for key in {own, _stem(own)}:
                 self._items[key].append(item)
+        # Splits may repeat their names, so what the split's own folder lacks is missing.
+        if not field and any(name.startswith(self._prefixes[0]) for name in self._items):
+            del self._prefixes[1:]
 
     def _name_in(self, source: ImageSet, item: int) -> str:
         """Shards may repeat their members' names, so a partner beside a picture is in its shard."""

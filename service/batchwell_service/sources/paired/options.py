@@ -40,7 +40,7 @@ class Partner(Options):
     pattern: str | None = None
     skip_missing: bool = False
     colors: Annotated[dict[_Id, Color] | None, pydantic.BeforeValidator(_by_id)] = None
-    ignore_id: _Id = 255
+    ignore_id: _Id | None = None
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> Self:

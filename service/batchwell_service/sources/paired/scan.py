@@ -19,6 +19,7 @@ from batchwell_service.sources.paired.matching import NO_PARTNER, Matcher
 from batchwell_service.sources.paired.options import PairedOptions
 
 _MOST_ZOOM = 16
+_MASKS_TRIED, _WHITE = 32, 255
 _ITEMS_TRIED = 4  # where sizes are not known without reading
 
 
@@ -38,6 +39,11 @@ def match_partners(
             is_row &= ~is_partner
     if (repeats := main.index_columns.get("repeats")) is not None:
         is_row &= repeats > 0
+    if not is_row.any():
+        raise InvalidInput(
+            "every picture is another's partner; tell them apart with 'match' and 'pattern' in "
+            "'paired', as in pattern: '*.png'"
+        )
     is_kept = is_row.copy()
     for name, items in found.items():
         scan.arrays[f"partners.{name}"] = items
@@ -65,6 +71,21 @@ def match_partners(
     return scan
 
 
+def _rows(scan: Scan, main: Source) -> Array:
+    return np.flatnonzero(scan.arrays.get("repeats", np.ones(len(main))))
+
+
+def is_black_and_white(scan: Scan, main: Source, ids_in: Callable[[int], set[int] | None]) -> bool:
+    """Whether the first masks hold just 0 and 255, which is then the object and not a gap."""
+    seen = set[int]()
+    for item in _rows(scan, main)[:_MASKS_TRIED].tolist():
+        with contextlib.suppress(BadSample):
+            seen |= ids_in(item) or set()
+        if seen - {0, _WHITE}:
+            return False
+    return _WHITE in seen
+
+
 def zoom_of(
     name: str,
     scan: Scan,
@@ -73,7 +94,7 @@ def zoom_of(
     measure: Callable[[int], tuple[Pair, Pair] | None],
 ) -> float:
     """The commonest whole ratio of the partners' sides to the pictures'."""
-    rows = np.flatnonzero(scan.arrays.get("repeats", np.ones(len(main))))
+    rows = _rows(scan, main)
     own, theirs = (
         main.index_columns.get("size"),
         holder.index_columns.get("size") if holder else None,
@@ -99,7 +120,8 @@ def zoom_of(
 
     def describe(at: int) -> str:
         height, width, *other = pairs[at].tolist()
-        return f"{main.name(int(rows[at]))!r}: {height}x{width} and {other[0]}x{other[1]}"
+        turned = ", as if only one had an EXIF orientation" * (other == [width, height])
+        return f"{main.name(int(rows[at]))!r}: {height}x{width} and {other[0]}x{other[1]}{turned}"
 
     if len(misfits) == len(rows) > _ITEMS_TRIED:
         raise InvalidInput(

@@ -17,14 +17,17 @@ from batchwell_service.sources.composite import Composite
 from batchwell_service.sources.paired import reading
 from batchwell_service.sources.paired.holders import field_of
 from batchwell_service.sources.paired.options import PairedOptions
-from batchwell_service.sources.paired.scan import match_partners, zoom_of
+from batchwell_service.sources.paired.scan import is_black_and_white, match_partners, zoom_of
 from batchwell_service.usercode.attempts import Attempt
+
+_IGNORE_ID = 255
 
 
 class PairedSource(Composite):
     """Its first member has the pictures. Each other holds a partner, if a sample does not."""
 
     options_type = PairedOptions
+    index_version = 2
 
     @classmethod
     def scan(  # type: ignore[override]
@@ -43,15 +46,21 @@ class PairedSource(Composite):
         draft: Any = scan
         paired = cls(options, draft, members)
 
-        def measure(name: str, item: int) -> Any:
-            return (
-                attempt(item, paired._sizes, item, name) if attempt else paired._sizes(item, name)
-            )
+        def tried(read: Callable[[int, str], Any], name: str) -> Callable[[int], Any]:
+            return lambda item: attempt(item, read, item, name) if attempt else read(item, name)
 
         scan.facts["zooms"] = {
-            name: zoom_of(name, scan, main, holders.get(name), functools.partial(measure, name))
+            name: zoom_of(name, scan, main, holders.get(name), tried(paired._sizes, name))
             for name in options.paired
         }
+        scan.facts["black_and_white"] = [
+            name
+            for name, each in options.paired.items()
+            if each.kind == "mask"
+            and each.ignore_id is None
+            and not each.colors
+            and is_black_and_white(scan, main, tried(paired._ids, name))
+        ]
         return scan
 
     def __init__(self, options: PairedOptions, index: Index, members: Sequence[Source]) -> None:
@@ -74,7 +83,11 @@ class PairedSource(Composite):
             found[name] = {
                 "image": kinds.Picture(zoom=zoom),
                 "mask": kinds.Mask(
-                    zoom=zoom, fill=partner.ignore_id, dtype="int64", is_sparse=True
+                    zoom=zoom,
+                    fill=_IGNORE_ID if partner.ignore_id is None else partner.ignore_id,
+                    is_fill_an_object=name in self.index.facts["black_and_white"],
+                    dtype="int64",
+                    is_sparse=True,
                 ),
                 "depth": kinds.Depth(zoom=zoom),
             }[partner.kind]
@@ -102,6 +115,9 @@ class PairedSource(Composite):
 
     def _partner(self, name: str, item: int) -> int:
         return int(self.index[f"partners.{name}"][item])
+
+    def _ids(self, item: int, name: str) -> set[int]:
+        return set(np.unique(self.read_item(item)[name]).tolist())
 
     def _sizes(self, item: int, name: str) -> tuple[Pair, ...]:
         fields = self.read_item(item)
