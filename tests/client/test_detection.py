@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from pycocotools import mask as rle
@@ -53,11 +55,23 @@ def test_a_batchs_own_targets_score_full_marks(tmp_path, recipe):
         assert np.allclose(each["keypoints"][-1], points, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not real_data(), reason="BATCHWELL_TEST_DATA is not set")
-def test_cocos_own_targets_score_as_the_docs_say(tmp_path):
-    entry = coco_entry(real_data() / "coco", type="detection", size=512, masks=True, augment=False)
+@pytest.mark.parametrize("form", ["polygons", "run lengths"])
+def test_cocos_own_targets_score_as_the_docs_say(tmp_path, form):
+    from pycocotools.coco import COCO
+
+    entry = coco_entry(real_data() / "coco", type="detection", masks=True, augment=False)
+    if form == "run lengths":
+        truth = COCO(entry["source"]["annotations"])
+        for each in truth.anns.values():
+            runs = truth.annToRLE(each)
+            each["segmentation"] = runs | {"counts": runs["counts"].decode()}
+        (tmp_path / "runs.json").write_text(json.dumps(truth.dataset))
+        entry["source"]["annotations"] = str(tmp_path / "runs.json")
     it, file = Served(tmp_path, **entry), entry["source"]["annotations"]
     boxes, masks = average_precisions(it, file, ["bbox", "segm"], tmp_path)
+    print(f"With {form}: AP {boxes:.3f} for boxes, {masks:.3f} for masks")
     assert boxes >= 0.99 and masks >= 0.9
 
 
