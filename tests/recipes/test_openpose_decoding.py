@@ -117,20 +117,21 @@ def test_any_skeleton_is_grouped(tmp_path, limbs, shape):
     assert_people_come_back(opened(tmp_path, source), people)
 
 
-def test_results_have_the_files_joints_and_ids_after_a_flip(tmp_path):
-    people = [person(17, image_id="cam-1", category_id=7)]
+@pytest.mark.parametrize("category", [7, "human"])
+def test_results_have_the_files_joints_and_ids_after_a_flip(tmp_path, category):
+    people = [person(17, image_id="cam-1", category_id=category)]
     source = write_coco(
         tmp_path,
         people,
         images=[{"id": "cam-1", "file_name": "a.png"}],
-        categories=[{"id": 7, "name": "person", "keypoints": COCO_JOINTS[::-1]}],
+        categories=[{"id": category, "name": "person", "keypoints": COCO_JOINTS[::-1]}],
     )
     pipeline = opened(tmp_path, source, augment=True, flip_probability=1, max_offset=0)
     batch = pipeline.batch()
     assert np.linalg.det(batch["transform"][0, :, :2]) < 0 and batch["heatmaps"].shape[1] == 19
     assert_people_come_back(pipeline, people)
     (result,) = json.loads(json.dumps(results_of(batch, pipeline.meta)))
-    assert (result["image_id"], result["category_id"]) == ("cam-1", 7)
+    assert (result["image_id"], result["category_id"]) == ("cam-1", category)
 
 
 def test_several_categories_need_a_choice(tmp_path):

@@ -50,22 +50,22 @@ class PoseSource(Source):
             is_there = f"{name}.ids" in index.arrays
             return kind(*(index[f"{name}.{each}"] for each in kind._fields)) if is_there else None
 
+        def texts(name: str) -> Texts | None:
+            return Texts(index.arrays, name) if f"{name}.bytes" in index.arrays else None
+
         self.poses = Poses(
             table("people", People),
             table("detections", Detections),
             Skeleton(*index.facts["skeleton"]),
             index.facts["objections"],
             index["image_ids"],
-            *(
-                Texts(index.arrays, name) if f"{name}.bytes" in index.arrays else None
-                for name in ("image_keys", "segmentations")
-            ),
+            texts("image_keys"),
+            texts("segmentations"),
+            index.facts.get("category_keys", ()),
         )
         self.index_columns = {"size": index["photo_sizes"], "poses": self.poses}
         self._photos = FileTable(index, "photos", photo_folder)
-        self._captions = (
-            Texts(index.arrays, "captions") if "captions.bytes" in index.arrays else None
-        )
+        self._captions = texts("captions")
 
     def __len__(self) -> int:
         return len(self.poses.image_ids)

@@ -42,6 +42,7 @@ class Poses(NamedTuple):
     image_ids: Array
     image_keys: Texts | None = None  # as JSON, where the file's own ids are not all numbers
     outlines: Texts | None = None  # COCO's segmentations, as JSON; without them, boxes serve
+    category_keys: Sequence[Any] = ()  # the file's own ids, where they are not all numbers
 
     def region(self, numbers: Sequence[int], shape: tuple[int, int]) -> Array:
         """A uint8 (height, width) mask, 1 where any of these annotations lies."""

@@ -77,10 +77,11 @@ class OpenPoseRecipe(PoseRecipe):
         }
 
     def meta(self) -> dict[str, Any]:
+        counted = self._poses.people.category_ids[self._is_counted]
         return {
             "skeleton": self._joints.skeleton.described(),
             "source_joints": self._joints.of_source,
-            "category_ids": np.unique(self._poses.people.category_ids[self._is_counted]).tolist(),
+            "category_ids": list(self._poses.category_keys) or np.unique(counted).tolist(),
         }
 
     def notices(self) -> list[str]:

@@ -63,7 +63,7 @@ class CocoOptions(SkeletonOptions):
 
 class CocoSource(PoseSource):
     options_type = CocoOptions
-    index_version = 7
+    index_version = 8
 
     @classmethod
     def scan(cls, options: CocoOptions, previous: Index | None) -> Scan | Index:
@@ -99,6 +99,7 @@ class CocoSource(PoseSource):
             "skeleton": skeleton,
             "objections": find_objections(coco, ids, options.category, path),
             "categories": {str(plain_id(each.id)): str(each.name) for each in coco.categories},
+            "category_keys": [] if are_numbers(list(ids)) else sorted(ids, key=str),
         }
         return Annotated(gathered, ids, facts, gathered.people.keypoints)
 
