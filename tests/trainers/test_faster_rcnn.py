@@ -43,7 +43,6 @@ def test_the_example_trains_and_writes_results_that_pycocotools_reads(tmp_path):
         env=environment(DATA=str(tmp_path), OMP_NUM_THREADS="1", TORCHDYNAMO_DISABLE="1"),
     )
     assert run.returncode == 0, run.stderr
-    print(run.stdout)
     losses = list(map(float, re.findall(r"loss (\S+)", run.stdout)))
     assert sum(losses[-3:]) < 0.9 * sum(losses[:3])
     truth = COCO(tmp_path / "annotations/instances_val2017.json")
