@@ -43,8 +43,8 @@ class Loader:
     def __init__(
         self,
         target: Target,
-        pipeline: str,
-        batch_size: int,
+        pipeline: str | None = None,
+        batch_size: int | None = None,
         *,
         shuffle: bool = True,
         seed: int = 0,
@@ -66,7 +66,7 @@ class Loader:
     ) -> None:
         self._addresses = parse_target(target)
         self._template = Request(
-            pipeline=str(pipeline),
+            pipeline="" if pipeline is None else str(pipeline),
             batch_size=settings.whole_number("batch_size", batch_size, 1),
             shuffle=bool(shuffle),
             seed=settings.whole_number("seed", seed, bits=64),
@@ -270,9 +270,13 @@ class Loader:
     def _pinned(self, request: Request, start: Place) -> Request:
         """The request at `start`, bound to the bytes that this loader first heard of."""
         epoch, position = (start.epoch + 1, 0) if start.finished else (start.epoch, start.position)
-        fingerprint = self._known().output_fingerprint
+        known = self._known()
         return dataclasses.replace(
-            request, epoch=epoch, position=position, output_fingerprint=fingerprint
+            request,
+            pipeline=request.pipeline or known.meta["pipeline"],
+            epoch=epoch,
+            position=position,
+            output_fingerprint=known.output_fingerprint,
         )
 
     def _order(self) -> Order:

@@ -110,10 +110,14 @@ class Options(pydantic.BaseModel):
         except pydantic.ValidationError as error:
             raise InvalidInput(f"{where}: {_explain(error.errors()[0])}") from None
 
+    @classmethod
+    def overridable_names(cls) -> set[str]:
+        fields = cls.model_fields.items()
+        return {key for key, field in fields if field.json_schema_extra == {"overridable": True}}
+
     def overridden(self, overrides: Mapping[str, Any], where: str) -> Self:
         for key in overrides:
-            field = type(self).model_fields.get(key)
-            if field and field.json_schema_extra != {"overridable": True}:
+            if key in type(self).model_fields and key not in self.overridable_names():
                 raise InvalidInput(
                     f"{where}: a trainer cannot override {key!r}; set it in the pipelines file"
                 )

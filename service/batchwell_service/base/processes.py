@@ -16,6 +16,7 @@ import msgspec
 
 LENGTH = struct.Struct("<I")  # of the msgpack that follows
 _PR_SET_PDEATHSIG = 1
+_MOST_DESCRIPTORS = 253  # that Linux passes with one message
 _STOPS = {signal.SIGINT, signal.SIGTERM}
 # glibc would hand every freed frame back to the kernel, and fault its pages in again.
 MMAP_THRESHOLD, TRIM_THRESHOLD = 32 << 20, 128 << 20
@@ -82,9 +83,9 @@ def is_ready(channel: socket.socket, seconds: float, to_write: bool = False) -> 
     return bool(poller.poll(1000 * seconds))
 
 
-def receive(channel: socket.socket, kind: Any) -> tuple[Any, int | None]:
-    """A message, and the descriptor that may have come with it."""
-    prefix, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 1)
+def receive(channel: socket.socket, kind: Any) -> tuple[Any, list[int]]:
+    """A message, and the descriptors that came with it."""
+    prefix, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, _MOST_DESCRIPTORS)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     if len(prefix) < LENGTH.size:
@@ -94,7 +95,7 @@ def receive(channel: socket.socket, kind: Any) -> tuple[Any, int | None]:
         if not (part := channel.recv(size - len(body))):
             raise ConnectionError
         body += part
-    return msgspec.msgpack.decode(body, type=kind), descriptors[0] if descriptors else None
+    return msgspec.msgpack.decode(body, type=kind), descriptors
 
 
 def _die_with(parent: int) -> None:

@@ -25,6 +25,10 @@ _PATH_ADVICE = "write paths with forward slashes, or in single quotes"
 _NO_BREAK_ADVICE = "replace the non-breaking spaces (U+00A0) with plain ones"
 
 
+class TaggedText(str):
+    """What was written after `!!str`."""
+
+
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = {  # noqa: RUF012
         None: [(_TAG + name, re.compile(f"(?:{form})$")) for name, form in _SCALARS.items()]
@@ -35,7 +39,9 @@ class _Loader(yaml.SafeLoader):
         self._made_text: set[yaml.Node] = set()  # keys that were typed as numbers and the like
 
     def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        is_tagged = self.peek_event().tag == _TAG + "str"  # type: ignore[no-untyped-call]
         node = super().compose_scalar_node(anchor)
+        node.value = TaggedText(node.value) if is_tagged else node.value
         if not node.style and re.search("(^-?|:)\xa0", node.value):  # like an indent or a space
             problem, advice = f"cannot read {node.value!r:.60}", _NO_BREAK_ADVICE
         elif node.style == '"' and _MANGLED_PATH.fullmatch(node.value):
@@ -79,6 +85,13 @@ class _Loader(yaml.SafeLoader):
                             note="quote it and convert it in your code, or use a list of pairs",
                         )
                     waiting.append(value)
+
+
+def as_typed(text: str) -> Any:
+    """The number, truth value or None that `text` is without quotes; or else `text` itself."""
+    forms = (_SCALARS[name] for name in ("null", "bool", "int", "float"))
+    is_other = 0 < len(text) <= 100 and any(re.fullmatch(form, text) for form in forms)
+    return yaml.load(text, _Loader) if is_other else text
 
 
 def read_yaml(path: Path, encoding: str | None = None) -> Any:

@@ -22,7 +22,7 @@ _LEAST_BATCHES = 3
 
 def bench(
     target: targets.Target,
-    pipeline: targets.Pipeline,
+    pipeline: targets.Pipeline = None,
     batch_size: flags.BatchSize = 32,
     seconds: Annotated[
         float, flag("seconds", "How long to measure, after the first batch.", min=_LEAST_SECONDS)
@@ -61,17 +61,19 @@ def bench(
         token=token,
         workers=workers,
     ) as loader:
+        started, pipeline = time.monotonic(), str(loader.meta["pipeline"])
         result = {"pipeline": pipeline, "batch_size": batch_size, "seed": seed}
-        result |= _measure(loader, pipeline, seconds, step_seconds)
+        result |= _measure(loader, pipeline, started, seconds, step_seconds)
     if as_json:
         typer.echo(json.dumps(result, indent=2))
     else:
         _show(result)
 
 
-def _measure(loader: Loader, pipeline: str, seconds: float, step_seconds: float) -> dict[str, Any]:
+def _measure(
+    loader: Loader, pipeline: str, started: float, seconds: float, step_seconds: float
+) -> dict[str, Any]:
     batches = (info for _epoch in itertools.count() for _, info in loader)
-    started = time.monotonic()
     bad, first_batch_seconds = len(next(batches).bad), time.monotonic() - started
     loader.stats(reset=True)
     deadline, cpu_before, taken = time.monotonic() + seconds, time.process_time(), 0

@@ -26,7 +26,7 @@ _PREVIEW_SAMPLES = 8
 
 def demo(
     file: Annotated[
-        Path | None, typer.Argument(help="A pipelines file. Default: generated data.")
+        Path | None, typer.Argument(help=f"{flags.FILE_HELP}. Default: generated data.")
     ] = None,
     pipeline: Annotated[str | None, typer.Argument(help="Default: the file's first.")] = None,
     output: Annotated[Path, flag("output", "The preview to write.", "-o")] = Path(

@@ -15,7 +15,8 @@ def flag(name: str, meaning: str, *short: str, **settings: Any) -> Any:
     return typer.Option(f"--{name}", *short, help=meaning, envvar=variable, **settings)
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The pipelines file.")]
+FILE_HELP = "A pipelines file, or the module:function that makes a dataset"
+File = Annotated[Path, typer.Argument(metavar="FILE", help=f"{FILE_HELP}.")]
 Workers = Annotated[int | None, flag("workers", "Worker processes. Default: one per core.", min=0)]
 CacheDir = Annotated[
     Path | None, flag("cache-dir", "Where indexes are kept. Default: ~/.cache/batchwell.")

@@ -11,7 +11,7 @@ from batchwell_service.cli.flags import flag
 
 def preview(
     target: targets.Target,
-    pipeline: targets.Pipeline,
+    pipeline: targets.Pipeline = None,
     output: Annotated[Path, flag("output", "The picture to write.", "-o")] = Path("preview.png"),
     batch_size: Annotated[int, flag("batch-size", "Samples to show.", min=1, max=256)] = 8,
     seed: Annotated[int, flag("seed", "Chooses the samples and their augmentation.", min=0)] = 0,
@@ -42,7 +42,7 @@ def preview(
         batch, info = loader.peek()
         write_contact_sheet(batch, loader.meta, output, info.index)
     if file:
-        for line in _report(file, pipeline, overrides or {}, split or "", batch_size):
+        for line in _report(file, pipeline or "", overrides or {}, split or "", batch_size):
             typer.echo(line)
     typer.echo(f"wrote {output}")
 
@@ -57,4 +57,5 @@ def _report(
     if blueprint.recipe_type.report is Recipe.report:
         return []  # spares opening the data again
     opened = Pipeline.open(blueprint, flags.cache_folder(None))
+    opened, overrides = opened.under(overrides, seconds=None)
     return opened.variant_for(overrides, split).report(batch_size, 1)

@@ -10,12 +10,12 @@ import typer
 from batchwell import Loader, gateway_status
 from batchwell.wire.addresses import parse_target
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.cli.flags import flag
+from batchwell_service.cli.flags import FILE_HELP, flag
 
 Target = Annotated[
-    str, typer.Argument(metavar="FILE_OR_URL", help="A pipelines file or a gateway's address.")
+    str, typer.Argument(metavar="FILE_OR_URL", help=f"{FILE_HELP}, or a gateway's address.")
 ]
-Pipeline = Annotated[str, typer.Argument(metavar="PIPELINE")]
+Pipeline = Annotated[str | None, typer.Argument(help="Default: the only one.")]
 Options = Annotated[str, flag("options", "Overrides in JSON: '{\"augment\": false}'.")]
 Split = Annotated[str | None, flag("split", "One of the pipeline's splits, if it has them.")]
 
@@ -37,6 +37,6 @@ def prepare(target: str, token: str | None, cache_dir: Path | None) -> Path | No
     return None
 
 
-def open_loader(target: str, pipeline: str, batch_size: int, **settings: Any) -> Loader:
+def open_loader(target: str, pipeline: str | None, batch_size: int, **settings: Any) -> Loader:
     """For looking at a pipeline: all of it, whatever the rank, and bad samples too."""
     return Loader(target, pipeline, batch_size, shard=False, with_info=True, max_bad=1, **settings)

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import dataclasses
 import functools
 import importlib
 import logging
@@ -23,6 +24,7 @@ from batchwell_service.gateway.stream import Stream
 from batchwell_service.gateway.tickets import Tickets
 from batchwell_service.gateway.workforce import process_count
 from batchwell_service.pipeline import Pipeline
+from batchwell_service.pipeline.siblings import MOST_SIBLINGS
 
 log = logging.getLogger("batchwell")
 
@@ -93,6 +95,9 @@ class Gateway:
         if len(self._streams) >= MAX_STREAMS:
             raise Unavailable(f"the gateway has its limit of {MAX_STREAMS} streams; add a gateway")
         pipeline, variant, plan, plan_fingerprint = resolved
+        if pipeline.origin is not pipeline:
+            self._refuse_a_sibling_too_many(pipeline)
+        request = dataclasses.replace(request, pipeline=pipeline.name)  # it may have named none
         order_epoch = functools.partial(self._epochs.get, plan_fingerprint)
         window = self._lookahead.open(Schedule(request, pipeline, variant, plan, order_epoch))
         ledger, trainer = self._ledgers[pipeline.queue], self.monitor.stream_opened(request)
@@ -133,6 +138,16 @@ class Gateway:
             schedule = await _off_the_loop(preview.schedule, self._pipelines, pipeline, seed)
             frames = await preview.fetch(schedule, self._pipelines[pipeline], tickets)
             return await _off_the_loop(preview.draw, self._pipelines[pipeline], frames)
+
+    def _refuse_a_sibling_too_many(self, sibling: Pipeline) -> None:
+        """Workers keep only so many datasets, and would make them again and again."""
+        streamed = (stream.resolved.pipeline for stream in self._streams)
+        others = {it.content for it in streamed if it.queue == sibling.queue and it.spec.arguments}
+        if len(others - {sibling.content}) >= MOST_SIBLINGS:
+            raise Unavailable(
+                f"{sibling.name!r} is being streamed with its limit of {MOST_SIBLINGS} sets of "
+                "arguments; close a loader that is no longer needed"
+            )
 
     def _serving(self) -> Tickets:
         if self._not_serving or not self._tickets:

@@ -12,6 +12,7 @@ from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import suggest
 from batchwell_service.data.plan import Plan
 from batchwell_service.pipeline import Pipeline, Variant
+from batchwell_service.pipeline.config import only_pipeline
 
 MAX_BATCH_SIZE = 65_536
 MAX_WORLD_SIZE = 1 << 20
@@ -56,11 +57,12 @@ def resolve(
     request: Request, pipelines: Mapping[str, Pipeline], is_preview: bool = False
 ) -> Resolved:
     _check_limits(request)
-    pipeline = pipelines.get(request.pipeline)
+    pipeline = pipelines.get(request.pipeline or only_pipeline(pipelines))
     if pipeline is None:
         name = request.pipeline[:100]
         raise NotFound(f"there is no pipeline {name!r}; {suggest(name, pipelines)}")
-    variant = pipeline.variant_for(request.options, request.split)
+    pipeline, options = pipeline.under(request.options)
+    variant = pipeline.variant_for(options, request.split)
     if request.output_fingerprint not in ("", variant.output_fingerprint):
         raise Changed(
             f"the pipeline {pipeline.name!r} has changed since this loader began: its data or "

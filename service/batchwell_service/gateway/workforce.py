@@ -28,7 +28,7 @@ def why_turned_away(worker: WorkerInfo, pipeline: Pipeline) -> str | None:
         return worker.problem
     if worker.version != __version__:
         return f"it runs version {worker.version} and the gateway {__version__}"
-    if offer.data != pipeline.source.index.content:
+    if offer.data != pipeline.origin.source.index.content:
         return "its data differ from the gateway's"
     return "its options or code differ from the gateway's"
 

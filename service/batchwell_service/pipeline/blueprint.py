@@ -1,5 +1,6 @@
 """A pipeline whose types and options have been checked, and whose data have not."""
 
+import copy
 import functools
 import os
 import sys
@@ -7,17 +8,23 @@ from os.path import abspath
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-from batchwell.wire.errors import InvalidInput
+from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import Index
 from batchwell_service.data.index_cache import current_index
 from batchwell_service.data.reader import Reader
+from batchwell_service.pipeline.arguments import Arguments
 from batchwell_service.pipeline.config import PipelineSpec
 from batchwell_service.pipeline.sourcing import Sourcing, parse_part
 from batchwell_service.recipes import RECIPES, SAMPLES, Recipe
 from batchwell_service.recipes.indexed import IndexedRecipe
 from batchwell_service.transforms.steps import every, parse_steps
-from batchwell_service.usercode.fingerprints import Digests, code_fingerprint, files_fingerprint
+from batchwell_service.usercode.fingerprints import (
+    Digests,
+    code_fingerprint,
+    file_digest,
+    files_fingerprint,
+)
 from batchwell_service.usercode.importing import find_callable, load
 from batchwell_service.usercode.settings import (
     LIBRARIES,
@@ -63,6 +70,8 @@ class Blueprint:
         source_names = source.code_names()
         for name in source_names:
             find_callable(name, folder, source.where)
+        self.arguments = Arguments(source, type(self.recipe_options))
+        self.source = source = source.with_arguments(spec.arguments)
         lists = self.recipe_type.transform_lists(self.recipe_options).items()
         lists = [("transforms", entry.transforms), *((f"recipe.{key}", it) for key, it in lists)]
         # The pipeline's own transforms, and then those of each view.
@@ -100,6 +109,21 @@ class Blueprint:
         spec = PipelineSpec.model_validate_json(spec_json)
         sys.argv[:] = [os.fsdecode(word.encode("latin-1")) for word in spec.argv]
         return cls(spec)
+
+    def under(self, spec: PipelineSpec) -> Self:
+        """The same code for a spec that has other `arguments`."""
+        other = copy.copy(self)
+        other.spec, other.source = spec, self.source.with_arguments(spec.arguments)
+        return other
+
+    def refuse_if_edited(self) -> None:
+        """A new process would run other code than the workers have imported."""
+        for path, digest in self.code_files().items():
+            if not os.path.isfile(path) or file_digest(Path(path)) != digest:
+                raise Changed(
+                    f"{path} was edited after the start; restart Batchwell to make a dataset "
+                    "for new options"
+                )
 
     def _settle(self, settings: dict[str, str]) -> None:
         """The first process notes what its user code sees. Its children must see the same."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,10 +13,12 @@ from batchwell_service.base.options import Options, listed, suggest
 from batchwell_service.base.sizes import bytes_in
 from batchwell_service.base.yaml_file import read_yaml
 from batchwell_service.pipeline.choice import ChoiceOptions
+from batchwell_service.pipeline.variables import expand
 from batchwell_service.transforms.base import Entries
 
 FORMAT_VERSION = 1
 _LEAST_CACHE = 10**6
+_FACTORY = re.compile(r"[\w.-]+:(?!.*\.ya?ml$)[\w.]+")
 
 
 class _File(Options):
@@ -24,7 +27,7 @@ class _File(Options):
 
 
 def _cache_bytes(value: Any) -> int:
-    size = 0 if value is None or value is False else bytes_in(str(value))
+    size = 0 if value in (None, False, "false") else bytes_in(str(value))
     if size is None or 0 < size < _LEAST_CACHE:
         raise ValueError("it should be a size of 1MB or more, such as 512MiB or 4GB")
     return size
@@ -58,14 +61,54 @@ class PipelineSpec(pydantic.BaseModel):
     argv: list[str] = []
     settings: dict[str, str] = {}
     findings: Findings | None = None
+    arguments: dict[str, Any] = {}  # that a trainer has set, in place of the factory's defaults
 
     @property
     def where(self) -> str:
-        return f"{self.file}: pipelines.{self.name}"
+        is_factory = all(map(_FACTORY.fullmatch, self.file.name.split(",")))
+        return self.name if is_factory else f"{self.file}: pipelines.{self.name}"
 
 
 def read_pipelines(path: Path, only: str | None = None) -> list[PipelineSpec]:
+    """`path` is a pipelines file, or `module:function` in the folder that holds the module.
+
+    An empty `only` asks for the one pipeline that there is.
+    """
     path = path.absolute()
+    entries = _factories(path) or _entries_of(path)
+    only = only_pipeline(entries) if only == "" else only
+    if only is not None and only not in entries:
+        raise NotFound(f"{path} has no pipeline {only!r}; {suggest(only, entries)}")
+    specs = []
+    for name in entries if only is None else [only]:
+        where = f"{path}: pipelines.{name}"
+        try:
+            entry = Entry.parse(expand(entries[name], where), where)
+        except RecursionError:
+            raise InvalidInput(f"{where} contains itself; remove the alias") from None
+        specs.append(PipelineSpec(file=path, name=name, entry=entry))
+    return specs
+
+
+def _factories(path: Path) -> dict[str, Any] | None:
+    """The entries that `module:function` stands for. Several are separated by commas."""
+    factories = path.name.split(",")
+    if not all(map(_FACTORY.fullmatch, factories)) or os.path.lexists(path):
+        return None
+    entries: dict[str, Any] = {}
+    for factory in factories:
+        module, _, function = factory.partition(":")
+        if module.endswith(".py"):
+            raise InvalidInput(
+                f"write {factory!r} with the module's name, like 'my_project.data:{function}'"
+            )
+        if (name := function.rpartition(".")[2]) in entries:
+            raise InvalidInput(f"two functions are named {name!r}; use a pipelines file")
+        entries[name] = {"source": {"type": "python", "factory": factory}}
+    return entries
+
+
+def _entries_of(path: Path) -> dict[str, Any]:
     content = read_yaml(path)
     if not isinstance(content, dict) or not content or content.get("pipelines", 1) in (None, {}):
         raise InvalidInput(f"{path} names no pipelines; list them under the key 'pipelines:'")
@@ -74,34 +117,11 @@ def read_pipelines(path: Path, only: str | None = None) -> list[PipelineSpec]:
             f"{path} has version {content['version']!r} and this Batchwell reads "
             f"{FORMAT_VERSION}; upgrade Batchwell"
         )
-    entries = _File.parse(content, str(path)).pipelines
-    if only is not None and only not in entries:
-        raise NotFound(f"{path} has no pipeline {only!r}; {suggest(only, entries)}")
-    specs = []
-    for name in entries if only is None else [only]:
-        where = f"{path}: pipelines.{name}"
-        try:
-            entry = Entry.parse(_expand(entries[name], where), where)
-        except RecursionError:
-            raise InvalidInput(f"{where} contains itself; remove the alias") from None
-        specs.append(PipelineSpec(file=path, name=name, entry=entry))
-    return specs
+    return _File.parse(content, str(path)).pipelines
 
 
-def _expand(value: Any, where: str) -> Any:
-    """Fills in ${VAR} and ${VAR:-default}. After parsing, so a value cannot add YAML."""
-    if isinstance(value, dict):
-        return {key: _expand(item, f"{where}.{key}") for key, item in value.items()}
-    if isinstance(value, list):
-        return [_expand(item, where) for item in value]
-    if not isinstance(value, str):
-        return value
-
-    def look_up(match: re.Match[str]) -> str:
-        name, default = match.groups()
-        found = os.environ.get(name) or default
-        if found is None:
-            raise InvalidInput(f"{where} uses ${{{name}}}, which is not set; export {name}")
-        return found
-
-    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", look_up, value)
+def only_pipeline(names: Collection[str]) -> str:
+    """For one who has named none."""
+    if len(names) != 1:
+        raise InvalidInput(f"name a pipeline; there are several: {', '.join(names)}")
+    return next(iter(names))

@@ -1,5 +1,6 @@
 """A pipeline whose data have been opened, with the fingerprints that name it."""
 
+import concurrent.futures
 import functools
 import json
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ import msgspec
 import numpy as np
 
 from batchwell import __version__
-from batchwell.wire.errors import InvalidInput
+from batchwell.wire.errors import InvalidInput, Unavailable
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data import kinds
 from batchwell_service.data.index import Index
@@ -18,6 +19,7 @@ from batchwell_service.data.reader import Reader
 from batchwell_service.pipeline.blueprint import Blueprint
 from batchwell_service.pipeline.choice import Choice, ChoiceOptions
 from batchwell_service.pipeline.maker import Maker, sized_freely
+from batchwell_service.pipeline.siblings import Siblings
 from batchwell_service.pipeline.trial import run_trial
 from batchwell_service.recipes import SAMPLES, Recipe, RecipeOptions
 from batchwell_service.sources import Source
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from batchwell_service.pipeline.census import Census
 
 SPLIT = "$split"  # its key among a task's overrides, which no option can have
+SIBLING = "$sibling"  # likewise, of the arguments that were set and of what they gave
+_SECONDS_TO_OPEN = 0.5  # after which a request is told to ask again, and holds no thread
 OUTPUT_VERSION = 4  # raise it when shared code, such as the decoder, changes a batch's bytes
 _ONLY_FOR_WORKERS = ("is_sparse", "on_request", "sizing", "odd_rows", "is_fill_an_object")
 
@@ -69,6 +73,8 @@ class Variant:
         steps = {ours.place: ours.options.differences(theirs.options) for ours, theirs in pairs}
         if steps := {place: values for place, values in steps.items() if values}:
             changed["transforms"] = steps
+        if pipeline.spec.arguments:
+            changed[SIBLING] = {"arguments": pipeline.spec.arguments, "content": pipeline.content}
         self.overrides = json.dumps(changed | ({SPLIT: split} if split else {}), sort_keys=True)
 
         items, groups = self.selection.items, self.selection.groups
@@ -120,7 +126,13 @@ class Variant:
 
 class Pipeline:
     @classmethod
-    def open(cls, blueprint: Blueprint, cache_dir: Path, has_workers: bool = True) -> Self:
+    def open(
+        cls,
+        blueprint: Blueprint,
+        cache_dir: Path,
+        has_workers: bool = True,
+        origin: "Pipeline | None" = None,
+    ) -> Self:
         """Scans what has changed, and tries the user's code."""
         try:
             scans_in_trial, has_own_samples = (
@@ -135,7 +147,7 @@ class Pipeline:
             ):
                 indexes, findings = run_trial(blueprint.spec, indexes, cache_dir)
                 blueprint.spec = blueprint.spec.model_copy(update={"findings": findings})
-            pipeline = cls(blueprint, indexes, cache_dir)
+            pipeline = cls(blueprint, indexes, cache_dir, origin=origin)
             if pipeline.source.set_facts().get("strays"):
                 pipeline.census.refuse_strays(pipeline.default.selection.items)
             if has_workers:
@@ -150,8 +162,13 @@ class Pipeline:
         indexes: list[Index],
         cache_dir: Path | None = None,
         reader: Reader | None = None,
+        origin: "Pipeline | None" = None,
     ) -> None:
-        """`indexes` are the blueprint's. Worker processes inherit them, and never scan."""
+        """`indexes` are the blueprint's. Worker processes inherit them, and never scan.
+
+        With an `origin` it is a sibling: that pipeline under arguments that a trainer has set.
+        """
+        self.origin, self.siblings = origin or self, Siblings(self._open_sibling)
         self.indexes, self.cache_dir = indexes, cache_dir
         self.blueprint, self.spec, self.name = blueprint, blueprint.spec, blueprint.spec.name
         self.reader = reader or Reader()
@@ -169,7 +186,8 @@ class Pipeline:
         self.default = Variant(self, blueprint.recipe_options, blueprint.step_lists)
         # Workers of another release, or with other data or options, read another queue. The name
         # counts too, since not every byte of a large set does.
-        self.queue = fingerprint(self.default.output_fingerprint, __version__, self.name)
+        own_queue = fingerprint(self.default.output_fingerprint, __version__, self.name)
+        self.queue: str = origin.queue if origin else own_queue
         self._variant = functools.lru_cache(16)(self._make_variant)
 
     @functools.cached_property
@@ -178,14 +196,47 @@ class Pipeline:
 
         return Census(self.source)
 
+    @functools.cached_property
+    def content(self) -> str:
+        """Tells a sibling from the others, and from another machine's with other data."""
+        findings = self.spec.findings
+        return fingerprint(
+            json.dumps(self.spec.arguments, sort_keys=True),
+            [index.content for index in self.indexes],
+            [self.blueprint.loaded_code, findings and findings.lists],
+        )
+
+    def under(
+        self, options: Mapping[str, Any], seconds: float | None = _SECONDS_TO_OPEN
+    ) -> "tuple[Pipeline, dict[str, Any]]":
+        """Itself or the sibling that a loader's options ask for, and the rest of the options."""
+        arguments, rest = self.blueprint.arguments.divide(options, f"options for {self.name!r}")
+        if not arguments:
+            return self, rest
+        if not concurrent.futures.wait([opening := self.siblings.opening(arguments)], seconds)[0]:
+            raise Unavailable(f"the dataset of {self.name!r} is being made for {arguments}")
+        return opening.result(), rest
+
+    def _open_sibling(self, arguments: Mapping[str, Any]) -> "Pipeline":
+        assert self.cache_dir, "a worker process is handed its siblings"
+        spec = self.spec.model_copy(update={"arguments": arguments, "findings": None})
+        self.blueprint.refuse_if_edited()
+        try:
+            sibling = Pipeline.open(self.blueprint.under(spec), self.cache_dir, origin=self)
+        except InvalidInput as error:
+            raise InvalidInput(f"with the options {arguments}, {error}") from error
+        self.blueprint.refuse_if_edited()
+        return sibling
+
     def variant_for(self, options: Mapping[str, Any], split: str) -> Variant:
-        """What a loader gets that asks for these."""
+        """What a loader gets that asks for these, once `under` has taken its share."""
         self.choice.check_split(split, self.name)
-        if SPLIT in options:
-            raise InvalidInput(f"options for {self.name!r}: unknown key {SPLIT!r}")
+        for key in options.keys() & {SPLIT, SIBLING}:
+            raise InvalidInput(f"options for {self.name!r}: unknown key {key!r}")
         return self.variant({**options, SPLIT: split} if split else options)
 
     def variant(self, overrides: Mapping[str, Any]) -> Variant:
+        overrides = {key: value for key, value in overrides.items() if key != SIBLING}
         return self._variant(json.dumps(overrides, sort_keys=True)) if overrides else self.default
 
     def _make_variant(self, overrides: str) -> Variant:
@@ -234,7 +285,7 @@ class Pipeline:
             "pipeline": self.name,
             "source": self.blueprint.source.name,
             "recipe": self.blueprint.recipe_name,
-            "options": variant.options,
+            "options": variant.options | self.blueprint.arguments.defaults | self.spec.arguments,
             **({"transforms": variant.transforms} if variant.transforms else {}),
             **({"split": variant.split} if variant.split else {}),
             **({"splits": splits} if (splits := self.spec.entry.splits) else {}),

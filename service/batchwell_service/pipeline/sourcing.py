@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from batchwell_service.sources import SOURCES, Source
 from batchwell_service.sources.base import scan_with_checksum
 from batchwell_service.sources.paired.holders import holder_entry
 from batchwell_service.sources.paired.options import PAIRABLE, PairedOptions
+from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.usercode.importing import find_class
 
 
@@ -75,6 +76,15 @@ class Sourcing:
     def choose_classes(self, choose: Callable[[Any], Any]) -> None:
         for each in self:
             each.type = choose(each.type)
+
+    def with_arguments(self, arguments: Mapping[str, Any]) -> "Sourcing":
+        """Each goes to the factories that list it as overridable."""
+        options = self.options
+        if isinstance(options, PythonOptions):
+            own = {key: value for key, value in arguments.items() if key in options.overridable}
+            options = options.model_copy(update={"args": options.args | own})
+        members = [each.with_arguments(arguments) for each in self.members]
+        return replace(self, options=options, members=members)
 
     def code_names(self) -> list[str]:
         return [name for each in self for name in each.type.code_names(each.options)]

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import FieldNames, Options, listed, overridable
+from batchwell_service.base.yaml_file import as_typed
 from batchwell_service.data import kinds
 
 Sample = dict[str, Any]
@@ -19,6 +20,7 @@ def ranging(low: float, high: float, around: float | None = None) -> list[Any]:
     """For a `Range` within these bounds. A number is itself, or a reach to both sides `around`."""
 
     def spelt_out(value: Any) -> Any:
+        value = as_typed(value) if isinstance(value, str) else value  # as from a variable
         if not isinstance(value, int | float):
             return value
         return (value, value) if around is None else (max(around - value, low), around + value)

@@ -48,7 +48,7 @@ def find_callable(name: str, folder: Path, where: str) -> Any:
         sys.path.append(str(folder))
     importlib.invalidate_caches()  # a notebook may have written the module a moment ago
     _refuse_if_shadowed(module_name.partition(".")[0], folder, where)
-    found = _imported(module_name, name, where)
+    found = _imported(module_name, name, folder, where)
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):
             known = [each for each in dir(found) if not each.startswith("_")]
@@ -65,7 +65,7 @@ def load(name: str) -> Any:
     return functools.reduce(getattr, attributes.split("."), importlib.import_module(module))
 
 
-def _imported(module: str, name: str, where: str) -> Any:
+def _imported(module: str, name: str, folder: Path, where: str) -> Any:
     if (key := (threading.get_ident(), module)) in _being_imported:
         raise InvalidInput(
             f"{module} uses its loader as it is imported, and so would every worker; put that "
@@ -75,7 +75,8 @@ def _imported(module: str, name: str, where: str) -> Any:
     try:
         return importlib.import_module(module)
     except (Exception, SystemExit) as error:
-        raise InvalidInput(f"{where}: cannot import {name!r}: {_why(error, name)}") from error
+        why = _why(error, name, folder)
+        raise InvalidInput(f"{where}: cannot import {name!r}: {why}") from error
     finally:
         _being_imported.remove(key)
 
@@ -90,9 +91,9 @@ def _refuse_if_shadowed(top: str, folder: Path, where: str) -> None:
         )
 
 
-def _why(error: BaseException, name: str) -> str:
+def _why(error: BaseException, name: str, folder: Path) -> str:
     if isinstance(error, ModuleNotFoundError) and re.match(rf"{error.name}[.:]", name):
-        return f"{error}; put it beside the pipelines file, install it, or set PYTHONPATH"
+        return f"{error}; put it in {folder}, install it, or set PYTHONPATH"
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place = "" if isinstance(error, SyntaxError) else f" ({frame.filename}, line {frame.lineno})"
     return f"{type(error).__name__}: {error}{place}"

@@ -1,11 +1,13 @@
 """A few shared words that tell the supervisor what a worker process is doing, or died doing."""
 
+import contextlib
 import mmap
 import os
 import time
+from collections.abc import Iterator
 
-_BEATS, _ROW, _DRAW, _READING = range(4)
-_SIZE = 4 * 8
+_BEATS, _ROW, _DRAW, _READING, _MAKING = range(5)
+_SIZE = 5 * 8
 _STALLED_SECONDS = 2.0
 
 
@@ -26,6 +28,15 @@ class Activity:
         self._words[_READING] = reading
         self.beat()  # a long fetch reads in steps
 
+    @contextlib.contextmanager
+    def making_dataset(self) -> Iterator[None]:
+        self._words[_MAKING] = True
+        try:
+            yield
+        finally:
+            self.beat()
+            self._words[_MAKING] = False
+
     def beat(self) -> None:
         self._words[_BEATS] = time.monotonic_ns()  # one clock for all of a machine's processes
 
@@ -37,6 +48,10 @@ class Activity:
     def sample(self) -> tuple[int, int] | None:
         """(row, draw)"""
         return None if self._words[_ROW] < 0 else (self._words[_ROW], self._words[_DRAW])
+
+    @property
+    def is_making_dataset(self) -> bool:
+        return bool(self._words[_MAKING])
 
     @property
     def is_reading(self) -> bool:

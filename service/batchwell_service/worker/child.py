@@ -15,6 +15,7 @@ from batchwell_service.base.memory_file import memory_file
 from batchwell_service.base.processes import LENGTH, pack, start_child
 from batchwell_service.broker.task import Failure, Result, Task
 from batchwell_service.pipeline import Pipeline
+from batchwell_service.pipeline.trial import FACTORY_TIMEOUTS
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.hints import hint_sockets, send_hint
 from batchwell_service.worker.messages import Job, Served, Setup
@@ -67,13 +68,13 @@ class Child:
 
     async def start(self) -> None:
         """Returns when the process has opened its pipelines."""
-        reply = await self._exchange(self._setup, None, float("inf"))
+        reply = await self._exchange(self._setup, [], float("inf"))
         if isinstance(reply, Failure):
             raise Error(f"a worker process cannot start: {reply.message}")
 
-    async def run(self, job: Job, descriptor: int | None, sample_timeout: float) -> Result:
+    async def run(self, job: Job, descriptors: list[int], sample_timeout: float) -> Result:
         """Raises Death, with the process gone, if it crashes, hangs or is frozen."""
-        return await self._exchange(job, descriptor, sample_timeout)
+        return await self._exchange(job, descriptors, sample_timeout)
 
     def hint(self, task: Task) -> None:
         send_hint(self._hints, task)
@@ -90,8 +91,8 @@ class Child:
         self._channel.close()
         self._hints.close()
 
-    async def _exchange(self, message: object, descriptor: int | None, patience: float) -> Result:
-        talk = asyncio.create_task(self._talk(pack(message), descriptor))
+    async def _exchange(self, message: object, descriptors: list[int], patience: float) -> Result:
+        talk = asyncio.create_task(self._talk(pack(message), descriptors))
         try:
             await self._watch(talk, patience)
             return talk.result()
@@ -114,14 +115,15 @@ class Child:
             frozen = frozen + TICK_SECONDS if stuck and self._is_stopped() else 0.0
             if frozen >= _FROZEN_SECONDS:
                 raise Death("was frozen", from_outside=True)
-            if stuck >= patience and not frozen:
+            seconds = patience * (FACTORY_TIMEOUTS if self._activity.is_making_dataset else 1)
+            if stuck >= seconds and not frozen:
                 if self._activity.is_reading:
                     raise Death(f"waited {patience:g} s for a read", in_read=True)
-                raise Death(f"hung for {patience:g} s (sample_timeout)", self._activity.sample)
+                raise Death(f"hung for {seconds:g} s (sample_timeout)", self._activity.sample)
 
-    async def _talk(self, message: bytes, descriptor: int | None) -> Result:
-        if descriptor is not None:
-            message = message[socket.send_fds(self._channel, [message[:4096]], [descriptor]) :]
+    async def _talk(self, message: bytes, descriptors: list[int]) -> Result:
+        if descriptors:
+            message = message[socket.send_fds(self._channel, [message[:4096]], descriptors) :]
         if message:
             await asyncio.get_running_loop().sock_sendall(self._channel, message)
         (size,) = LENGTH.unpack(await self._receive(LENGTH.size))

@@ -19,6 +19,14 @@ class Setup(msgspec.Struct):
     redis_url: str | None
 
 
+class Sibling(msgspec.Struct):
+    """The task's pipeline under a trainer's arguments. Its indexes are passed with the job."""
+
+    spec: str
+    content: str
+    index_count: int
+
+
 class Job(msgspec.Struct):
     """Its frames go to the file that is passed with it, or else to Redis."""
 
@@ -27,3 +35,4 @@ class Job(msgspec.Struct):
     condemned: list[tuple[int, int, str]] = []  # (row, draw, reason)
     probe: tuple[int, int] | None = None  # make only this (row, draw), and store nothing
     cluster_nodes: list[tuple[str, int]] = []  # since those in the URL may have died
+    sibling: Sibling | None = None

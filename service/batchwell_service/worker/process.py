@@ -28,6 +28,7 @@ from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.batch import BatchMaker
 from batchwell_service.worker.hints import rows_after
 from batchwell_service.worker.messages import Job, Served, Setup
+from batchwell_service.worker.siblings import OpenSiblings
 
 if TYPE_CHECKING:
     from batchwell_service.broker.redis.upload import Uploader
@@ -40,6 +41,10 @@ class Worker:
         self._hints = socket.socket(fileno=setup.hint_descriptor)
         self._ahead = ReadAhead()
         self._pipelines = {served.queue: _open(served, self._ahead) for served in setup.pipelines}
+        self._siblings = {
+            queue: OpenSiblings(each, self._activity, self._ahead)
+            for queue, each in self._pipelines.items()
+        }
         self._edits = {
             queue: EditWatch(each.blueprint.code_files()) for queue, each in self._pipelines.items()
         }
@@ -52,9 +57,9 @@ class Worker:
 
             self._uploader = upload.Uploader(setup.redis_url)
 
-    def run(self, job: Job, descriptor: int | None) -> Result:
+    def run(self, job: Job, descriptors: list[int]) -> Result:
         try:
-            return self._make(job, descriptor)
+            return self._make(job, descriptors)
         except Error as error:
             code: Any = "full" if isinstance(error, BrokerFull) else error.code
             return Failure(job.attempt, code, printable(str(error)))
@@ -64,9 +69,11 @@ class Worker:
         finally:
             self._activity.leave_sample()
 
-    def _make(self, job: Job, descriptor: int | None) -> Manifest:
+    def _make(self, job: Job, descriptors: list[int]) -> Manifest:
         task = job.task
         pipeline = self._pipelines[task.queue]
+        if sibling := job.sibling:
+            pipeline = self._siblings[task.queue].get(sibling, descriptors[-sibling.index_count :])
         variant = pipeline.variant(json.loads(task.overrides))
         if task.queue != self._last_queue:  # not every source begins a batch with `expect`
             self._ahead.expect([])
@@ -101,7 +108,7 @@ class Worker:
                 self._uploader.link.learn_nodes(job.cluster_nodes)
                 self._uploader.put(task, job.attempt, frames)
             else:
-                _write(descriptor, frames())
+                _write(descriptors[0], frames())
         count, size = count_and_size(pieces)
         return Manifest(
             job.attempt,
@@ -127,7 +134,7 @@ def _open(served: Served, ahead: ReadAhead) -> Pipeline:
     return pipeline
 
 
-def _write(descriptor: Any, frames: Iterator[Parts]) -> None:
+def _write(descriptor: int, frames: Iterator[Parts]) -> None:
     at = 0
 
     def append(parts: list[Buffer]) -> int:
@@ -152,9 +159,9 @@ def _serve(channel: socket.socket, draining: threading.Event) -> None:
     channel.sendall(pack(Manifest("", 0, 0)))
     while not draining.is_set():
         if is_ready(channel, 0.25):
-            job, descriptor = receive(channel, Job)
-            result = worker.run(job, descriptor)
-            if descriptor is not None:
+            job, descriptors = receive(channel, Job)
+            result = worker.run(job, descriptors)
+            for descriptor in descriptors:
                 os.close(descriptor)
             channel.sendall(pack(result))
 

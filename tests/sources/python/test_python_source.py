@@ -146,7 +146,7 @@ def test_a_picture_that_breaks_only_when_decoded_is_blamed_on_its_sample(project
     [
         ({"factory": "mine.Data"}, "as module:name"),
         ({"factory": "mine.py:Data"}, "as module:name"),
-        ({"factory": "absent:Data"}, "No module named 'absent'; put it beside"),
+        ({"factory": "absent:Data"}, "No module named 'absent'; put it in /"),
         ({"factory": "broken:Data"}, r"KeyError: 1 \(.*broken.py, line 1\)"),
         ({"factory": "mine:Dat"}, "did you mean 'Data'"),
         ({"factory": "__main__:Data"}, "move it into a module"),

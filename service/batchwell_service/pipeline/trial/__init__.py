@@ -7,6 +7,7 @@ Its own process would not do: a sample may crash or hang, and a trainer's has ot
 import collections
 import contextlib
 import logging
+import math
 import os
 import signal
 import socket
@@ -20,6 +21,7 @@ from batchwell_service.data.index import Index
 from batchwell_service.pipeline.config import Findings, PipelineSpec
 from batchwell_service.pipeline.trial.messages import At, Done, Failed, Note, Order, Report
 
+FACTORY_TIMEOUTS = 10  # times sample_timeout, for a dataset that is made for a trainer
 _MOST_FATAL_ITEMS = 3
 _TICK_SECONDS = 0.2
 
@@ -27,14 +29,21 @@ _TICK_SECONDS = 0.2
 def run_trial(
     spec: PipelineSpec, indexes: Sequence[Index], cache_dir: Path
 ) -> tuple[list[Index], Findings]:
-    """Without `indexes`, the trial scans too."""
+    """Without `indexes`, the trial scans too.
+
+    A trainer's arguments are held to more, since workers that others use would suffer from them.
+    """
+    patience = spec.entry.sample_timeout
+    for_factory = patience * FACTORY_TIMEOUTS if spec.arguments else math.inf
     deaths = collections.Counter[int]()
     descriptors = [index.file.fileno() for index in indexes]
     while True:
         fatal = [item for item, count in deaths.items() if count >= 2]
         gives_up = len(fatal) >= _MOST_FATAL_ITEMS or len(deaths) > 4 * _MOST_FATAL_ITEMS
+        if gives_up and spec.arguments:
+            raise InvalidInput("its samples crash their process, or hang")
         order = Order(spec.model_dump_json(), descriptors, str(cache_dir), fatal, gives_up)
-        end = _run_once(order, spec.entry.sample_timeout)
+        end = _run_once(order, patience, for_factory)
         if isinstance(end, Done):
             paths = [Path(os.fsdecode(path)) for path in end.index_paths]
             scanned = [Index(path.open("rb")) for path in paths]
@@ -42,24 +51,29 @@ def run_trial(
         deaths[end] += 1
 
 
-def _run_once(order: Order, patience: float) -> Done | int:
+def _run_once(order: Order, patience: float, for_factory: float) -> Done | int:
     """The result, or the item at which the process crashed or hung."""
     process, channel = start_child(f"{__name__}.process", order.index_descriptors)
     with channel:
         try:
             channel.sendall(pack(order))
-            return _follow(channel, process, patience)
+            return _follow(channel, process, patience, for_factory)
         finally:
             process.kill()
             process.wait()
 
 
 def _follow(
-    channel: socket.socket, process: "subprocess.Popen[bytes]", patience: float
+    channel: socket.socket, process: "subprocess.Popen[bytes]", patience: float, for_factory: float
 ) -> Done | int:
     item, silent = None, 0.0
     with contextlib.suppress(ConnectionError):
         while item is None or silent < patience:
+            if silent >= for_factory:
+                raise InvalidInput(
+                    f"its dataset was not made in {for_factory:g} s, which is {FACTORY_TIMEOUTS} "
+                    "times its sample_timeout"
+                )
             is_alive = process.poll() is None
             if not is_ready(channel, _TICK_SECONDS):
                 if not is_alive:  # its own children may keep the socket open

@@ -5,12 +5,14 @@ from typing import Any, Self
 import pydantic
 
 from batchwell_service.base.options import DataPath, FieldNames, Options
+from batchwell_service.sources.python.overridable import Overridable
 
 
 class PythonOptions(Options):
     factory: str
     args: dict[str, Any] = pydantic.Field(default_factory=dict)
     paths: dict[str, DataPath] = pydantic.Field(default_factory=dict)
+    overridable: Overridable = pydantic.Field(default_factory=dict)
     collate: str | None = None
     ragged: FieldNames = ()
     unrelated: FieldNames = ()
