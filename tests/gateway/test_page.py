@@ -5,6 +5,9 @@ import shutil
 
 import pytest
 
+from tests.harness.batches import coco_entry
+from tests.harness.image_sets import image_entry, png, write_files
+from tests.harness.pictures import folder_entry, write_photos
 from tests.harness.toy import toy_entry, write_pipelines
 from tests.harness.watching import MARKUP, awkward_photos, training
 
@@ -24,6 +27,7 @@ def page():
         opened = playwright.chromium.launch(executable_path=program, args=flags).new_page()
         opened.errors, opened.requests_made = [], []
         opened.on("pageerror", lambda error: opened.errors.append(error))
+        opened.on("console", lambda line: "Policy" in line.text and opened.errors.append(line.text))
         opened.on("request", lambda request: opened.requests_made.append(request.url))
         opened.expect = lambda selector: expect(opened.locator(selector))
         yield opened
@@ -77,3 +81,125 @@ def test_it_asks_for_the_token_and_keeps_text_as_text(page, fleet, tmp_path):
     page.click("#another")
     page.expect("#fields dd >> nth=2").not_to_have_text(before)
     assert not any("sesame" in url for url in page.requests_made) and "sesame" not in gateway.log
+
+
+def test_the_preview_follows_the_data_and_the_gateway(page, fleet, tmp_path):
+    folder = write_files(tmp_path / "photos", {"old.png": png(0)})
+    entries = {"toy": toy_entry(), "photos": image_entry("folder", str(folder))}
+    gateway = fleet.gateway(write_pipelines(tmp_path, **entries))
+    page.goto(gateway.http)
+    page.select_option("#previewed", "photos")
+    page.expect("#samples").to_contain_text("old.png")
+
+    moved = folder.rename(tmp_path / "moved")
+    page.click("#another")
+    page.expect("#preview-notes").to_contain_text("cannot read old.png")
+    moved.rename(folder)
+    page.expect("#samples").to_contain_text("old.png")
+
+    gateway.kill()
+    page.click("#another")
+    page.expect("#preview-notes").to_contain_text("does not answer")
+    (folder / "old.png").rename(folder / "new.png")
+    write_pipelines(tmp_path, added=toy_entry(), **entries)
+    gateway.restart()
+    page.expect("#samples").to_contain_text("new.png")
+    page.expect("#preview-notes").to_be_empty()
+    page.expect("#previewed option").to_have_count(3)
+
+
+def test_versions_scans_and_errors(page, gateway):
+    """The status is edited on its way, so that each state lasts until it has been seen."""
+    fields = {}
+
+    def edit(route):
+        status = route.fetch().json()
+        status["pipelines"][0] |= fields
+        route.fulfill(json=status)
+
+    page.route("**/v1/status", edit)
+    page.goto(gateway.http)
+    page.expect("#fields").to_contain_text("toy-")
+    fields |= {"scanning": "40 of 90 files"}
+    page.expect("#standings").to_have_text("toy is being scanned: 40 of 90 files")
+    fields |= {"scanning": None, "error": "line 3 is wrong"}
+    page.expect("#standings").to_contain_text("its reload failed: line 3 is wrong")
+    assert sum("v1/preview" in url for url in page.requests_made) == 1
+
+    fields |= {"version": None, "rows": None}
+    page.expect("#preview-notes").to_have_text("No preview: line 3 is wrong")
+    page.expect("#pipelines").to_contain_text("broken")
+    page.expect("#fields").to_be_empty()
+    for version in ("second", "third"):
+        fields |= {"version": version, "old_versions": 2, "rows": 5, "error": None}
+        page.expect("#preview-scope").to_contain_text(f"version {version}")
+    page.expect("#pipelines").to_contain_text("third (+2 old)")
+    page.unroute_all(behavior="ignoreErrors")
+
+
+LONG = "imagenet-21k-winter-release-resized-and-deduplicated-v00"
+
+
+@pytest.fixture(scope="module")
+def showcase(module_fleet, tmp_path_factory, figures):
+    folder = tmp_path_factory.mktemp("showcase")
+    write_photos(folder / "images", [(64, 64)] * 20 + [(48, 96), (96, 48)], caption="word " * 120)
+    entries = {
+        f"{LONG}1": coco_entry(figures, size=96),
+        f"{LONG}2": folder_entry("buckets", resolution=64, factor=8, leftovers="pad"),
+    }
+    return module_fleet.gateway(write_pipelines(folder, **entries))
+
+
+def test_seeds_and_buckets_by_keyboard(page, showcase):
+    page.goto(showcase.http)
+    page.expect("#samples figcaption >> nth=0").to_contain_text(".jpg")
+    page.select_option("#previewed", f"{LONG}2")
+    page.expect("#samples").to_contain_text("more characters]")
+    page.focus("#another")
+    for seed in (1, 2):
+        page.keyboard.press("Enter")
+        page.expect("#preview-scope").to_contain_text(f"seed {seed}, bucket {seed + 1} of 3")
+        page.expect("#another").to_be_focused()
+    page.expect("#seed").to_have_value("2")
+    for typed, place, text in (
+        ("x", "notes", "whole number"),
+        ("31", "scope", "seed 31, bucket 2"),
+    ):
+        page.fill("#seed", typed)
+        page.press("#seed", "Enter")
+        page.expect(f"#preview-{place}").to_contain_text(text)
+    page.expect("#seed").to_be_focused()
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_long_names_are_whole_and_nothing_overflows(page, showcase, width, tmp_path):
+    page.set_viewport_size({"width": width, "height": 800})
+    with training(showcase.grpc, f"{LONG}2", step=0.2):
+        page.goto(showcase.http)
+        page.expect("#trainers").to_contain_text(f":{os.getpid()}")
+        page.expect("#samples img >> nth=0").to_be_visible()
+        for name in ("1", "2"):
+            page.select_option("#previewed", LONG + name)
+            page.expect("#preview-scope").to_contain_text(LONG + name)
+            page.screenshot(path=tmp_path / f"{name}.png", full_page=True)
+            overflowing = page.eval_on_selector_all(
+                "html, .card, .scroll, td",
+                "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.id || e.tagName)",
+            )
+            assert overflowing == []
+
+
+def test_a_selection_outlasts_the_refresh(page, gateway):
+    with training(gateway.grpc, step=0.05):
+        page.goto(gateway.http)
+        page.expect("#trainers").to_contain_text(f":{os.getpid()}")
+        page.locator("#trainers tr >> nth=1").select_text()
+        selected = page.evaluate("getSelection().toString()")
+        for _ in range(2):
+            page.expect("#workers").not_to_have_text(page.text_content("#workers"))
+        assert "toy" in selected and page.evaluate("getSelection().toString()") == selected
+        page.expect(".held").to_have_count(1)
+        held = page.text_content("#trainers")
+        page.click("h1")
+        page.expect("#trainers").not_to_have_text(held)

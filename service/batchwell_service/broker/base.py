@@ -42,6 +42,8 @@ class Stall(msgspec.Struct):
     """A read that gets nowhere."""
 
     task: str
+    pipeline: str
+    variant: str
     row: int
     seconds: float
 

@@ -28,6 +28,11 @@ class Task(msgspec.Struct, frozen=True, dict=True):
         return xxhash.xxh3_128_hexdigest(self.encoded)
 
     @property
+    def variant(self) -> str:
+        """The same for tasks that are made in the same way from the same rows."""
+        return xxhash.xxh3_64_hexdigest((self.queue + self.overrides).encode())
+
+    @property
     def tag(self) -> int:
         """Marks the task's frames."""
         return int(self.id[:16], 16)

@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import xxhash
-
 from batchwell_service.broker.base import Stall, Work
 from batchwell_service.broker.task import Task
 from batchwell_service.worker.activity import Activity
@@ -18,7 +16,7 @@ _WINDOW_SECONDS, _MAX_ENTRIES = 10.0, 512
 @dataclass(eq=False)
 class Entry:
     pipeline: str
-    overrides: str
+    variant: str
     samples: int
     began: float
     ended: float | None = None
@@ -32,7 +30,7 @@ class Timesheet:
 
     @contextlib.contextmanager
     def entry(self, pipeline: str, task: Task, activity: Activity) -> Iterator[Entry]:
-        entry = Entry(pipeline, task.overrides, max(len(task.rows), 1), time.monotonic())
+        entry = Entry(pipeline, task.variant, max(len(task.rows), 1), time.monotonic())
         self._running[entry] = task, activity
         try:
             yield entry
@@ -46,20 +44,20 @@ class Timesheet:
         start = now - _WINDOW_SECONDS
         if len(self._ended) == _MAX_ENTRIES:  # long batches must not count for more of the past
             start = max(start, self._ended[0].ended or now)
-        found: dict[tuple[str, str], Work] = {}
+        found: dict[str, Work] = {}
         for entry in (*self._ended, *self._running):
             if (end := entry.ended or now) <= start:
                 continue
-            if (key := (entry.pipeline, entry.overrides)) not in found:
-                found[key] = Work(
-                    entry.pipeline, xxhash.xxh3_64_hexdigest(entry.overrides.encode())
-                )
-            work, took = found[key], end - entry.began
+            work = found.setdefault(entry.variant, Work(entry.pipeline, entry.variant))
+            took = end - entry.began
             work.seconds += end - max(entry.began, start)
             if entry.is_made or (not entry.ended and took > _WINDOW_SECONDS):
                 work.best = min(work.best or float("inf"), took / entry.samples)
         return list(found.values())
 
     def stalls(self) -> list[Stall]:
-        running = ((task, activity.stalled_read()) for task, activity in self._running.values())
-        return [Stall(task.id, *stalled) for task, stalled in running if stalled]
+        return [
+            Stall(task.id, entry.pipeline, entry.variant, *stalled)
+            for entry, (task, activity) in self._running.items()
+            if (stalled := activity.stalled_read())
+        ]

@@ -8,7 +8,7 @@ import fastapi
 _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "common", "preview")},
 }
 _HEADERS = {
     # Trusted types make the browser refuse any string that a script would insert as markup.

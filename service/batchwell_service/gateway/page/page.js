@@ -1,62 +1,41 @@
-// Everything from the gateway enters the page as a text node, never as markup.
+// The status, once a second.
+
+import { ask, byId, element, number, show, showNotes } from "./common.js";
+import { followPipelines, forgetPreview } from "./preview.js";
 
 const REFRESH_MS = 1000;
 const HISTORY_POINTS = 120;
 const MAX_ROWS = 200;
 const STAGES = ["read", "decode", "transform", "encode", "store"];
 
-const byId = (id) => document.getElementById(id);
 const rates = [];
-let previewSeed = 0;
-let latestPreview = 0;
 let timer;
 
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
-}
-
-const number = (value, digits = 0) =>
-  value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
 const rate = (value) => number(value, value > 0 && value < 10 ? 1 : 0);
 const percent = (share) => (share === null ? "–" : `${number(share * 100)}%`);
 const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-async function ask(route, seconds) {
-  const token = sessionStorage.getItem("batchwell-token");
-  const response = await fetch(route, {
-    headers: token ? { authorization: `Bearer ${token}` } : {},
-    signal: AbortSignal.timeout(seconds * 1000),
-  }).catch(() => {
-    throw new Error("the gateway does not answer");
-  });
-  if (response.ok) return response.json();
-  const refusal = await response.json().catch(() => ({}));
-  const message = refusal.error?.message ?? `the gateway answers with HTTP ${response.status}`;
-  throw Object.assign(new Error(message), { status: response.status });
-}
-
-// A line is rewritten only if it changed, so that it can be selected and copied.
-function setText(id, text) {
-  if (byId(id).textContent !== text) byId(id).textContent = text;
-}
-
-function showNotes(id, lines) {
-  if (byId(id).textContent === lines.join("")) return;
-  byId(id).replaceChildren(...lines.map((line) => element("p", "", line)));
+// A card stands still while text in it is selected, and says so.
+function update(id, draw) {
+  const [card, selection] = [byId(id).closest(".card"), getSelection()];
+  const isHeld = !selection.isCollapsed && selection.containsNode(card, true);
+  card.classList.toggle("held", isHeld);
+  if (!isHeld) draw();
 }
 
 // A column is [title, cell of a row, class].
 function showTable(id, rows, columns, whenEmpty) {
-  if (!rows.length) return byId(id).replaceChildren(element("p", "quiet", whenEmpty));
+  if (!rows.length) return show(id, element("p", "quiet", whenEmpty));
   const head = element("tr", "", ...columns.map(([title, , kind]) => element("th", kind, title)));
   const body = rows.slice(0, MAX_ROWS).map((row) =>
-    element("tr", "", ...columns.map(([, cell, kind]) => element("td", kind, cell(row)))));
+    element("tr", "", ...columns.map(([title, cell, kind]) => {
+      const made = element("td", kind, cell(row));
+      made.dataset.title = title; // a narrow window has no row of titles
+      return made;
+    })));
   const more = rows.length > MAX_ROWS ? `and ${number(rows.length - MAX_ROWS)} more` : "";
-  byId(id).replaceChildren(element("table", "", head, ...body), element("p", "quiet", more));
+  show(id, element("table", "", head, ...body), element("p", "quiet", more));
 }
 
 function bar(shares, label) {
@@ -79,27 +58,25 @@ function stageBar(seconds) {
   return made;
 }
 
-function bound({ verdict }) {
-  const made = element("span", "", verdict.bound.replaceAll("_", " "));
-  made.dataset.bound = verdict.bound;
-  made.title = verdict.text;
+function bound({ verdict, version, error }) {
+  const isBroken = version === null && error;
+  const made = element("span", "", isBroken ? "broken" : verdict.bound.replaceAll("_", " "));
+  made.dataset.bound = isBroken ? "fault" : verdict.bound;
+  made.title = isBroken ? error : verdict.text;
   return made;
 }
 
-function showVerdict({ verdict, pipelines }) {
+function showVerdict(verdict) {
   const [title, ...rest] = verdict.text.split(": ");
   byId("verdict").dataset.bound = verdict.bound;
-  setText("verdict-scope", verdict.pipeline === null ? "" : `Pipeline ${verdict.pipeline}`);
-  setText("verdict-title", title);
-  setText("verdict-text", capitalized(rest.join(": ")));
-  const others = pipelines.filter((each) => each.trainers && each.name !== verdict.pipeline);
-  showNotes("other-verdicts", others.map((each) => `${each.name}: ${each.verdict.text}`));
+  show("verdict-scope", verdict.pipeline === null ? "" : `Pipeline ${verdict.pipeline}`);
+  show("verdict-title", title);
+  show("verdict-text", capitalized(rest.join(": ")));
+  showRate();
 }
 
-function showRate(pipelines) {
-  rates.push(sum(pipelines.map((each) => each.samples_per_second)));
-  if (rates.length > HISTORY_POINTS) rates.shift();
-  setText("rate", rate(rates.at(-1)));
+function showRate() {
+  show("rate", rate(rates.at(-1)));
   const top = Math.max(...rates) || 1;
   const step = 120 / Math.max(rates.length - 1, 1);
   const points = rates.map((value, place) => `${place * step},${31 - (28 * value) / top}`);
@@ -111,10 +88,10 @@ function standing({ name, version, error, scanning }) {
   return [scanning && `${name} is being scanned: ${scanning}`, error && `${name} ${state}: ${error}`].filter(Boolean);
 }
 
-function showPipelines(pipelines) {
+function showPipelines({ pipelines, verdict }) {
   const hasCache = pipelines.some((each) => each.cache_hit_share !== null);
   showTable("pipelines", pipelines, [
-    ["Name", (each) => each.name],
+    ["Name", (each) => each.name, "name"],
     ["Version", (each) => (each.version ?? "–") + (each.old_versions ? ` (+${each.old_versions} old)` : "")],
     ["Rows", (each) => (each.rows === null ? "–" : number(each.rows)), "number"],
     ["Workers", (each) => number(each.workers), "number"],
@@ -127,14 +104,16 @@ function showPipelines(pipelines) {
     ["Bound by", bound],
   ], "The pipelines file has none.");
   showNotes("standings", pipelines.flatMap(standing));
+  const others = pipelines.filter((each) => each.trainers && each.name !== verdict.pipeline);
+  showNotes("other-verdicts", others.map((each) => `${each.name}: ${each.verdict.text}`));
 }
 
 function showTrainers(trainers) {
   // The longest waits first only where some must be left out, since moving rows are hard to read.
   if (trainers.length > MAX_ROWS) trainers.sort((a, b) => b.wait_share - a.wait_share);
   showTable("trainers", trainers, [
-    ["Trainer", (each) => `#${each.number} ${each.name}`],
-    ["Pipeline", (each) => each.pipeline],
+    ["Trainer", (each) => `#${each.number} ${each.name}`, "name"],
+    ["Pipeline", (each) => each.pipeline, "name"],
     ["Rank", (each) => `${each.rank} of ${each.world_size}`, "number"],
     ["Batch size", (each) => number(each.batch_size), "number"],
     ["Epoch", (each) => number(each.epoch), "number"],
@@ -147,12 +126,12 @@ function showTrainers(trainers) {
 
 function showWorkers(workers) {
   showTable("workers", workers, [
-    ["Worker", (each) => each.id],
+    ["Worker", (each) => each.id, "name"],
     ["Version", (each) => each.version],
     ["Busy processes", (each) => `${each.busy} of ${each.pids.length}`, "number"],
     ["Batches", (each) => number(each.batches), "number"],
     ["Restarts", (each) => number(each.restarts), "number"],
-    ["Serves", (each) => each.serves.join(", ") || "–"],
+    ["Serves", (each) => each.serves.join(", ") || "–", "name"],
   ], "None. Start batchwell worker with the same pipelines file and Redis.");
   showNotes("turned-away", workers.flatMap((worker) =>
     Object.entries(worker.turned_away).map(([name, why]) =>
@@ -161,61 +140,29 @@ function showWorkers(workers) {
 
 function showStatus(status) {
   const mebibytes = (bytes) => number(bytes / 2 ** 20);
-  setText("summary", [
+  show("summary", [
     `Version ${status.version}`,
     `${status.broker.kind} broker`,
     `${mebibytes(status.held_bytes)} of ${mebibytes(status.budget_bytes)} MiB held`,
     `${number(status.backlog)} tasks unfinished`,
     `${number(sum(Object.values(status.retries)))} retries`,
   ].join(" · "));
-  showVerdict(status);
-  showRate(status.pipelines);
-  showPipelines(status.pipelines);
-  showTrainers(status.trainers);
-  showWorkers(status.workers);
-  offerPreviews(status.pipelines.map((each) => each.name), status.verdict.pipeline);
-}
-
-function offerPreviews(names, first) {
-  const choice = byId("previewed");
-  if (JSON.stringify([...choice.options].map((each) => each.value)) === JSON.stringify(names)) return;
-  choice.replaceChildren(...names.map((name) => new Option(name, name, false, name === first)));
-  showPreview();
-}
-
-function sampleCard({ row, panels }) {
-  return element("div", "sample", ...panels.map(({ title, image }, place) => {
-    const caption = place ? title : `row ${row}: ${title}`;
-    const picture = Object.assign(new Image(), { src: image, alt: `Row ${row}` });
-    return element("figure", "", picture, element("figcaption", "", caption));
-  }));
-}
-
-async function showPreview() {
-  const turn = ++latestPreview;
-  const query = new URLSearchParams({ pipeline: byId("previewed").value, seed: previewSeed });
-  byId("another").disabled = true;
-  byId("samples").classList.add("stale");
-  const preview = await ask(`v1/preview?${query}`, 40).catch((error) => ({ error }));
-  if (turn !== latestPreview) return;
-  const { samples = [], fields = [], bad = [], error } = preview;
-  byId("another").disabled = false;
-  byId("samples").classList.remove("stale");
-  byId("samples").replaceChildren(...samples.map(sampleCard));
-  byId("fields").replaceChildren(...fields.flatMap(({ name, value }) =>
-    [element("dt", "", name), element("dd", "", value)]));
-  showNotes("preview-notes", error
-    ? [`No preview: ${error.message}`]
-    : bad.map(({ name, reason }) => `${name} is a bad sample (${reason}); another stands in.`));
+  rates.push(sum(status.pipelines.map((each) => each.samples_per_second)));
+  if (rates.length > HISTORY_POINTS) rates.shift();
+  update("verdict", () => showVerdict(status.verdict));
+  update("pipelines", () => showPipelines(status));
+  update("trainers", () => showTrainers(status.trainers));
+  update("workers", () => showWorkers(status.workers));
+  followPipelines(status.pipelines, status.verdict.pipeline);
 }
 
 function showProblem(text) {
   byId("problem").hidden = !text;
-  setText("problem", text ? `${capitalized(text)}.` : "");
+  show("problem", text ? `${capitalized(text)}.` : "");
 }
 
 function askForToken() {
-  setText("refusal", sessionStorage.getItem("batchwell-token") ? "That token is wrong." : "");
+  show("refusal", sessionStorage.getItem("batchwell-token") ? "That token is wrong." : "");
   sessionStorage.removeItem("batchwell-token");
   showProblem(null);
   document.querySelector("main").hidden = true;
@@ -234,6 +181,7 @@ async function refresh() {
       main.classList.remove("stale");
     }
   } catch (error) {
+    forgetPreview();
     if (error.status === 401) return askForToken();
     showProblem(error.message);
     main.classList.add("stale");
@@ -248,11 +196,6 @@ byId("sign-in").addEventListener("submit", (event) => {
   byId("sign-in").reset();
   byId("sign-in").hidden = true;
   refresh();
-});
-byId("previewed").addEventListener("change", showPreview);
-byId("another").addEventListener("click", () => {
-  previewSeed += 1;
-  showPreview();
 });
 byId("legend").append(...STAGES.map((stage) => element("span", `key ${stage}`, stage)));
 refresh();
