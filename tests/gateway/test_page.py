@@ -188,6 +188,9 @@ def test_long_names_are_whole_and_nothing_overflows(page, showcase, width, tmp_p
                 "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.id || e.tagName)",
             )
             assert overflowing == []
+            page.expect("#previewed :checked").to_have_text(
+                f"imagenet-21k-w…deduplicated-v00{name}"
+            )
 
 
 def test_a_selection_outlasts_the_refresh(page, gateway):

@@ -16,8 +16,9 @@ from tests.harness.watching import await_verdict, series, training, verdicts_unt
 PHOTOS = {f"photo-{number}.png": png(number) for number in range(8)}
 TRAINER = """
 import sys, time, batchwell
-for batch in batchwell.Loader(sys.argv[1], "toy", 4, options={"size": 500_000}).forever():
-    time.sleep(0.2)
+options = {"size": 500_000, "sleep": float(sys.argv[2])}
+for batch in batchwell.Loader(sys.argv[1], "toy", 4, options=options).forever():
+    time.sleep(float(sys.argv[3]))
 """
 
 
@@ -135,15 +136,19 @@ def test_steps_of_10_and_20_seconds(gateway):
 
 
 @pytest.mark.slow
-def test_a_suspended_trainer(fleet, gateway):
-    trainer = fleet.script(TRAINER, gateway.grpc)
-    await_verdict(gateway, "trainer")
+@pytest.mark.parametrize(("sleep", "step", "bound"), [(0, 0.2, "trainer"), (0.1, 0, "workers")])
+def test_a_suspended_trainer(fleet, gateway, sleep, step, bound):
+    """In its step, or while it waits for a batch; and for longer than its stream is kept."""
+    trainer = fleet.script(TRAINER, gateway.grpc, sleep, step)
+    await_verdict(gateway, bound, "the trainer waits")
     trainer.signal_group(signal.SIGSTOP)
-    seen = verdicts_until(gateway, lambda: gateway.status()["verdict"]["bound"] == "paused")
+    seen = verdicts_until(gateway, lambda: "reported for 4" in str(gateway.status()))
     status = await_verdict(gateway, "paused", "suspended")
-    assert seen.keys() <= {"trainer", "paused"} and not status["trainers"][0]["samples_per_second"]
+    assert seen.keys() == {bound, "paused"} and not status["streams"]
+    assert status["trainers"][0]["samples_per_second"] == 0
     trainer.signal_group(signal.SIGCONT)
-    await_verdict(gateway, "trainer")
+    seen = verdicts_until(gateway, lambda: gateway.status()["verdict"]["bound"] == bound)
+    assert "delivery" not in seen and "would not help" not in str(seen)
 
 
 def test_one_slow_worker_is_named(fleet, file):

@@ -123,7 +123,9 @@ class Stopwatch(WaitClock):
             slept = totals.since(asleep_at)
             if (late := slept.seconds - pause) > _SUSPENDED_SECONDS:  # that was no wait for data
                 excused = min(late, slept.wait_seconds)
-                told = told._replace(wait_seconds=told.wait_seconds + excused)
+                told = told._replace(
+                    seconds=told.seconds + excused, wait_seconds=told.wait_seconds + excused
+                )
             try:
                 self._send(Report(connection.trainer, pipeline, name, *totals.since(told)))
                 told = totals

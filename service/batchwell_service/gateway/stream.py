@@ -43,11 +43,11 @@ class Stream:
     def __post_init__(self) -> None:
         self._reader = FrameReader(self.tickets.broker)
 
-    def close(self, reason: str = "the stream was closed") -> None:
+    def close(self, reason: str | None = None) -> None:
         """Frees all that the stream holds. A client that is still there opens another."""
         if not self.ended:
-            self.ended = reason
-            self.trainer.stream_closed()
+            self.ended = reason or "the stream was closed"
+            self.trainer.stream_closed(by_gateway=bool(reason))
         self.open_streams.discard(self)
         self._reader.drop()
         self.lookahead.close(self.window)

@@ -5,11 +5,12 @@ import time
 from batchwell.wire.messages import REPORT_SECONDS, Report, Request, StepHeader
 from batchwell_service.broker.task import Manifest
 from batchwell_service.gateway.meter import WINDOW_SECONDS, Meter
-from batchwell_service.gateway.verdict import Cause, Demand, Verdict, cause_of_waiting
+from batchwell_service.gateway.verdict import Cause, Demand, Verdict, busy_share, cause_of_waiting
 
 _MAX_NAME_CHARACTERS = 100
 _GRACE_SECONDS, _LONGEST_GAP = REPORT_SECONDS + 0.5, 15.0
 _SUSPENDED_SECONDS, _RESTING_SECONDS = 4 * REPORT_SECONDS, 60.0
+_DROPPED_SECONDS = 300.0  # for which one is listed whose stream was ended while it was suspended
 _FAULT_SECONDS = 2.0  # a stream names a fault that lasts more often than this
 _LEAST_STREAMING_SECONDS = 0.5
 
@@ -29,10 +30,12 @@ class Trainer:
         self._pipeline, self._is_alone = pipeline, is_alone
         self._last_blamed = self.meter.mark(), pipeline.mark()
         self._cause: Cause | None = None
+        self._busy_share = 0.0
         self._seen_at = self._active_at = self._sent_at = time.monotonic()
         self._reported_at = self._fault_at = -float("inf")
         self._longest_gap = self._resting = 0.0
         self._fault = Verdict("fault", "")
+        self._was_dropped = False
 
     @property
     def absent_seconds(self) -> float:
@@ -41,7 +44,8 @@ class Trainer:
     @property
     def has_left(self) -> bool:
         """One that has come back before, as from another gateway, is given time to do so again."""
-        return self.absent_seconds > _GRACE_SECONDS + 2 * min(self._longest_gap, _LONGEST_GAP)
+        grace = _GRACE_SECONDS + 2 * min(self._longest_gap, _LONGEST_GAP)
+        return self.absent_seconds > (_DROPPED_SECONDS if self._was_dropped else grace)
 
     def demand(self) -> Demand:
         has_begun = bool(self.meter.totals["batches"])
@@ -51,6 +55,8 @@ class Trainer:
         """Reports move the window themselves, so that it holds one even where they are rare."""
         if self.streams:
             self._see()
+        if self._is_suspended():  # this time says nothing of what it waits for
+            self._last_blamed = self.meter.mark(), self._pipeline.mark()
         if time.monotonic() - self._reported_at > 4 * WINDOW_SECONDS:
             self.meter.tick()
 
@@ -59,8 +65,10 @@ class Trainer:
         self.request = request
         self.streams += 1
 
-    def stream_closed(self) -> None:
+    def stream_closed(self, by_gateway: bool) -> None:
+        is_suspended = self._is_suspended()
         self._see()
+        self._was_dropped = by_gateway and is_suspended
         self.streams -= 1
 
     def note_fault(self, fault: Verdict) -> None:
@@ -110,6 +118,7 @@ class Trainer:
         if seen["streaming"] >= _LEAST_STREAMING_SECONDS:
             pipeline = self._pipeline.since(self._last_blamed[1])
             self._cause = cause_of_waiting(seen, pipeline, waited / report.seconds)
+            self._busy_share = busy_share(pipeline)
             self._last_blamed = self.meter.mark(), self._pipeline.mark()
         if waited > faulty and not self._cause:  # it waited at another gateway
             return
@@ -118,6 +127,7 @@ class Trainer:
             totals["waited"] += waited
             totals["waited_for_fault"] += faulty
             totals[f"waited_for_{self._cause or 'fault'}"] += waited - faulty
+            totals["waited_while_busy"] += waited * self._busy_share
             totals["receiving"] += report.receive_seconds
             totals["taken_batches"] += report.batches
             totals["taken_samples"] += report.samples
@@ -127,19 +137,22 @@ class Trainer:
         now = time.monotonic()
         if self._fault_at > max(self._sent_at, now - _FAULT_SECONDS):
             return self._fault
-        silence = now - self._active_at
-        if self.streams and self.meter.totals["reported"] and silence > _SUSPENDED_SECONDS:
+        if self._is_suspended():
             return Verdict(
                 "paused",
-                f"the trainer has neither read nor reported for {silence:.0f} s. "
+                f"the trainer has neither read nor reported for {now - self._active_at:.0f} s. "
                 "It is suspended, in a debugger, or cut off",
             )
         if self._resting > _RESTING_SECONDS:
             return Verdict("paused", f"the trainer has taken no batch for {self._resting:.0f} s")
         return None
 
+    def _is_suspended(self) -> bool:
+        is_expected = (self.streams or self._was_dropped) and self.meter.totals["reported"]
+        return bool(is_expected) and time.monotonic() - self._active_at > _SUSPENDED_SECONDS
+
     def _see(self) -> float:
-        now = time.monotonic()
+        now, self._was_dropped = time.monotonic(), False
         if self.streams:
             self.meter.totals["streaming"] += now - self._seen_at
         else:

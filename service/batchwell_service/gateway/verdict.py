@@ -122,10 +122,7 @@ def judge(supply: Supply, demands: Sequence[Demand]) -> Verdict:
     if paused := sum(demand.is_paused for demand in demands):
         waits += f", and {paused} of them {'are' if paused > 1 else 'is'} paused"
     if bound == "workers":
-        if worst.wait_share is None:
-            waits = f"a stream waits for them {worst.recent.share('starving'):.0%} of its time"
-        more = _more_workers(supply, [demand for each, demand in bounds if each == "workers"])
-        return Verdict(bound, f"{waits}. {_on_workers(supply, more)}", more)
+        return _on_workers(supply, [each for it, each in bounds if it == "workers"], worst, waits)
     reasons = {
         "delivery": f"{waits}. {_on_delivery(supply, worst.recent)}",
         "recovering": f"{waits}, because of trouble that has passed: {worst.last_fault}",
@@ -157,10 +154,6 @@ def _bound(supply: Supply, demand: Demand) -> Bound:
 def _more_workers(supply: Supply, starved: Sequence[Demand]) -> int | None:
     """A trainer that never waited would take its samples in its own time alone."""
     work, unmet = supply.work, 0.0
-    if not work["working"]:
-        return None
-    if busy_share(supply.recent) < (_MOSTLY if supply.slow_worker else 0.5):
-        return 0
     for demand in starved:
         recent = demand.recent
         own_seconds = recent["reported"] - recent["waited"]
@@ -174,25 +167,32 @@ def _more_workers(supply: Supply, starved: Sequence[Demand]) -> int | None:
     return max(math.ceil(unmet * cost), 1)
 
 
-def _on_workers(supply: Supply, more: int | None) -> str:
-    work, advice = supply.work, [each for each in (supply.slow_worker, supply.neighbour) if each]
+def _on_workers(supply: Supply, starved: Sequence[Demand], worst: Demand, waits: str) -> Verdict:
+    # Workers that were idle while nobody waited, as during validation, may still be too few.
+    work, busy = supply.work, worst.recent.share("waited_while_busy", "waited")
+    if worst.wait_share is None:
+        waits = f"a stream waits for them {worst.recent.share('starving'):.0%} of its time"
+        busy = busy_share(supply.recent)
+    opening = " ".join(filter(None, (f"{waits}.", supply.slow_worker, supply.neighbour)))
     if not work["working"]:
-        return " ".join([*advice, "They have not finished a batch yet."])
+        return Verdict("workers", f"{opening} They have not finished a batch yet")
+    has_idle = busy < (_MOSTLY if supply.slow_worker else 0.5)
+    more = 0 if has_idle else _more_workers(supply, starved)
     if more is None:
         rate = work["made_samples"] / work["working"]
-        advice.append(f"Each further process with a core of its own adds {rate:,.0f} samples/s.")
+        advice = f"Each further process with a core of its own adds {rate:,.0f} samples/s"
     elif more:
-        advice.append(
+        advice = (
             f"Add about {more} worker process{'es' if more > 1 else ''} to the "
-            f"{supply.processes} at work, each with a core of its own."
+            f"{supply.processes} at work, each with a core of its own"
         )
     else:
-        cure = "" if supply.slow_worker else ": look for slow samples, or raise batch_size"
-        busy = busy_share(supply.recent)
-        advice.append(f"More workers would not help, as these are only {busy:.0%} busy{cure}.")
+        advice = f"More workers would not help, as these are only {busy:.0%} busy"
+        advice += "" if supply.slow_worker else ": look for slow samples, or raise batch_size"
     reading = work.share("read", "working")
     storage = ", so faster storage would help" if reading >= 0.5 else ""
-    return " ".join([*advice, f"Reading takes {reading:.0%} of their time{storage}."])
+    reason = f"{opening} {advice}. Reading takes {reading:.0%} of their time{storage}"
+    return Verdict("workers", reason, more)
 
 
 def _on_delivery(supply: Supply, trainer: Period) -> str:

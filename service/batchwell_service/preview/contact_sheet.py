@@ -13,6 +13,7 @@ from batchwell_service.preview.panels import pictures
 
 _PANEL_SIDE, _LINE_HEIGHT, _GAP, _PANELS_PER_LINE = 256, 18, 4, 8
 _PAPER, _MAX_TITLE_LINES = 32, 3
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
 
 
 def check_output(path: Path) -> None:
@@ -50,6 +51,15 @@ def write_contact_sheet(
         ) from None
 
 
+def _fitted(text: str) -> str:
+    """A cut is marked."""
+    shown = text
+    while cv2.getTextSize(shown, _FONT, _FONT_SCALE, 1)[0][0] > _PANEL_SIDE - _GAP:
+        text = text[:-1]
+        shown = f"{text}..."
+    return shown
+
+
 def _tile(panel: Array, title: list[str], header: int) -> Array:
     scale = _PANEL_SIDE / max(panel.shape[:2])
     height, width = (min(math.ceil(side * scale), _PANEL_SIDE) for side in panel.shape[:2])
@@ -57,9 +67,7 @@ def _tile(panel: Array, title: list[str], header: int) -> Array:
     shrunk = cv2.resize(panel, (width, height), interpolation=cv2.INTER_AREA)
     tile[header : header + height, :width] = shrunk
     for number, line in enumerate(title):
-        text = line[:100].encode(errors="replace").decode()  # a file's name need not be UTF-8
+        text = _fitted(line[:100].encode(errors="replace").decode())  # names need not be UTF-8
         place, ink = (2, 13 + number * _LINE_HEIGHT), (230,) * 3
-        cv2.putText(
-            tile[:, :-_GAP], text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.42, ink, 1, cv2.LINE_AA
-        )
+        cv2.putText(tile[:, :-_GAP], text, place, _FONT, _FONT_SCALE, ink, 1, cv2.LINE_AA)
     return tile

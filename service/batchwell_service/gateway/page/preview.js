@@ -16,13 +16,21 @@ export function followPipelines(listed, first) {
   if (JSON.stringify([...choice.options].map((each) => each.value)) !== JSON.stringify(names)) {
     const served = listed.find((each) => each.version)?.name;
     const chosen = names.includes(choice.value) ? choice.value : (first ?? served);
-    choice.replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
+    const short = names.map(shortened);
+    const labels = new Set(short).size === names.length ? short : names;
+    choice.replaceChildren(...names.map((name, at) => new Option(labels[at], name, false, name === chosen)));
   }
   if (shownFor !== subject() || performance.now() > retryAt) showPreview();
 }
 
 export function forgetPreview() {
   shownFor = null;
+}
+
+// An option cannot wrap, and a narrow window would cut off its end, where names tend to differ.
+function shortened(name) {
+  const letters = [...name];
+  return letters.length > 32 ? `${letters.slice(0, 14).join("")}…${letters.slice(-17).join("")}` : name;
 }
 
 const chosenPipeline = () => pipelines.find((each) => each.name === byId("previewed").value);
