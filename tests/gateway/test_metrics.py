@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from batchwell import BadSampleWarning, Loader
 from batchwell_service.broker.task import Manifest
+from batchwell_service.cli import status as status_command
 from batchwell_service.cli.tables import work
 from batchwell_service.gateway.monitor import Monitor
 from tests.harness.batches import digests
@@ -119,3 +120,18 @@ def test_promtool_accepts_them(fleet, tmp_path):
         ["promtool", "check", "metrics"], input=text, capture_output=True, text=True
     )
     assert (check.returncode, check.stdout + check.stderr) == (0, "")
+
+
+def test_the_status_shows_versions_scans_and_errors(module_gateway, monkeypatch, capsys):
+    state = module_gateway.status()
+    (toy,) = state["pipelines"]
+    state["pipelines"] = [
+        toy | {"version": "abc", "old_versions": 2, "error": "bad edit", "scanning": "4 of 9"},
+        toy | {"name": "gone", "version": None, "rows": None, "error": f"no folder{CODES}"},
+    ]
+    monkeypatch.setattr(status_command, "gateway_status", lambda *_: state)
+    status_command.status(module_gateway.http)
+    shown = capsys.readouterr().out
+    assert "abc (+2 old)" in shown and "toy is being scanned: 4 of 9" in shown
+    assert "toy keeps its version, since its reload failed: bad edit" in shown
+    assert "gone is broken: no folder\\x1b[2J\n    2000" in shown
