@@ -1,5 +1,6 @@
 # docker compose up                        demo data, at grpc://127.0.0.1:50051 and http://127.0.0.1:8080
 # docker compose up --scale worker=8       more workers
+# docker compose exec gateway batchwell reload grpc://127.0.0.1:50051   after an edit, or new data
 # docker compose --profile prometheus up   with Prometheus, at http://127.0.0.1:9090
 #
 # BATCHWELL_DATA and BATCHWELL_PIPELINES name your data folder and pipelines file.
@@ -49,10 +50,12 @@ x-data: &data
   target: /${BATCHWELL_DATA:-./docker/demo}
   read_only: true
   bind: {create_host_path: false}
+x-file: &file ${BATCHWELL_PIPELINES:-${BATCHWELL_DATA:-./docker/demo}/pipelines.yaml}
+# A mounted file stays as it was when an editor replaces it, so the default one comes with its folder.
 x-pipelines: &pipelines
   type: bind
-  source: &file ${BATCHWELL_PIPELINES:-${BATCHWELL_DATA:-./docker/demo}/pipelines.yaml}
-  target: /${BATCHWELL_PIPELINES:-${BATCHWELL_DATA:-./docker/demo}/pipelines.yaml}
+  source: ${BATCHWELL_PIPELINES:-/dev/null}
+  target: /${BATCHWELL_PIPELINES:-run/no-pipelines-file}
   read_only: true
   bind: {create_host_path: false}
 

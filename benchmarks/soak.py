@@ -3,7 +3,9 @@
 import argparse
 import collections
 import contextlib
+import json
 import random
+import shutil
 import signal
 import statistics
 import sys
@@ -71,7 +73,7 @@ class Chaos:
     """The first gateway and worker are never restarted, so that a leak in them would show."""
 
     def __init__(self, fleet: Fleet, file: Path, proxies: contextlib.ExitStack, seed: int) -> None:
-        self.random = random.Random(seed)
+        self.random, self.file = random.Random(seed), file
         self.redis = fleet.redis()
         self.workers = [fleet.worker(file, self.redis.url) for _ in range(2)]
         budget = ("--budget", "64MiB")
@@ -107,6 +109,9 @@ class Chaos:
             "cut a connection": lambda: self._strike("cut"),
             "silence a connection": lambda: self._strike("silence"),
             "damage a frame": lambda: self._strike("damage"),
+            "reload": self._reload,
+            "add a photo and reload": self._add_photo,
+            "reload a broken edit": self._break_file,
             "pause a trainer": lambda: setattr(
                 choose(self.trainers), "pause", choose([1, 3, 3, 35])
             ),
@@ -126,6 +131,38 @@ class Chaos:
                 readings[name].append(process.memory_info().rss / 1e6)
             readings["Redis"].append(self.redis.client.info("memory")["used_memory"] / 1e6)
         return {name: statistics.median(values) for name, values in readings.items()}
+
+    def _reload(self) -> None:
+        self.random.choice([*self.gateways, *self.workers]).ready().popen.send_signal(signal.SIGHUP)
+
+    def _add_photo(self) -> None:
+        """A copy of the first, with its people."""
+        file = self.file.with_name("annotations") / "person_keypoints.json"
+        coco = json.loads(file.read_text())
+        photo, number = coco["images"][0], 10**9 + len(coco["annotations"])
+        people = [each for each in coco["annotations"] if each["image_id"] == photo["id"]]
+        images = self.file.with_name("images")
+        shutil.copy(images / photo["file_name"], images / f"{number}.jpg")
+        coco["images"].append(photo | {"id": number, "file_name": f"{number}.jpg"})
+        for place, person in enumerate(people):
+            coco["annotations"].append(person | {"id": number + place, "image_id": number})
+        file.with_suffix(".new").write_text(json.dumps(coco))
+        file.with_suffix(".new").replace(file)
+        self._reload()
+
+    def _break_file(self) -> None:
+        for process in (*self.gateways, *self.workers):  # or it would refuse to start
+            process.ready()
+        whole = self.file.read_text()
+        edits = [
+            "pipelines: [",
+            whole.replace("openpose", "openpoze"),
+            whole.replace("/images", "/x"),
+        ]
+        self.file.write_text(self.random.choice(edits))
+        self._reload()
+        time.sleep(2)
+        self.file.write_text(whole)
 
     def _signal_process(self, number: int) -> None:
         children = wait_until(lambda: [c for worker in self.workers for c in worker.children()])
@@ -171,7 +208,11 @@ def main() -> None:
     arguments = parser.parse_args()
     print(f"seed {arguments.seed}")
     with tempfile.TemporaryDirectory() as scratch, Fleet(scratch) as fleet:
-        file = write_pipelines(scratch, pose=coco_entry(coco_folder(Path(scratch))))
+        own = Path(scratch, "growing")
+        shutil.copytree(coco_folder(Path(scratch)), own, copy_function=shutil.copyfile)
+        for folder in (own, own / "images", own / "annotations"):
+            folder.chmod(0o755)
+        file = write_pipelines(own, pose=coco_entry(own))
         chaos = Chaos(fleet, file, fleet, arguments.seed)
         trainers, faults, injected = chaos.trainers, chaos.faults(), collections.Counter[str]()
         for trainer in trainers:

@@ -1,5 +1,6 @@
 ---
-# Gateways and workers read it when they start: after an edit, restart both deployments.
+# After an edit: kubectl exec deploy/batchwell-gateway -- batchwell reload grpc://127.0.0.1:50051
+# Mount it as a folder, never with subPath, which would not follow edits.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 
 
@@ -10,6 +11,8 @@ def main() -> None:
     # gRPC's own log lines would repeat errors that the commands explain better.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     atexit.register(gc.freeze)  # searching all modules for garbage would delay the end by 0.3 s
+    if sys.argv[1:2] in (["serve"], ["worker"]) and hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: None)  # all is about to be read anyway
     try:
         from batchwell_service.cli import run
 

@@ -12,6 +12,7 @@ from batchwell.wire.frames import parse_frame
 from batchwell_service.broker.base import Pending
 from batchwell_service.broker.redis.broker import RedisBroker
 from batchwell_service.broker.task import Failure, Manifest, Task
+from batchwell_service.pipeline.catalog import Catalog
 from batchwell_service.worker.embedded import embedded_broker
 from tests.harness.batches import open_pipeline
 from tests.harness.redis_users import denials, rules_in_the_manual, set_user
@@ -55,7 +56,7 @@ def bench(request, module_fleet):
     file = write_pipelines(module_fleet.folder, toy=toy_entry())
     pipeline = open_pipeline(file, "toy")
     if request.param == "embedded":
-        broker = embedded_broker([pipeline], 1)
+        broker = embedded_broker(Catalog.of(pipeline), 1)
     else:
         server = module_fleet.redis() if request.param == "redis" else module_fleet.cluster()
         url = set_user(server, *rules_in_the_manual())
@@ -94,7 +95,7 @@ def test_frames_stay_as_they_are_while_someone_holds_them(bench):
 def test_asking_again_makes_nothing_twice_and_the_end_is_announced(bench, gate):
     task = bench.task(4, **gate.at(4))
     bench.until(lambda: bench.state(task) is Pending.RUNNING and gate.entered)
-    behind = bench.task(5)
+    behind = bench.task(5, **gate.at(4))
     assert bench.run(bench.broker.want([behind, task])) == [Pending.QUEUED, Pending.RUNNING]
     gate.open()
     bench.until(lambda: task.id in bench.hints)
@@ -122,16 +123,45 @@ def test_a_released_batch_is_freed(bench):
     assert bench.frames(task, manifest) == [None]
 
 
-def test_a_task_released_in_the_queue_is_never_made(bench, tmp_path):
-    first, second = Gate(tmp_path / "first"), Gate(tmp_path / "second")
-    blocker, unwanted = bench.task(8, **first.at(8)), bench.task(9, **second.at(9))
-    bench.until(lambda: bench.state(blocker) is Pending.RUNNING)
+def test_a_task_released_in_the_queue_is_never_made(bench, gate):
+    job = {"faults": {"8": "gate", "9": "gate"}, "gate": str(gate.path)}
+    blocker, unwanted = bench.task(8, **job), bench.task(9, **job)
+    bench.until(lambda: bench.state(blocker) is Pending.RUNNING and gate.entered)
     assert bench.state(unwanted) is Pending.QUEUED
     bench.run(bench.broker.release([unwanted]))
-    first.open()
-    second.open()
-    bench.result(bench.task(10))
-    assert second.entered == []
+    gate.open()
+    bench.result(bench.task(10, **job))
+    assert len(gate.entered) == 1
+
+
+def counted(tmp_path, rows):
+    """Options under which each sample takes 20 ms and notes itself, and the notes' gate."""
+    (notes := Gate(tmp_path / "notes")).open()
+    faults = dict.fromkeys(map(str, rows), "gate")
+    return {"faults": faults, "gate": str(notes.path), "sleep": 0.02}, notes
+
+
+def test_a_task_released_at_work_is_given_up(bench, tmp_path):
+    options, notes = counted(tmp_path, [12])
+    endless = bench.task(*[12] * 10_000, **options)
+    bench.until(lambda: bench.state(endless) is Pending.RUNNING and notes.entered)
+    bench.run(bench.broker.release([endless]))
+    assert isinstance(bench.result(bench.task(13, **options)), Manifest)
+    assert len(notes.entered) < 10_000
+
+
+def test_a_long_batch_gives_way_to_another_job_and_loses_nothing(bench, tmp_path):
+    rows = list(range(14, 44)) * 5
+    options, notes = counted(tmp_path, rows)
+    long = bench.task(*rows, **options)
+    bench.until(lambda: bench.state(long) is Pending.RUNNING and len(notes.entered) > 10)
+    plain = bench.task(*rows)
+    frames = bench.frames(plain, bench.result(plain))
+    assert len(notes.entered) < 150
+    manifest = bench.result(long)
+    assert len(notes.entered) == 150 and manifest.seconds["transform"] >= 150 * 0.02
+    payloads = [parse_frame(each).payload for each in (*frames, *bench.frames(long, manifest))]
+    assert bytes(payloads[0]) == bytes(payloads[1]) and len(payloads) == 2
 
 
 def test_a_failure_is_a_result_too(bench):

@@ -17,7 +17,7 @@ from batchwell_service.base.sizes import bytes_in
 from tests.deploy.containers import Engine, image_instructions, program
 from tests.harness.batches import digests, undisturbed
 from tests.harness.certificates import write_certificate
-from tests.harness.processes import ROOT, wait_until
+from tests.harness.processes import ROOT, run_batchwell, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -165,6 +165,10 @@ def test_the_demo_streams_scales_and_stops(fleet, monkeypatch):
     wait_until(lambda: [each["workers"] for each in status()["pipelines"]] == [3, 3, 3])
     assert stack.scraped_workers() == 3
 
+    assert (
+        "1 gateway and 3 workers answered" in run_batchwell("reload", f"grpc://{stack.grpc}").stdout
+    )
+
     stack.broker.kill()
     for process in (stack.gateway, stack.workers[0]):
         wait_until(lambda process=process: not stack.is_healthy(process, process.check))
@@ -207,9 +211,8 @@ def test_a_data_folder_alone_brings_its_pipelines_file():
     worker = compose(BATCHWELL_DATA="./sets/coco")["services"]["worker"]
     mounts = {os.path.normpath(each["target"]): each["source"] for each in worker["volumes"]}
     assert image_instructions("WORKDIR") == ["/"]
-    assert (
-        mounts[os.path.normpath("/" + worker["command"][1])] == f"{ROOT}/sets/coco/pipelines.yaml"
-    )
+    file = os.path.normpath("/" + worker["command"][1])
+    assert file == "/sets/coco/pipelines.yaml" and file not in mounts  # or edits would not show
     assert mounts["/sets/coco"] == f"{ROOT}/sets/coco"
 
 

@@ -67,15 +67,18 @@ def test_a_gateway_that_stays_away_is_named(fleet, file, connect):
         digests(batches)
 
 
-def test_edits_apply_at_a_restart(fleet, tmp_path, connect, expected):
+def test_a_restart_keeps_the_versions_of_its_cache_folder(fleet, tmp_path, connect, expected):
     entry = toy_entry(120, size=500_000)
     gateway = fleet.gateway(write_pipelines(tmp_path, toy=entry, edited=entry))
     unchanged, edited = (iter(connect(gateway.grpc, name)) for name in ("toy", "edited"))
     received = digests(unchanged, 2)
-    next(edited)
+    first = digests(edited, 1)
     write_pipelines(tmp_path, toy=entry, edited=toy_entry(120, size=8))
     gateway.restart()
     assert received + digests(unchanged) == expected[:30]
+    assert first + digests(edited, 9) == expected[:10]
+    gateway.variables["BATCHWELL_CACHE_DIR"] = str(tmp_path / "empty")
+    gateway.restart()
     with pytest.raises(batchwell.Error, match="'edited' has changed since this loader began"):
         digests(edited)
 

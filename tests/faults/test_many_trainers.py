@@ -109,7 +109,7 @@ def test_64_streams_stay_within_the_budget_and_leave_nothing(
     assert peak <= BUDGET
     await_quiet(redis, gateway)
     streams = [key for key in redis.client.keys("*") if redis.client.type(key) == b"stream"]
-    assert [redis.client.xlen(key) for key in streams] == [0]
+    assert {redis.client.xlen(key) for key in streams} == {0}
 
 
 @pytest.mark.parametrize("transport", ["grpc", "http"])

@@ -8,11 +8,15 @@ import threading
 import psutil
 import pytest
 
+from batchwell_service.app.lifecycle import open_first, open_the_rest
 from batchwell_service.base.memory_file import memory_file
 from batchwell_service.broker.task import Task
+from batchwell_service.data.index_cache import default_cache_dir
+from batchwell_service.pipeline.catalog import Catalog
+from batchwell_service.pipeline.config import read_entries
 from batchwell_service.worker.pool import Pool
 from batchwell_service.worker.runner import Runner
-from tests.harness.batches import coco_entry, digests, open_pipeline, undisturbed
+from tests.harness.batches import coco_entry, digests, undisturbed
 from tests.harness.image_sets import image_entry, png
 from tests.harness.processes import wait_until
 from tests.harness.storage import WebServer
@@ -45,8 +49,8 @@ def test_waiting_tasks_outlive_their_processes(fault, web, fleet, tmp_path, conn
             is_open.wait(60)
 
     def leases():
-        (queue,) = redis.client.scan_iter("bw1:{tasks}:*", _type="stream")
-        return redis.client.xpending(queue, "workers")["pending"]
+        lanes = set(redis.client.scan_iter("bw1:{tasks}:*", _type="stream"))
+        return sum(redis.client.xpending(lane, "workers")["pending"] for lane in lanes)
 
     def pids():
         return [pid for each in gateway.status()["workers"] for pid in each["pids"]]
@@ -70,16 +74,20 @@ def test_waiting_tasks_outlive_their_processes(fault, web, fleet, tmp_path, conn
 
 def test_a_local_pipeline_wants_no_second_task_after_a_remote_one(web, tmp_path, figures):
     file = write_pipelines(tmp_path, far=image_entry("folder", web.url), near=coco_entry(figures))
-    pipelines = [open_pipeline(file, name) for name in ("far", "near")]
 
     async def rooms():
-        runner, found = Runner(Pool(pipelines, 1, None)), []
+        catalog, found, results = Catalog(file, default_cache_dir()), [], asyncio.Queue()
+        await open_first(catalog, read_entries(file))
+        runner = Runner(Pool(catalog, 1, None))
         try:
-            await runner.pool.start()
-            for pipeline in pipelines:
+            await runner.start()
+            await open_the_rest(catalog, runner.pool)
+            for pipeline in catalog.open_versions():
                 with memory_file() as frames:
                     task = Task(pipeline.queue, "{}", 0, 0, [0], [0], [True])
-                    assert (await runner.run(task, frames.fileno)).frames
+                    runner.launch(task, task.job, results.put, frames.fileno)
+                    assert (await results.get()).frames
+                await runner.drain(60)
                 found.append(await runner.room())
         finally:
             await runner.close()

@@ -22,6 +22,7 @@ from batchwell.v1 import batchwell_pb2 as pb
 from batchwell.wire.frames import Kind, parse_frame
 from batchwell.wire.messages import Request
 from batchwell_service.gateway.core import Gateway
+from batchwell_service.pipeline.catalog import Catalog
 from batchwell_service.worker.embedded import embedded_broker
 from tests.harness.batches import digest, digests, open_pipeline, undisturbed
 
@@ -51,7 +52,7 @@ def test_grpc_health_and_reflection(channel):
     assert "batchwell.v1.Batchwell" in reflected.get_services()
     file = reflected.FindFileContainingSymbol("batchwell.v1.Batchwell")
     methods = [method.name for method in file.service[0].method]
-    assert methods == ["Describe", "Stream", "GetColumn", "GetStatus", "Report"]
+    assert methods == ["Describe", "Stream", "GetColumn", "GetStatus", "Report", "Reload"]
 
 
 def batch_by_the_docs(read_frame):
@@ -128,8 +129,9 @@ def test_a_bad_request_is_refused(toys, body, status, message):
 
 def test_a_stream_that_nobody_reads_gives_up_its_batches(toys):
     async def scenario():
-        pipeline, gateway = open_pipeline(toys.file, "toy"), Gateway(linger=0, stall=0.3)
-        await gateway.start([pipeline], embedded_broker([pipeline], 1))
+        catalog = Catalog.of(open_pipeline(toys.file, "toy"))
+        gateway = Gateway(catalog, linger=0, stall=0.3)
+        await gateway.start(embedded_broker(catalog, 1))
         try:
             frames = (await gateway.open(Request("toy", 4))).frames()
             await anext(frames)

@@ -176,7 +176,7 @@ def test_a_worker_with_other_data_for_the_arguments_makes_no_batch(mine, fleet):
 def test_edited_code_makes_no_new_dataset(mine):
     pipeline = open_pipeline(mine.file(source()), "it")
     mine.write("mine.py", CODE.replace("index * self.gain", "index"))
-    with pytest.raises(Changed, match=r"mine\.py was edited after the start"):
+    with pytest.raises(Changed, match=r"mine\.py was edited, so a new process"):
         pipeline.under({"gain": 2}, seconds=None)
 
 

@@ -111,11 +111,9 @@ def test_a_checkpoint_knows_its_pixels_unless_it_is_of_format_1(tmp_path):
     plan = "f1267ab6696b0e63eaecf61e9e959a72"
     with loader_over("ours", 200) as loader:
         next(iter(loader))
-        state = loader.state_dict()
-    assert (
-        state["fingerprint"]
-        == f"{plan} bytes=95fc27eb61ac9826 heads=47855e2e4ff93a629bcc11ae55d23355"
-    )
+        state, version = loader.state_dict(), loader.version
+    sums = "bytes=95fc27eb61ac9826 heads=47855e2e4ff93a629bcc11ae55d23355"
+    assert state["fingerprint"] == f"{plan} {sums} version={version}"
     with loader_over("theirs", 10) as loader:
         len(loader)
         with pytest.raises(InvalidInput, match="content or order"):

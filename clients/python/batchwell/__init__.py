@@ -7,8 +7,16 @@ import os
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from batchwell._loader import Loader
-from batchwell._transport import gateway_status
+from batchwell._transport import gateway_reload, gateway_status
 from batchwell._version import __version__
 from batchwell.wire.errors import BadSample, BadSampleWarning, Error
 
-__all__ = ["BadSample", "BadSampleWarning", "Error", "Loader", "__version__", "gateway_status"]
+__all__ = [
+    "BadSample",
+    "BadSampleWarning",
+    "Error",
+    "Loader",
+    "__version__",
+    "gateway_reload",
+    "gateway_status",
+]

@@ -35,6 +35,7 @@ class Connection:
         self.timeout = timeout
         self.pid = os.getpid()
         self.trainer = os.urandom(8).hex()  # lets a gateway tell which streams are one trainer's
+        self.is_starting = True  # until a batch has come
         self.closed = threading.Event()
         self._transports = [connect(address, pipeline, token, workers) for address in addresses]
         self._current = 0
@@ -79,7 +80,7 @@ class Connection:
                 return answer
 
     def open(self, request: Request) -> Call:
-        request = dataclasses.replace(request, trainer=self.trainer)
+        request = dataclasses.replace(request, trainer=self.trainer, is_first=self.is_starting)
         return self._transports[self._current].open(request, self.patience)
 
     def status(self) -> Any:

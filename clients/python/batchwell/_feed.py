@@ -190,6 +190,7 @@ class Feed:
 
     def _deliver(self, delivery: Delivery) -> None:
         self.connection.succeeded()
+        self.connection.is_starting = False
         self._fetched_to, self._reason = delivery.header.following, None
         with self._changed:
             if not self._failure:

@@ -12,7 +12,7 @@ from batchwell import _settings as settings
 from batchwell import _torch_workers as torch_workers
 from batchwell._batches import BadSampleTally, Finisher, Info
 from batchwell._column import fetch_column
-from batchwell._connection import Connection
+from batchwell._connection import Connection, log
 from batchwell._feed import Delivery
 from batchwell._progress import (
     Order,
@@ -22,12 +22,13 @@ from batchwell._progress import (
     dump_state,
     fit_place,
     parse_state,
+    version_of,
 )
 from batchwell._ranks import find_rank
 from batchwell._session import Session
 from batchwell._stats import Stopwatch
 from batchwell.wire.addresses import Target, parse_target
-from batchwell.wire.errors import Error
+from batchwell.wire.errors import Changed, Error, InvalidInput
 from batchwell.wire.messages import Description, Request
 
 
@@ -110,6 +111,11 @@ class Loader:
         return copy.deepcopy(self._known().meta)
 
     @property
+    def version(self) -> str:
+        """The pipeline's version that this loader keeps to."""
+        return self._known().version
+
+    @property
     def dataset(self) -> "_Rows":
         return _Rows(self)
 
@@ -143,11 +149,8 @@ class Loader:
 
     def column(self, name: str) -> Any:
         """A value for each of the loader's rows: an array of numbers, or else a list."""
-        request = dataclasses.replace(
-            self._template,
-            column=settings.optional_name("the column", name),
-            output_fingerprint=self._known().output_fingerprint,
-        )
+        column = settings.optional_name("the column", name)
+        request = dataclasses.replace(_bound(self._template, self._known()), column=column)
         return fetch_column(self._open_session().connection, request)
 
     def set_epoch(self, epoch: int) -> None:
@@ -156,12 +159,34 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed over so far, in JSON values, alike on all ranks."""
-        return dump_state(self._progress.place, self._order())
+        return dump_state(self._progress.place, self._order(self._known()))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
-        """Makes the next pass go on from `state`. `strict=False` accepts other data or seeds."""
+        """Makes the next pass go on from `state`, on the version that it was saved on.
+
+        `strict=False` moves to the newest version, and accepts other data or seeds.
+        """
         place, saved = parse_state(state)
-        place = fit_place(place, saved, self._order(), self._known().grouped, strict)
+        version, lost = version_of(saved) if strict else "", None
+        try:
+            description = self._description_of(version)
+        except Changed as error:
+            description, lost = self._known(), error
+        try:
+            place = fit_place(place, saved, self._order(description), description.grouped, strict)
+        except InvalidInput as error:
+            raise InvalidInput(f"{error} ({lost})" if lost else error) from None
+        if lost:
+            log.warning("the checkpoint goes on with the newest options and code, since %s", lost)
+        elif description.version != description.newest_version:
+            log.warning(
+                "the checkpoint goes on with its own version of %r, not with the newest; "
+                "strict=False would move it there",
+                description.meta["pipeline"],
+            )
+        if not self._described or self._described[1].version != description.version:
+            self._described = self._template, description
+            self._open_session().connection.is_starting = True
         self._progress.restore(place)
 
     def stats(self, reset: bool = False) -> dict[str, Any]:
@@ -270,21 +295,21 @@ class Loader:
     def _pinned(self, request: Request, start: Place) -> Request:
         """The request at `start`, bound to the bytes that this loader first heard of."""
         epoch, position = (start.epoch + 1, 0) if start.finished else (start.epoch, start.position)
-        known = self._known()
-        return dataclasses.replace(
-            request,
-            pipeline=request.pipeline or known.meta["pipeline"],
-            epoch=epoch,
-            position=position,
-            output_fingerprint=known.output_fingerprint,
-        )
+        return dataclasses.replace(_bound(request, self._known()), epoch=epoch, position=position)
 
-    def _order(self) -> Order:
+    def _order(self, description: Description) -> Order:
         request = self._request(0)
         global_batch_size = request.batch_size * request.world_size
         return Order(
-            data_fingerprint(self._known()), request.seed, request.shuffle, global_batch_size
+            data_fingerprint(description), request.seed, request.shuffle, global_batch_size
         )
+
+    def _description_of(self, version: str) -> Description:
+        """An empty version asks for the newest."""
+        if self._described and self._described[1].version == version:
+            return self._described[1]
+        request = dataclasses.replace(self._template, version=version)
+        return self._open_session().connection.describe(request)
 
     def _known(self) -> Description:
         """Any description, for what depends neither on the epoch nor on the ranks."""
@@ -300,7 +325,7 @@ class Loader:
                 asked = dataclasses.replace(asked, epoch=request.epoch)
             if asked == request:
                 return description
-            pinned = dataclasses.replace(request, output_fingerprint=description.output_fingerprint)
+            pinned = _bound(request, description)
         self._described = request, self._open_session().connection.describe(pinned)
         return self._described[1]
 
@@ -316,6 +341,15 @@ class Loader:
             self._session = Session(connection, self._prefetch)
             self._close_session = weakref.finalize(self, self._session.close)
         return self._session
+
+
+def _bound(request: Request, description: Description) -> Request:
+    return dataclasses.replace(
+        request,
+        pipeline=request.pipeline or description.meta["pipeline"],
+        version=description.version,
+        output_fingerprint=description.output_fingerprint,
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,6 +8,7 @@ from batchwell.wire.errors import InvalidInput
 from batchwell.wire.messages import Description, StepHeader
 
 STATE_VERSION = 2  # format 1 is the same, but its fingerprint has no checksums
+_VERSION = "version"  # of the pipeline
 
 
 @dataclass(frozen=True)
@@ -98,21 +99,27 @@ class Progress:
 
 
 def data_fingerprint(description: Description) -> str:
-    """The rows' fingerprint, then NAME=CHECKSUM for what was seen of their content.
+    """The rows' fingerprint, NAME=CHECKSUM for what was seen of their content, and the version.
 
     One string, since tools that restore into a template need the same keys in every format.
     """
-    checksums = (f"{name}={value}" for name, value in sorted(description.checksums.items()))
-    return " ".join([description.plan_fingerprint, *checksums])
+    pairs = [*sorted(description.checksums.items()), (_VERSION, description.version)]
+    return " ".join([description.plan_fingerprint, *(f"{name}={it}" for name, it in pairs)])
+
+
+def version_of(order: Order) -> str:
+    """Empty for a checkpoint that names none."""
+    return _pairs(order).get(_VERSION, "")
+
+
+def _pairs(order: Order) -> dict[str, str]:
+    return dict(pair.partition("=")[::2] for pair in order.fingerprint.split()[1:])
 
 
 def _has_other_content(saved: Order, current: Order) -> bool:
     """Only a checksum that both have can tell."""
-    theirs, ours = (
-        dict(pair.partition("=")[::2] for pair in order.fingerprint.split()[1:])
-        for order in (saved, current)
-    )
-    return any(theirs[name] != ours[name] for name in theirs.keys() & ours.keys())
+    theirs, ours = _pairs(saved), _pairs(current)
+    return any(theirs[name] != ours[name] for name in theirs.keys() & ours.keys() - {_VERSION})
 
 
 def dump_state(place: Place, order: Order) -> dict[str, Any]:

@@ -1,31 +1,42 @@
-"""What `serve` and `worker` share: starting in order, and stopping on a signal."""
+"""What `serve` and `worker` share: starting in order, and answering signals."""
 
 import asyncio
-import concurrent.futures
 import logging
 import signal
-import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
-from pathlib import Path
+from collections.abc import Callable, Coroutine
 from typing import Any
 
-from batchwell.wire.errors import Unavailable
-from batchwell_service.pipeline import Blueprint, Pipeline
+from batchwell.wire.errors import InvalidInput, Unavailable
+from batchwell_service.pipeline.catalog import Catalog, Entries
+from batchwell_service.worker.pool import Pool
 
 log = logging.getLogger("batchwell")
 
 DRAIN_SECONDS = 25.0  # within the 30 s that Kubernetes allows by default
 _REDIS_PATIENCE_SECONDS = 8.0
+# Pipelines that open within this of the first get their worker processes together.
+_GATHERING_SECONDS = 3.0
+_POLL_SECONDS = 0.01
 
 
 class Signals:
-    """SIGTERM lets tasks in hand finish. Ctrl-C, or a second signal, stops at once."""
+    """SIGTERM lets tasks in hand finish. Ctrl-C, or a second signal, stops at once.
+
+    SIGHUP reloads.
+    """
 
     def __init__(self) -> None:
         self._stop, self._hurry = asyncio.Event(), asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._receive, number)
+        self._early_hangup = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._early_hangup.set)
+
+    def on_hangup(self, reload: Callable[[], None]) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
+        if self._early_hangup.is_set():
+            reload()
 
     def _receive(self, number: int) -> None:
         if number == signal.SIGINT or self._stop.is_set():
@@ -49,34 +60,26 @@ async def _race(work: Coroutine[Any, Any, None], event: asyncio.Event) -> None:
         working.result()
 
 
-async def open_when_ready(
-    blueprints: Sequence[Blueprint],
-    cache_dir: Path,
-    redis_url: str | None,
-    has_workers: bool = True,
-) -> list[Pipeline]:
-    """On a daemon thread, so that Ctrl-C need not wait for Redis or for a long scan."""
-    future: concurrent.futures.Future[list[Pipeline]] = concurrent.futures.Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            if redis_url:
-                await_redis(redis_url)
-            future.set_result([_opened(each, cache_dir, has_workers) for each in blueprints])
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)
+async def open_first(catalog: Catalog, entries: Entries) -> None:
+    """Returns once there is something to serve. Raises if every pipeline is broken."""
+    catalog.load(entries)
+    while catalog.scanning and not catalog.open_versions():
+        await asyncio.sleep(_POLL_SECONDS)
+    if loading := [each.loading for each in catalog.listings.values() if each.loading]:
+        await asyncio.wait(loading, timeout=_GATHERING_SECONDS)
+    if not catalog.open_versions():
+        raise InvalidInput("\n".join(each.error or "" for each in catalog.listings.values()))
 
 
-def _opened(blueprint: Blueprint, cache_dir: Path, has_workers: bool) -> Pipeline:
-    pipeline = Pipeline.open(blueprint, cache_dir, has_workers)
-    log.info("pipeline %r has %d rows", pipeline.name, len(pipeline.default))
-    for notice in pipeline.notices():
-        log.warning("pipeline %r: %s", pipeline.name, notice)
-    return pipeline
+async def open_the_rest(catalog: Catalog, pool: Pool | None) -> None:
+    """Returns when each pipeline has been served once, or has failed."""
+    while any(each.change == "scanning" for each in catalog.listings.values()) or (
+        pool and not pool.is_settled
+    ):
+        await asyncio.sleep(5 * _POLL_SECONDS)
+    for listing in catalog.listings.values():
+        if listing.error and not listing.newest:
+            log.error("%r is not served: %s", listing.name, listing.error)
 
 
 def await_redis(url: str) -> None:

@@ -18,9 +18,9 @@ from batchwell_service.app.tuning import cores_of_one_rank
 from batchwell_service.base.machine import usable_cores
 from batchwell_service.data.index_cache import default_cache_dir
 from batchwell_service.gateway.core import DEFAULT_BUDGET, Gateway
-from batchwell_service.gateway.requests import resolve
 from batchwell_service.gateway.stream import Stream
 from batchwell_service.pipeline import Blueprint, Pipeline
+from batchwell_service.pipeline.catalog import Catalog
 from batchwell_service.pipeline.config import read_pipelines
 from batchwell_service.worker.embedded import embedded_broker
 
@@ -34,14 +34,15 @@ class LocalTransport:
         self, file: str, pipeline: str, workers: int | None, local_world_size: Callable[[int], int]
     ) -> None:
         (spec,) = read_pipelines(Path(file), only=pipeline)
-        self._pipeline = Pipeline.open(Blueprint(spec), default_cache_dir())
-        for notice in self._pipeline.caption_notices():
+        opened = Pipeline.open(Blueprint(spec), default_cache_dir())
+        self._catalog = Catalog.of(opened)
+        for notice in opened.caption_notices():
             logging.getLogger("batchwell").warning("pipeline %r: %s", pipeline, notice)
         self._workers, self._local_world_size = workers, local_world_size
         # There is no --budget here, so it grows with the machine. Nobody else could use a
         # delivered batch, so none lingers.
         budget = max(DEFAULT_BUDGET, (workers or usable_cores()) * _BUDGET_A_WORKER)
-        self._gateway = Gateway(budget, linger=0)
+        self._gateway = Gateway(self._catalog, budget, linger=0)
         self._loop = asyncio.new_event_loop()
         self._starting: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
@@ -51,10 +52,10 @@ class LocalTransport:
         self._thread.start()
 
     def describe(self, request: Request, patience: float) -> Description:
-        return resolve(request, {self._pipeline.name: self._pipeline}).description()
+        return self.wait_for(self._gateway.describe(request))
 
     def column(self, request: Request, patience: float) -> bytes:
-        return resolve(request, {self._pipeline.name: self._pipeline}).column_page(request)
+        return self.wait_for(self._gateway.column(request))
 
     def open(self, request: Request, patience: float) -> "LocalCall":
         return LocalCall(self, self.wait_for(self._open(request)))
@@ -90,8 +91,8 @@ class LocalTransport:
     async def _open(self, request: Request) -> Stream:
         if self._starting is None:  # only now, since len() and meta need no workers
             workers = self._workers or cores_of_one_rank(request.world_size, self._local_world_size)
-            broker = embedded_broker([self._pipeline], workers)
-            self._starting = asyncio.create_task(self._gateway.start([self._pipeline], broker))
+            broker = embedded_broker(self._catalog, workers)
+            self._starting = asyncio.create_task(self._gateway.start(broker))
         await asyncio.shield(self._starting)
         return await self._gateway.open(request)
 

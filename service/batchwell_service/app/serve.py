@@ -3,23 +3,27 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 from batchwell_service.app import lifecycle
+from batchwell_service.app.reloading import Reloader
+from batchwell_service.base.threads import on_daemon_thread
 from batchwell_service.broker.base import Broker
+from batchwell_service.broker.embedded import EmbeddedBroker
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway
 from batchwell_service.gateway.grpc_server import GrpcServer
 from batchwell_service.gateway.http_server import HttpServer
-from batchwell_service.pipeline import Blueprint
-from batchwell_service.worker.embedded import embedded_broker
+from batchwell_service.pipeline.catalog import Catalog, Entries
+from batchwell_service.worker.pool import Pool
+from batchwell_service.worker.runner import Runner
 
 log = logging.getLogger("batchwell")
 
 
 async def serve(
-    blueprints: Sequence[Blueprint],
+    file: Path,
+    entries: Entries,
     cache_dir: Path,
     workers: int,
     url: str | None,
@@ -29,39 +33,52 @@ async def serve(
     grpc_port: int,
     http_port: int,
 ) -> None:
-    signals, gateway = lifecycle.Signals(), Gateway(budget)
+    signals, catalog = lifecycle.Signals(), Catalog(file, cache_dir, has_workers=workers > 0)
+    gateway, runner = Gateway(catalog, budget), Runner(Pool(catalog, workers, url))
+    pool = runner.pool if workers else None
+    gateway.is_scanning = True
+
+    async def start_broker() -> Broker:
+        if not url:
+            return EmbeddedBroker(runner, workers)
+        from batchwell_service.broker.redis.broker import RedisBroker
+        from batchwell_service.worker.redis_worker import RedisWorker
+
+        if workers:  # they end last, since other gateways may be waiting for their tasks
+            last.push_async_callback((worker := RedisWorker(runner, url)).close)
+            last.push_async_callback(signals.drain, worker.drain)
+            await worker.start()
+        return RedisBroker(url, lease)
 
     async def run() -> None:
-        pipelines = await lifecycle.open_when_ready(
-            blueprints, cache_dir, url, has_workers=workers > 0
-        )
-        broker: Broker
         if url:
-            from batchwell_service.broker.redis.broker import RedisBroker
-            from batchwell_service.worker.redis_worker import RedisWorker
-
-            broker = RedisBroker(url, lease)
-            if workers:  # they end last, since other gateways may be waiting for their tasks
-                last.push_async_callback((worker := RedisWorker(pipelines, workers, url)).close)
-                last.push_async_callback(signals.drain, worker.drain)
-                await worker.start()
-        else:
-            broker = embedded_broker(pipelines, workers)
-        await gateway.start(pipelines, broker)
-        await grpc.report_health()
+            await on_daemon_thread(lifecycle.await_redis, url)
+        reloader = Reloader(runner.id, catalog, pool, gateway, url)
+        stack.push_async_callback(reloader.close)
+        await reloader.prepare()
+        await lifecycle.open_first(catalog, entries)
+        await gateway.start(broker := await start_broker())
+        signals.on_hangup(reloader.ask)
+        reloader.start()
         secure = "s" if access.tls_cert else ""
+        addresses = (
+            f"grpc{secure}://{access.endpoint(grpc.port)} and "
+            f"http{secure}://{access.endpoint(http.port)}"
+        )
+        if scanning := catalog.scanning:
+            log.info("serving at %s, while it scans %s", addresses, ", ".join(scanning))
+        await lifecycle.open_the_rest(catalog, pool)
+        gateway.is_scanning = False
+        await grpc.report_health()
         log.info(
-            "ready at %s and %s, with %d local workers and the %s broker",
-            f"grpc{secure}://{access.endpoint(grpc.port)}",
-            f"http{secure}://{access.endpoint(http.port)}",
-            workers,
-            broker.kind,
+            "ready at %s, with %d local workers and the %s broker", addresses, workers, broker.kind
         )
         while True:
             await asyncio.sleep(0.25)
             await grpc.report_health()
 
     async with contextlib.AsyncExitStack() as last, contextlib.AsyncExitStack() as stack:
+        stack.callback(catalog.close)
         stack.push_async_callback(gateway.close)
         http, grpc = HttpServer(gateway, access, http_port), GrpcServer(gateway, access, grpc_port)
         for server in (grpc, http):

@@ -4,42 +4,52 @@ import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import Sequence
 from pathlib import Path
 
 from batchwell_service.app import lifecycle
-from batchwell_service.pipeline import Blueprint
+from batchwell_service.app.reloading import Reloader
+from batchwell_service.base.threads import on_daemon_thread
+from batchwell_service.pipeline.catalog import Catalog, Entries
+from batchwell_service.worker.pool import Pool
 from batchwell_service.worker.probes import Probes
 from batchwell_service.worker.redis_worker import RedisWorker
+from batchwell_service.worker.runner import Runner
 
 log = logging.getLogger("batchwell")
 
 
 async def work(
-    blueprints: Sequence[Blueprint],
+    file: Path,
+    entries: Entries,
     cache_dir: Path,
     size: int,
     url: str,
     probe_socket: socket.socket | None = None,
 ) -> None:
-    signals, probes = lifecycle.Signals(), Probes(url)
+    signals, probes, catalog = lifecycle.Signals(), Probes(url), Catalog(file, cache_dir)
+    runner = Runner(pool := Pool(catalog, size, url))
     worker: RedisWorker | None = None
 
     async def run() -> None:
         nonlocal worker
-        pipelines = await lifecycle.open_when_ready(blueprints, cache_dir, url)
-        worker = RedisWorker(pipelines, size, url)
+        await on_daemon_thread(lifecycle.await_redis, url)
+        reloader = Reloader(runner.id, catalog, pool, None, url)
+        stack.push_async_callback(reloader.close)
+        await reloader.prepare()
+        await lifecycle.open_first(catalog, entries)
+        stack.push_async_callback((worker := RedisWorker(runner, url)).close)
         await worker.start()
+        signals.on_hangup(reloader.ask)
+        reloader.start()
+        await lifecycle.open_the_rest(catalog, pool)
         probes.why_not_working = worker.why_not_working
         log.info("ready with %d workers", size)
         await asyncio.Event().wait()
 
-    try:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(catalog.close)
         async with probes.answering(probe_socket) if probe_socket else contextlib.nullcontext():
             await signals.until_stopped(run())
             probes.why_not_working = lambda: "the worker is shutting down"
             if worker:
                 await signals.drain(worker.drain)
-    finally:
-        if worker:
-            await worker.close()

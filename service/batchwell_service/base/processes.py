@@ -17,7 +17,7 @@ import msgspec
 LENGTH = struct.Struct("<I")  # of the msgpack that follows
 _PR_SET_PDEATHSIG = 1
 _MOST_DESCRIPTORS = 253  # that Linux passes with one message
-_STOPS = {signal.SIGINT, signal.SIGTERM}
+_STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 # glibc would hand every freed frame back to the kernel, and fault its pages in again.
 MMAP_THRESHOLD, TRIM_THRESHOLD = 32 << 20, 128 << 20
 MALLOC_VARIABLES = {
@@ -33,17 +33,19 @@ _THREAD_VARIABLES = (
 )
 
 
-def worker_environment() -> dict[str, str]:
+def worker_environment(uses_all_cores: bool = False) -> dict[str, str]:
     return {
         **MALLOC_VARIABLES,
         **os.environ,
         "PYTHONHASHSEED": "0",  # or the order of a set would differ between processes
-        **dict.fromkeys(_THREAD_VARIABLES, "1"),
+        **dict.fromkeys(() if uses_all_cores else _THREAD_VARIABLES, "1"),
         "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
     }
 
 
-def start_child(module: str, lent: list[int]) -> "tuple[subprocess.Popen[bytes], socket.socket]":
+def start_child(
+    module: str, lent: list[int], uses_all_cores: bool = False
+) -> "tuple[subprocess.Popen[bytes], socket.socket]":
     """A fresh interpreter: nothing is forked, and the trainer's script is not run again."""
     ours, theirs = socket.socketpair()
     for end in (ours, theirs):
@@ -53,7 +55,7 @@ def start_child(module: str, lent: list[int]) -> "tuple[subprocess.Popen[bytes],
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
     try:
         command = [sys.executable, "-P", "-m", module, *map(str, [os.getpid(), *lent])]
-        null, variables = subprocess.DEVNULL, worker_environment()
+        null, variables = subprocess.DEVNULL, worker_environment(uses_all_cores)
         return subprocess.Popen(command, stdin=null, pass_fds=lent, env=variables), ours
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -64,8 +66,9 @@ def join_parent() -> socket.socket:
     """The child's side of `start_child`."""
     parent, *lent = map(int, sys.argv[1:])
     _die_with(parent)
-    # Ctrl-C reaches the whole process group, and it is for the parent to answer.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    # These may reach the whole process group, and are for the parent to answer.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
     for descriptor in lent:  # or programs that user code starts would hold them
         os.set_inheritable(descriptor, False)

@@ -8,7 +8,10 @@ import msgspec
 
 from batchwell.wire.errors import Unavailable
 from batchwell.wire.frames import Buffer
-from batchwell_service.broker.task import Manifest, Result, Task
+from batchwell_service.broker.task import Failure, Manifest, Result, Task
+
+# For so long a task that nobody wants is still made, in case its trainer is only reconnecting.
+GRACE_SECONDS = 0.5
 
 
 class BrokerFull(Unavailable):
@@ -27,6 +30,8 @@ class Offer(msgspec.Struct):
     name: str
     queue: str
     data: str
+    processes: int = 0  # that have opened it
+    refusal: Failure | None = None  # why none has
 
 
 class Work(msgspec.Struct):

@@ -1,14 +1,18 @@
 """The broker for one machine: a queue in the gateway, frames in shared memory."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from batchwell.wire.frames import Buffer
-from batchwell_service.broker.base import Pending, Survey, WorkerInfo
+from batchwell_service.broker.base import GRACE_SECONDS, Pending, Survey, WorkerInfo
 from batchwell_service.broker.shelf import Shelf, Stored
 from batchwell_service.broker.task import Failure, Manifest, Result, Task
+
+_PROCESS_WAIT_SECONDS = 0.05
+_Job = tuple[str, str, int, int]
 
 
 class Runner(Protocol):
@@ -16,8 +20,16 @@ class Runner(Protocol):
 
     async def start(self) -> None: ...
     async def room(self) -> int: ...
-    def launch(self, work: Coroutine[Any, Any, None]) -> None: ...
-    async def run(self, task: Task, fresh_file: Callable[[], int], /) -> Result: ...
+    def serves(self, queue: str) -> bool: ...
+    def admitted(self, lanes: Iterable[_Job]) -> list[_Job]: ...
+    def launch(
+        self,
+        task: Task,
+        lane: _Job,
+        finish: Callable[[Result | None], Awaitable[None]],
+        fresh_file: Callable[[], int],
+    ) -> None: ...
+    def abandon(self, task: Task) -> None: ...
     def info(self) -> WorkerInfo: ...
     async def close(self) -> None: ...
 
@@ -42,7 +54,7 @@ class EmbeddedBroker:
         self._runner = runner
         self._shelf = Shelf(most_idle=workers + 2)
         self._entries: dict[str, _Entry] = {}
-        self._queue: dict[str, _Entry] = {}  # in order of arrival
+        self._lanes: dict[_Job, dict[str, _Entry]] = {}  # each in order of arrival
         self._queued = asyncio.Event()
         self._dispatching: asyncio.Task[None] | None = None
 
@@ -54,8 +66,8 @@ class EmbeddedBroker:
     async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
         for task in tasks:
             if task.id not in self._entries:
-                self._entries[task.id] = self._queue[task.id] = _Entry(task)
-                self._queued.set()
+                self._entries[task.id] = _Entry(task)
+                self._enqueue(self._entries[task.id])
             self._entries[task.id].wanted = True
         return [self._entries[task.id].state for task in tasks]
 
@@ -73,8 +85,11 @@ class EmbeddedBroker:
         for task in tasks:
             if entry := self._entries.get(task.id):
                 entry.wanted = False
-                if entry.state is not Pending.RUNNING:
-                    self._queue.pop(task.id, None)
+                if entry.state is Pending.RUNNING:
+                    loop = asyncio.get_running_loop()
+                    loop.call_later(GRACE_SECONDS, self._abandon_if_unwanted, entry)
+                else:
+                    self._dequeue(entry)
                     self._entries.pop(task.id).free()
 
     async def survey(self) -> Survey:
@@ -90,30 +105,53 @@ class EmbeddedBroker:
         for entry in self._entries.values():
             entry.free()
 
-    async def _dispatch(self) -> None:
-        while await self._runner.room():
-            if self._queue:
-                entry = self._queue.pop(next(iter(self._queue)))
-                entry.state = Pending.RUNNING
-                self._runner.launch(self._make(entry))
-            else:
-                self._queued.clear()
-                await self._queued.wait()
+    def _enqueue(self, entry: _Entry) -> None:
+        entry.state = Pending.QUEUED
+        self._lanes.setdefault(entry.task.job, {})[entry.task.id] = entry
+        self._queued.set()
 
-    async def _make(self, entry: _Entry) -> None:
+    def _dequeue(self, entry: _Entry) -> None:
+        lane = self._lanes.get(entry.task.job, {})
+        if lane.pop(entry.task.id, None) and not lane:
+            del self._lanes[entry.task.job]
+
+    def _abandon_if_unwanted(self, entry: _Entry) -> None:
+        if not entry.wanted:
+            self._runner.abandon(entry.task)
+
+    async def _dispatch(self) -> None:
+        while True:
+            self._queued.clear()
+            if not any(self._runner.serves(job[0]) for job in self._lanes):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_PROCESS_WAIT_SECONDS if self._lanes else None):
+                        await self._queued.wait()
+                continue
+            await self._runner.room()
+            served = [job for job in self._lanes if self._runner.serves(job[0])]
+            for job in self._runner.admitted(served)[:1]:
+                self._launch(next(iter(self._lanes[job].values())))
+
+    def _launch(self, entry: _Entry) -> None:
         def fresh_file() -> int:
             entry.free()
             entry.stored = self._shelf.take()
             return entry.stored.descriptor
 
-        try:
-            result = await self._runner.run(entry.task, fresh_file)
-            if entry.stored and isinstance(result, Manifest):
-                entry.stored.finish(result.size)
-            entry.state = result
-        except OSError as error:
-            entry.state = Failure("", "full", f"no shared memory for a batch: {error}")
-        if entry.wanted:
-            self._on_result(entry.task.id)
-        else:
-            self._entries.pop(entry.task.id).free()
+        async def finish(result: Result | None) -> None:
+            try:
+                if entry.stored and isinstance(result, Manifest):
+                    entry.stored.finish(result.size)
+            except OSError as error:
+                result = Failure("", "full", f"no shared memory for a batch: {error}")
+            if not entry.wanted:
+                self._entries.pop(entry.task.id).free()
+            elif result:
+                entry.state = result
+                self._on_result(entry.task.id)
+            else:
+                self._enqueue(entry)
+
+        self._dequeue(entry)
+        entry.state = Pending.RUNNING
+        self._runner.launch(entry.task, entry.task.job, finish, fresh_file)

@@ -8,7 +8,7 @@ import xxhash
 
 
 class Task(msgspec.Struct, frozen=True, dict=True):
-    """One rank's batch. It names neither rank nor job, so jobs that want the same share it."""
+    """One rank's batch. It names no rank and no trainer, so jobs that want the same share it."""
 
     queue: str
     overrides: str
@@ -18,6 +18,12 @@ class Task(msgspec.Struct, frozen=True, dict=True):
     draws: list[int]
     valid: list[bool]
     group: int = 0  # the shape of the batch, such as its bucket
+    batch_size: int = 0  # an epoch's last batch may have fewer rows
+
+    @property
+    def job(self) -> tuple[str, str, int, int]:
+        """What tells jobs apart, as far as sharing the workers' time goes."""
+        return self.queue, self.overrides, self.seed, self.batch_size
 
     @functools.cached_property
     def encoded(self) -> bytes:

@@ -1,15 +1,18 @@
 """`batchwell serve` and `batchwell worker`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from batchwell.wire.errors import InvalidInput
+from batchwell.wire.errors import Error, InvalidInput
 from batchwell_service.app import tuning
 from batchwell_service.app.logs import set_up_logging
 from batchwell_service.base.machine import usable_cores
 from batchwell_service.base.sizes import bytes_in
 from batchwell_service.cli import flags
 from batchwell_service.cli.flags import flag
+
+if TYPE_CHECKING:
+    from batchwell_service.pipeline.catalog import Entries
 
 _REDIS = "redis://, rediss:// or redis+cluster:// URL."
 
@@ -45,7 +48,7 @@ def serve(
         raise InvalidInput(f"--budget is {budget!r}; write a size such as 512MiB or 2GB")
     if most_bytes < 1 << 20:
         raise InvalidInput(f"--budget is {budget}; give at least 1MiB")
-    blueprints = flags.blueprints(file)
+    entries = _entries(file)
 
     import uvloop
 
@@ -58,7 +61,9 @@ def serve(
     access.check()
     tuning.tune_service_process()
     cache, size = flags.cache_folder(cache_dir), usable_cores() if workers is None else workers
-    uvloop.run(run(blueprints, cache, size, redis, lease, most_bytes, access, grpc_port, http_port))
+    uvloop.run(
+        run(file, entries, cache, size, redis, lease, most_bytes, access, grpc_port, http_port)
+    )
 
 
 def worker(
@@ -76,7 +81,7 @@ def worker(
     set_up_logging(log_format)
     if workers == 0:
         raise InvalidInput("--workers is 0; give at least 1")
-    blueprints = flags.blueprints(file)
+    entries = _entries(file)
 
     import uvloop
 
@@ -89,4 +94,20 @@ def worker(
         probe_socket = access.bind(probe_port, "--probe-port")
     tuning.tune_service_process()
     size = workers or usable_cores()
-    uvloop.run(work(blueprints, flags.cache_folder(cache_dir), size, redis, probe_socket))
+    uvloop.run(work(file, entries, flags.cache_folder(cache_dir), size, redis, probe_socket))
+
+
+def _entries(file: Path) -> "Entries":
+    """The user's modules are imported here, since some of them need the main thread."""
+    from batchwell_service.pipeline import Blueprint
+    from batchwell_service.pipeline.config import read_entries
+
+    entries: dict[str, Blueprint | Error] = {}
+    for name, entry in read_entries(file).items():
+        try:
+            entries[name] = entry if isinstance(entry, Error) else Blueprint(entry)
+        except Error as error:
+            entries[name] = error
+    if all(isinstance(entry, Error) for entry in entries.values()):
+        raise InvalidInput("\n".join(map(str, entries.values())))
+    return entries

@@ -60,7 +60,7 @@ class Index:
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
         weakref.finalize(self, file.close)
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.memory = memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         magic, header_size = _PREFIX.unpack_from(memory.read(_PREFIX.size).ljust(_PREFIX.size))
         if magic != _MAGIC or header_size > len(memory):
             raise ValueError("not an index file")
@@ -77,6 +77,15 @@ class Index:
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
+
+    def is_like(self, other: "Scan | Index") -> bool:
+        """Also in what differs between machines, such as the files' times."""
+        return other is self or (
+            fingerprint(self.identity, self.facts, self.checksums)
+            == fingerprint(other.identity, json.loads(json.dumps(other.facts)), other.checksums)
+            and self.arrays.keys() == other.arrays.keys()
+            and all(fingerprint(it) == fingerprint(other[key]) for key, it in self.arrays.items())
+        )
 
 
 def _write(array: Array, file: IO[bytes]) -> None:

@@ -40,13 +40,15 @@ def current_index(
     lock = filelock.FileLock(path.with_suffix(".lock"))
     notes = path.with_suffix(".journal")
     with contextlib.ExitStack() as stack:
+        stack.callback(_cache_dir.reset, _cache_dir.set(cache_dir.expanduser().absolute()))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(lock)
             journal = stack.enter_context(contextlib.closing(Journal(notes)))
         except OSError as error:
-            raise unwritable(cache_dir, error) from None
-        stack.callback(_cache_dir.reset, _cache_dir.set(cache_dir.expanduser().absolute()))
+            if (index := _open_if_whole(path)) and index.is_like(scanner(index)):
+                return index
+            raise unwritable(cache_dir, error, "its index is outdated" if index else "") from None
         with keeping(journal):
             scan = scanner(_open_if_whole(path))
         try:
@@ -69,15 +71,16 @@ def _store(scan: Scan, path: Path) -> Index:
 def _open_if_whole(path: Path) -> Index | None:
     try:
         return Index(path.open("rb"))
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError) as error:
         log.warning("rebuilding the damaged index %s (%s)", path, error)
         return None
 
 
-def unwritable(cache_dir: Path, error: OSError) -> InvalidInput:
+def unwritable(cache_dir: Path, error: OSError, need: str = "") -> InvalidInput:
     return InvalidInput(
-        f"cannot write to the cache folder {cache_dir}: {error.strerror}; "
+        f"cannot write to the cache folder {cache_dir}: {error.strerror}"
+        f"{need and f', and {need}'}; "
         "choose another with --cache-dir or BATCHWELL_CACHE_DIR"
     )

@@ -2,10 +2,13 @@
 
 import collections
 import contextlib
+import contextvars
 import itertools
 import logging
 import statistics
+import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +23,31 @@ _DISK_THREADS = 16
 _TRIAL_JOBS, _SLOW_SECONDS = 15, 400e-6
 _QUIET_SECONDS = 0.5
 _SECONDS_BETWEEN_LINES = 10
+
+
+class ScanWatch:
+    """What a service sees of a scan that runs on another thread, or in a child."""
+
+    def __init__(self) -> None:
+        self.progress: str | None = None
+        self.is_stopped = self.runs_user_code = False
+        self.child: subprocess.Popen[bytes] | None = None
+        self.starting = threading.Lock()  # held while a child starts
+
+    def show(self, progress: str) -> None:
+        self.progress = progress
+
+    def stop(self) -> None:
+        """Only a scan in a child can be stopped."""
+        with self.starting:
+            self.is_stopped = True
+            if self.child:
+                self.child.kill()
+                with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a disk's driver
+                    self.child.wait(0.2)
+
+
+current_watch: contextvars.ContextVar[ScanWatch] = contextvars.ContextVar("watch")
 
 
 def in_parallel(
@@ -65,10 +93,14 @@ def with_progress(results: Iterable[Result], total: int | None, title: str) -> I
     """A bar on a terminal, else a log line now and then. A quick scan shows neither."""
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     due = time.monotonic() + (_QUIET_SECONDS if on_terminal else _SECONDS_BETWEEN_LINES)
+    watch, watch_due = current_watch.get(None), 0.0
     with contextlib.ExitStack() as stack:
         show = None
         for done, result in enumerate(results, 1):
-            if (now := time.monotonic()) >= due:
+            if (now := time.monotonic()) >= watch_due and watch:
+                watch.show(f"{title}: {done:,}" + (f" of {total:,}" if total else ""))
+                watch_due = now + _QUIET_SECONDS
+            if now >= due:
                 if on_terminal:
                     show = show or stack.enter_context(_bar(title, total))
                     show(done)

@@ -23,6 +23,6 @@ class ContentLedger:
             if known[number] not in (0, digest):
                 raise Changed(
                     f"the data differ: {variant.row_name(row)} is not what it was when first "
-                    "read; give all workers the same data, then restart the gateway"
+                    "read; give all workers the same data, then restart the gateways"
                 )
             known[number] = digest

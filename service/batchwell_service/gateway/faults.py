@@ -6,17 +6,24 @@ from batchwell_service.broker.base import WorkerInfo
 from batchwell_service.broker.task import Task
 from batchwell_service.gateway.tickets import Ticket, Tickets
 from batchwell_service.gateway.verdict import Verdict
-from batchwell_service.gateway.workforce import process_count, serves, why_no_workers
+from batchwell_service.gateway.workforce import (
+    process_count,
+    refuse_if_lost,
+    serves,
+    why_no_workers,
+)
 from batchwell_service.pipeline import Pipeline, Variant
 
 
 def fault_of(
     ticket: Ticket, tickets: Tickets, pipeline: Pipeline, variant: Variant
 ) -> Verdict | None:
+    """Raises Changed for one that never will."""
     workers = tickets.survey.workers
     if tickets.problem:
         return Verdict("delivery", tickets.problem)
     if reason := why_no_workers(workers, pipeline):
+        refuse_if_lost(workers, pipeline)
         return Verdict("workers", reason)
     if reason := ticket.trouble or _stalled_read(workers, ticket.task, variant):
         return Verdict("fault", reason)

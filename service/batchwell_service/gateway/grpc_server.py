@@ -40,6 +40,7 @@ class GrpcServer:
             "GetColumn": grpc.unary_unary_rpc_method_handler(self._column),
             "GetStatus": grpc.unary_unary_rpc_method_handler(self._status),
             "Report": grpc.unary_unary_rpc_method_handler(self._report),
+            "Reload": grpc.unary_unary_rpc_method_handler(self._reload),
         }
         handler = grpc.method_handlers_generic_handler(proto.SERVICE, methods)
         self._server.add_generic_rpc_handlers([handler])
@@ -107,6 +108,11 @@ class GrpcServer:
         async with self._admitted(context):
             self._gateway.report(parsing.report_from_proto(message))
         return b""
+
+    async def _reload(self, message: bytes, context: Any) -> bytes:
+        async with self._admitted(context):
+            report = await self._gateway.reload(parsing.reload_id_from_proto(message))
+        return proto.pack_status(report)
 
     async def _stream(self, message: bytes, context: Any) -> None:
         async with self._admitted(context):

@@ -82,6 +82,10 @@ def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
         gateway.report(parsing.report_from_json(await _body(request)))
         return _json({})
 
+    @guarded.post("/v1/reload")
+    async def reload(id: str = "") -> Response:
+        return _json(await gateway.reload(id))
+
     @guarded.post("/v1/describe")
     async def describe(request: fastapi.Request) -> Any:
         return vars(await gateway.describe(await _read(request)))

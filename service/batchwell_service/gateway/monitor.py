@@ -1,5 +1,6 @@
 """Keeps the figures behind /metrics, the status and the verdict."""
 
+import collections
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -25,20 +26,24 @@ _Key = tuple[object, ...]
 
 class Monitor:
     def __init__(self) -> None:
-        self.pipelines: dict[str, Meter] = {}
+        self.pipelines: dict[str, Meter] = collections.defaultdict(Meter)
         self.retries = dict.fromkeys(_RETRY_CAUSES, 0)
         self.gateway = Meter()
         self.trainers: dict[_Key, Trainer] = {}
         self._away: dict[_Key, Trainer] = {}  # not listed, but they may be back
         self._serving_since = float("inf")
-        self._queues: dict[str, str] = {}
+        self._queues: dict[str, set[str]] = {}
 
-    def watch(self, queues: dict[str, str]) -> None:
-        """Takes each pipeline's name and queue. Call it on the gateway's thread."""
-        self._queues = queues
-        self.pipelines = {name: Meter() for name in queues}
+    def start(self) -> None:
+        """Call it on the gateway's thread."""
         self.gateway.totals["cpu"] = time.thread_time()
         self.gateway.restart_window()
+
+    def watch(self, queues: dict[str, set[str]]) -> None:
+        """Takes each pipeline's name, and the queues of its versions."""
+        self._queues = queues
+        for name in queues.keys() - self.pipelines.keys():
+            self.pipelines[name] = Meter()
 
     def stream_opened(self, request: Request) -> Trainer:
         key = _identity(request)
@@ -76,7 +81,7 @@ class Monitor:
         for name, meter in self.pipelines.items():
             # Workers' own word, since they may be busy for other pipelines and gateways.
             for worker in workers:
-                if serves(worker, self._queues[name]):
+                if any(serves(worker, queue) for queue in self._queues.get(name, ())):
                     meter.totals["seen_busy"] += worker.busy
                     meter.totals["seen_processes"] += len(worker.pids)
             meter.tick()

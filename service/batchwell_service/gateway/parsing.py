@@ -77,6 +77,12 @@ def report_from_proto(data: bytes) -> Report:
         return proto.unpack_report(pb.TrainerReport.FromString(data))
 
 
+def reload_id_from_proto(data: bytes) -> str:
+    _check_sizes(0, len(data))
+    with _reading_proto():
+        return pb.ReloadRequest.FromString(data).id
+
+
 def _check_sizes(options: int, all_but_subset: int) -> None:
     if options > MAX_OTHER_BYTES:
         raise InvalidInput(OPTIONS_ARE_TOO_LONG)

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import random
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from typing import Any
 
 import cv2
@@ -19,7 +19,7 @@ from batchwell.wire.errors import Unavailable, error_from_code
 from batchwell.wire.frames import Buffer, parse_frame
 from batchwell.wire.messages import Request
 from batchwell_service.broker.task import Failure, Manifest
-from batchwell_service.data.plan import Grouping, Plan
+from batchwell_service.data.plan import Grouping
 from batchwell_service.gateway.faults import fault_of
 from batchwell_service.gateway.requests import resolve
 from batchwell_service.gateway.schedule import Schedule
@@ -44,16 +44,18 @@ async def deadline() -> AsyncIterator[None]:
         ) from None
 
 
-def schedule(pipelines: Mapping[str, Pipeline], name: str, seed: int) -> Schedule:
+def schedule(pipeline: Pipeline, seed: int) -> Schedule:
     """Over a few random rows, since putting a whole epoch in order may take seconds."""
-    split = pipelines[name].spec.entry.main_split if name in pipelines else ""
-    rows = _candidates(_variant(pipelines[name]), seed) if name in pipelines else ()
+    name, split = pipeline.name, pipeline.spec.entry.main_split
+    rows = _candidates(_variant(pipeline), seed)
     request = Request(name, _SAMPLES, shuffle=True, seed=seed, split=split, subset_rows=rows)
-    pipeline, variant, plan, _ = resolve(request, pipelines)
+    _, variant, plan, _ = resolve(request, {name: pipeline}, is_preview=True)
     sampling = plan.sampling and dataclasses.replace(plan.sampling, size=None)
     # A small group is shown as it is, where an epoch might merge or drop it.
     plan = dataclasses.replace(plan, sampling=sampling, grouping=Grouping())
-    return Schedule(request, pipeline, variant, plan, Plan.epoch)
+    return Schedule(
+        request, pipeline, variant, plan, lambda plan, n: asyncio.to_thread(plan.epoch, n)
+    )
 
 
 async def fetch(schedule: Schedule, pipeline: Pipeline, tickets: Tickets) -> list[Buffer]:

@@ -1,6 +1,7 @@
 """Checks a request, and turns it into a plan."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ class Resolved(NamedTuple):
             meta=self.pipeline.meta(self.variant),
             checksums=self.pipeline.checksums,
             samples=self.plan.samples,
+            version=self.pipeline.version,
         )
 
     def column_page(self, request: Request) -> bytes:
@@ -91,6 +93,19 @@ def resolve(
     # A checkpoint holds only the global batch size, which doesn't fix such an order.
     split = () if grouping.same_shape else (request.batch_size,)
     return Resolved(pipeline, variant, plan, fingerprint(variant.plan_fingerprint, rows, *split))
+
+
+def resolve_in(request: Request, versions: Sequence[Pipeline]) -> Resolved:
+    """In the first of a pipeline's versions that gives the bytes which the request names."""
+    refusals = []
+    for pipeline in versions:
+        try:
+            return resolve(
+                dataclasses.replace(request, pipeline=pipeline.name), {pipeline.name: pipeline}
+            )
+        except (Changed, InvalidInput) as error:
+            refusals.append(error)
+    raise refusals[0]
 
 
 def _check_limits(request: Request) -> None:

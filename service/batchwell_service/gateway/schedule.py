@@ -1,7 +1,6 @@
 """Turns a stream's request into its tasks, in order."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from batchwell.wire.messages import Request
@@ -24,7 +23,7 @@ class Schedule:
         pipeline: Pipeline,
         variant: Variant,
         plan: Plan,
-        order_epoch: Callable[[Plan, int], Epoch],
+        order_epoch: Callable[[Plan, int], Awaitable[Epoch]],
     ) -> None:
         self.pipeline, self.queue = pipeline.name, pipeline.queue
         self.kind = (variant.output_fingerprint, request.batch_size)
@@ -37,7 +36,7 @@ class Schedule:
         while True:
             number, position = self._next
             if self._epoch is None or self._epoch.number != number:
-                self._epoch = await asyncio.to_thread(self._order_epoch, self._plan, number)
+                self._epoch = await self._order_epoch(self._plan, number)
             step = self._epoch.step_at(position)
             self._next = (number + 1, 0) if step is None or step.last else (number, step.end)
             if step:
@@ -56,4 +55,5 @@ class Schedule:
             draws,
             valid,
             step.group_of(request.rank),
+            request.batch_size,
         )

@@ -5,32 +5,53 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from batchwell import __version__
-from batchwell_service.broker.base import WorkerInfo
+from batchwell.wire.errors import Changed
+from batchwell_service.broker.base import Offer, WorkerInfo
 from batchwell_service.pipeline import Pipeline
 
 _SLOW_WORKER_RATIO, _NEIGHBOURS_SHARE = 3.0, 0.25
 
 
 def serves(worker: WorkerInfo, queue: str) -> bool:
-    return not worker.problem and any(offer.queue == queue for offer in worker.offers)
+    offer = _offer_of(worker, queue)
+    return bool(offer and not offer.refusal and not worker.problem)
 
 
 def process_count(workers: Iterable[WorkerInfo], queue: str) -> int:
-    return sum(len(worker.pids) for worker in workers if serves(worker, queue))
+    offers = (_offer_of(worker, queue) for worker in workers if not worker.problem)
+    return sum(offer.processes for offer in offers if offer)
 
 
 def why_turned_away(worker: WorkerInfo, pipeline: Pipeline) -> str | None:
     """None if the worker serves the pipeline, or has none of that name."""
-    offer = next((offer for offer in worker.offers if offer.name == pipeline.name), None)
-    if offer is None or serves(worker, pipeline.queue):
+    offers = [offer for offer in worker.offers if offer.name == pipeline.name]
+    if not offers or serves(worker, pipeline.queue):
         return None
     if worker.problem:
         return worker.problem
+    if (own := _offer_of(worker, pipeline.queue)) and own.refusal:
+        return f"its processes cannot open it: {own.refusal.message}"
     if worker.version != __version__:
         return f"it runs version {worker.version} and the gateway {__version__}"
-    if offer.data != pipeline.origin.source.index.content:
+    if all(offer.data != pipeline.origin.source.index.content for offer in offers):
         return "its data differ from the gateway's"
     return "its options or code differ from the gateway's"
+
+
+def refuse_if_lost(workers: Iterable[WorkerInfo], pipeline: Pipeline) -> None:
+    """Raises if all that had this version have found that they cannot have it again."""
+    offers = filter(None, (_offer_of(worker, pipeline.queue) for worker in workers))
+    refusals = [offer.refusal for offer in offers]
+    if refusals and all(each and each.code in ("changed", "invalid") for each in refusals):
+        assert refusals[0]
+        raise Changed(
+            f"version {pipeline.version} of {pipeline.name!r} cannot be kept: "
+            f"{refusals[0].message}. Run `batchwell reload` or restart, and make a new loader"
+        )
+
+
+def _offer_of(worker: WorkerInfo, queue: str) -> Offer | None:
+    return next((offer for offer in worker.offers if offer.queue == queue), None)
 
 
 def why_no_workers(workers: Sequence[WorkerInfo], pipeline: Pipeline) -> str | None:
@@ -41,7 +62,9 @@ def why_no_workers(workers: Sequence[WorkerInfo], pipeline: Pipeline) -> str | N
         return "the worker processes are starting; if that lasts, see their log"
     for worker in workers:
         if reason := why_turned_away(worker, pipeline):
-            advice = "" if worker.problem else "; give it the same release, data and pipelines file"
+            advice = "; give it the same release, data and pipelines file, and reload"
+            if worker.problem or _offer_of(worker, pipeline.queue):
+                advice = ""
             return (
                 f"no workers serve {pipeline.name!r}: {worker.id} is turned away because "
                 f"{reason}{advice}"

@@ -8,13 +8,13 @@ from os.path import abspath
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-from batchwell.wire.errors import Changed, InvalidInput
+from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
-from batchwell_service.data.index import Index
+from batchwell_service.data.index import FORMAT, Index
 from batchwell_service.data.index_cache import current_index
 from batchwell_service.data.reader import Reader
 from batchwell_service.pipeline.arguments import Arguments
-from batchwell_service.pipeline.config import PipelineSpec
+from batchwell_service.pipeline.config import PipelineSpec, own_arguments
 from batchwell_service.pipeline.sourcing import Sourcing, parse_part
 from batchwell_service.recipes import RECIPES, SAMPLES, Recipe
 from batchwell_service.recipes.indexed import IndexedRecipe
@@ -22,7 +22,6 @@ from batchwell_service.transforms.steps import every, parse_steps
 from batchwell_service.usercode.fingerprints import (
     Digests,
     code_fingerprint,
-    file_digest,
     files_fingerprint,
 )
 from batchwell_service.usercode.importing import find_callable, load
@@ -116,14 +115,10 @@ class Blueprint:
         other.spec, other.source = spec, self.source.with_arguments(spec.arguments)
         return other
 
-    def refuse_if_edited(self) -> None:
-        """A new process would run other code than the workers have imported."""
-        for path, digest in self.code_files().items():
-            if not os.path.isfile(path) or file_digest(Path(path)) != digest:
-                raise Changed(
-                    f"{path} was edited after the start; restart Batchwell to make a dataset "
-                    "for new options"
-                )
+    def index_layout(self) -> str:
+        """Differs where another release, or other code, would not understand its indexes."""
+        parts = [*(each.type for each in self.source), self.recipe_type]
+        return fingerprint(FORMAT, [(it.__name__, getattr(it, "index_version", 0)) for it in parts])
 
     def _settle(self, settings: dict[str, str]) -> None:
         """The first process notes what its user code sees. Its children must see the same."""
@@ -132,7 +127,7 @@ class Blueprint:
             return
         seen = {
             "import_path": list(map(abspath, sys.path)),
-            "argv": [os.fsencode(word).decode("latin-1") for word in sys.argv],
+            "argv": own_arguments(),
             "settings": settings,
         }
         self.spec = self.spec.model_copy(update=seen)

@@ -1,14 +1,17 @@
 """The pipelines file."""
 
+import contextlib
 import os
 import re
+import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
 import pydantic
 
-from batchwell.wire.errors import InvalidInput, NotFound
+from batchwell.wire.errors import Error, InvalidInput, NotFound
+from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import Options, listed, suggest
 from batchwell_service.base.sizes import bytes_in
 from batchwell_service.base.yaml_file import read_yaml
@@ -69,6 +72,11 @@ class PipelineSpec(pydantic.BaseModel):
         return self.name if is_factory else f"{self.file}: pipelines.{self.name}"
 
 
+def own_arguments() -> list[str]:
+    """This process's command line, as a spec holds it."""
+    return [os.fsencode(word).decode("latin-1") for word in sys.argv]
+
+
 def read_pipelines(path: Path, only: str | None = None) -> list[PipelineSpec]:
     """`path` is a pipelines file, or `module:function` in the folder that holds the module.
 
@@ -79,15 +87,40 @@ def read_pipelines(path: Path, only: str | None = None) -> list[PipelineSpec]:
     only = only_pipeline(entries) if only == "" else only
     if only is not None and only not in entries:
         raise NotFound(f"{path} has no pipeline {only!r}; {suggest(only, entries)}")
-    specs = []
-    for name in entries if only is None else [only]:
-        where = f"{path}: pipelines.{name}"
+    return [_spec(path, name, entries[name]) for name in (entries if only is None else [only])]
+
+
+def read_entries(path: Path) -> dict[str, PipelineSpec | Error]:
+    """For a service, where an entry with a mistake fails alone."""
+    path, specs = path.absolute(), dict[str, PipelineSpec | Error]()
+    with contextlib.suppress(OSError):
+        if not path.stat().st_nlink:
+            raise InvalidInput(
+                f"{path} was replaced outside this container, which still sees the old file; "
+                "mount its folder and not the file, or restart the container"
+            )
+    for name, entry in (_factories(path) or _entries_of(path)).items():
         try:
-            entry = Entry.parse(expand(entries[name], where), where)
-        except RecursionError:
-            raise InvalidInput(f"{where} contains itself; remove the alias") from None
-        specs.append(PipelineSpec(file=path, name=name, entry=entry))
+            specs[name] = _spec(path, name, entry)
+        except Error as error:
+            specs[name] = error
     return specs
+
+
+def file_fingerprint(path: Path) -> str:
+    """Alike on all machines that have the same pipelines file."""
+    try:
+        return fingerprint(repr(_factories(path) or _entries_of(path)))
+    except Error:
+        return fingerprint(os.urandom(8))
+
+
+def _spec(path: Path, name: str, entry: Any) -> PipelineSpec:
+    where = f"{path}: pipelines.{name}"
+    try:
+        return PipelineSpec(file=path, name=name, entry=Entry.parse(expand(entry, where), where))
+    except RecursionError:
+        raise InvalidInput(f"{where} contains itself; remove the alias") from None
 
 
 def _factories(path: Path) -> dict[str, Any] | None:

@@ -24,6 +24,7 @@ from batchwell_service.pipeline.trial import run_trial
 from batchwell_service.recipes import SAMPLES, Recipe, RecipeOptions
 from batchwell_service.sources import Source
 from batchwell_service.transforms.steps import Steps, every, overridden
+from batchwell_service.usercode.edits import refuse_edited
 
 if TYPE_CHECKING:
     from batchwell_service.pipeline.census import Census
@@ -132,14 +133,15 @@ class Pipeline:
         cache_dir: Path,
         has_workers: bool = True,
         origin: "Pipeline | None" = None,
+        indexes: list[Index] | None = None,
     ) -> Self:
-        """Scans what has changed, and tries the user's code."""
+        """Scans what has changed, unless there are `indexes`, and tries the user's code."""
         try:
             scans_in_trial, has_own_samples = (
                 blueprint.scans_in_trial,
                 blueprint.recipe_name == SAMPLES,
             )
-            indexes = [] if scans_in_trial else blueprint.current_indexes(cache_dir)
+            indexes = [] if scans_in_trial else indexes or blueprint.current_indexes(cache_dir)
             if (
                 scans_in_trial
                 or blueprint.has_user_steps
@@ -188,6 +190,7 @@ class Pipeline:
         # counts too, since not every byte of a large set does.
         own_queue = fingerprint(self.default.output_fingerprint, __version__, self.name)
         self.queue: str = origin.queue if origin else own_queue
+        self.version: str = origin.version if origin else self.default.output_fingerprint[:12]
         self._variant = functools.lru_cache(16)(self._make_variant)
 
     @functools.cached_property
@@ -206,6 +209,14 @@ class Pipeline:
             [self.blueprint.loaded_code, findings and findings.lists],
         )
 
+    def is_like(self, other: "Pipeline") -> bool:
+        """Also in what no batch depends on, such as its paths and its files' times."""
+        return (
+            (self.queue, self.spec.entry) == (other.queue, other.spec.entry)
+            and self.blueprint.code_files() == other.blueprint.code_files()
+            and all(map(Index.is_like, self.indexes, other.indexes))
+        )
+
     def under(
         self, options: Mapping[str, Any], seconds: float | None = _SECONDS_TO_OPEN
     ) -> "tuple[Pipeline, dict[str, Any]]":
@@ -220,12 +231,12 @@ class Pipeline:
     def _open_sibling(self, arguments: Mapping[str, Any]) -> "Pipeline":
         assert self.cache_dir, "a worker process is handed its siblings"
         spec = self.spec.model_copy(update={"arguments": arguments, "findings": None})
-        self.blueprint.refuse_if_edited()
+        refuse_edited(self.blueprint.code_files())
         try:
             sibling = Pipeline.open(self.blueprint.under(spec), self.cache_dir, origin=self)
         except InvalidInput as error:
             raise InvalidInput(f"with the options {arguments}, {error}") from error
-        self.blueprint.refuse_if_edited()
+        refuse_edited(self.blueprint.code_files())
         return sibling
 
     def variant_for(self, options: Mapping[str, Any], split: str) -> Variant:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell.wire.errors import InvalidInput
+from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.base.options import Options
 from batchwell_service.data import kinds
 from batchwell_service.data.imaging.picture import Pair, Picture
@@ -177,6 +177,11 @@ class Source(ABC):
 
     def verify(self) -> None:  # noqa: B027
         """Runs after each batch's samples. Raises Changed if no read would have noticed."""
+
+    def refuse_if_changed(self) -> None:
+        """Raises Changed unless the data still give the index's items. More may have come."""
+        if not self.index.is_like(scan_with_checksum(type(self), self.options, self.index)):
+            raise Changed("its data have changed since they were scanned")
 
     def users_objects(self) -> dict[str, Any]:
         """Where to look for random generators that the user's code keeps."""

@@ -35,6 +35,10 @@ class Composite(Source):
         for member in self._members:
             member.verify()
 
+    def refuse_if_changed(self) -> None:
+        for member in self._members:
+            member.refuse_if_changed()
+
     def prepare_reading(self) -> None:
         for member in self._members:
             member.prepare_reading()

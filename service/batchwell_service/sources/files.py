@@ -12,6 +12,7 @@ from batchwell.wire.errors import BadSample, Changed, InvalidInput
 from batchwell_service.base.options import Url
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.reader import Reader
+from batchwell_service.data.scanning import reading_in_parallel
 from batchwell_service.data.storage import Entry, open_store
 from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.data.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
@@ -19,6 +20,8 @@ from batchwell_service.data.storage.base import MISSING as MISSING
 from batchwell_service.sources.checksums import Parts
 
 Span = tuple[int, int]  # start and length
+RESCAN = "to use the data as they are now, run `batchwell reload` or restart, and make a new loader"
+_MOST_ASKED_ONE_BY_ONE = 1000  # of remote files; more are listed
 
 
 def require_folder(path: Path, option: str) -> None:
@@ -40,10 +43,7 @@ def pack_files(table: str, names: Iterable[str], sizes: Array, mtimes: Array) ->
 
 
 def changed(where: str) -> Changed:
-    return Changed(
-        f"{where} has changed since it was scanned; restart the gateway and the workers "
-        "to use the data as they are now"
-    )
+    return Changed(f"{where} has changed since it was scanned; {RESCAN}")
 
 
 class FileTable:
@@ -58,6 +58,23 @@ class FileTable:
     def is_current(self) -> bool:
         sizes, mtimes = stat_files(self._root, self.names.all())
         return np.array_equal(sizes, self.sizes) and np.array_equal(mtimes, self._mtimes)
+
+    def refuse_if_changed(self) -> None:
+        for (name, scanned), now in zip(self.entries(), self._entries_now(), strict=True):
+            if scanned.size != MISSING and scanned != now:
+                fate = "has changed" if now else "is gone"
+                raise Changed(f"{self._store.where(name)} {fate} since it was scanned")
+
+    def _entries_now(self) -> Iterable[Entry | None]:
+        store = open_store(self._root, is_patient=True)
+        if not (store.is_remote and store.can_list and len(self.names) > _MOST_ASKED_ONE_BY_ONE):
+            return reading_in_parallel(store.stat, self.names, store.is_remote)
+        listed = {
+            folder + name: Entry(*state)
+            for folder, files in store.walk()
+            for name, *state in zip(files.names(), files.sizes, files.stamps, strict=True)
+        }
+        return (listed.get(name) or store.stat(name) for name in self.names)
 
     def entry(self, number: int) -> Entry:
         return Entry(int(self.sizes[number]), int(self._mtimes[number]))

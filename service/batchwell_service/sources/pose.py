@@ -73,6 +73,10 @@ class PoseSource(Source):
     def name(self, item: int) -> str:
         return self._photos.names[item]
 
+    def refuse_if_changed(self) -> None:
+        """The index holds the annotations, so their files may change."""
+        self._photos.refuse_if_changed()
+
     def notices(self) -> list[str]:
         return list(self.index.facts["notices"])
 

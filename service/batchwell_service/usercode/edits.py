@@ -12,6 +12,25 @@ from typing import Any
 from batchwell.wire.errors import Changed
 from batchwell_service.usercode.fingerprints import file_digest
 
+ADVICE = "to use the new code, run `batchwell reload` or start again, and make a new loader"
+
+
+def edited_file(digests: Mapping[str, str]) -> str | None:
+    """The first of these files whose digest is another now, or that is gone."""
+    for path, digest in digests.items():
+        if not os.path.isfile(path) or file_digest(Path(path)) != digest:
+            return path
+    return None
+
+
+def refuse_edited(digests: Mapping[str, str]) -> None:
+    if path := edited_file(digests):
+        raise edit_error(path)
+
+
+def edit_error(path: str) -> Changed:
+    return Changed(f"{path} was edited, so a new process would run other code")
+
 
 class EditWatch:
     def __init__(self, digests: Mapping[str, str]) -> None:
@@ -27,7 +46,7 @@ class EditWatch:
         if self._edited:
             raise Changed(
                 f"{self._edited} was edited after the start, and a worker has only now loaded "
-                "it; restart Batchwell to use the new code"
+                f"it; {ADVICE}"
             )
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:

@@ -6,8 +6,8 @@ import os
 import time
 from collections.abc import Iterator
 
-_BEATS, _ROW, _DRAW, _READING, _MAKING = range(5)
-_SIZE = 5 * 8
+_BEATS, _ROW, _DRAW, _READING, _MAKING, _PAUSE = range(6)
+_SIZE = 6 * 8
 _STALLED_SECONDS = 2.0
 
 
@@ -36,6 +36,14 @@ class Activity:
         finally:
             self.beat()
             self._words[_MAKING] = False
+
+    def ask_to_pause(self, is_asked: bool) -> None:
+        """The one word that the supervisor writes."""
+        self._words[_PAUSE] = is_asked
+
+    @property
+    def should_pause(self) -> bool:
+        return bool(self._words[_PAUSE])
 
     def beat(self) -> None:
         self._words[_BEATS] = time.monotonic_ns()  # one clock for all of a machine's processes

@@ -34,12 +34,19 @@ class BatchMaker:
     _unused_rngs: dict[int, np.random.Generator] = dataclasses.field(default_factory=dict)
 
     def batch(self) -> Envelope:
+        """Without a pause."""
+        return next(filter(None, self.stretches()))
+
+    def stretches(self) -> Iterator[Envelope | None]:
+        """Yields None wherever the supervisor asks for a pause, and then the batch."""
         task, samples, size = self.task, [], 0
         rows, valid, bad = list(task.rows), list(task.valid), []
         self.variant.maker.read_ahead(task.rows)
         # Made together: between samples, which flush the processor's caches, each costs thrice.
         self._unused_rngs = {draw: sample_rng(task.seed, task.epoch, draw) for draw in task.draws}
         for place, (row, draw) in enumerate(zip(task.rows, task.draws, strict=True)):
+            if place and self.activity.should_pause:
+                yield None
             try:
                 sample = self.sample(row, draw)
             except BadSample as error:
@@ -59,7 +66,7 @@ class BatchMaker:
         rows, valid = [rows[place] for place in order], [valid[place] for place in order]
         key = task.seed, task.epoch, task.draws[0]
         tree = self.variant.maker.batch(samples, np.array(rows, np.int64), np.array(valid), key)
-        return Envelope(rows, valid, bad, tree)
+        yield Envelope(rows, valid, bad, tree)
 
     def sample(self, row: int, draw: int) -> Any:
         if reason := self.condemned.get((row, draw)):

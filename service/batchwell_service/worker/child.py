@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import msgspec
 import psutil
 
-from batchwell.wire.errors import Error
 from batchwell_service.base.memory_file import memory_file
 from batchwell_service.base.processes import LENGTH, pack, start_child
 from batchwell_service.broker.task import Failure, Result, Task
@@ -18,10 +17,11 @@ from batchwell_service.pipeline import Pipeline
 from batchwell_service.pipeline.trial import FACTORY_TIMEOUTS
 from batchwell_service.worker.activity import Activity
 from batchwell_service.worker.hints import hint_sockets, send_hint
-from batchwell_service.worker.messages import Job, Served, Setup
+from batchwell_service.worker.messages import Forget, Job, Opened, Paused, Reply, Served, Setup
 
 TICK_SECONDS = 0.2
 _FROZEN_SECONDS = 1.0
+_REPLIES = msgspec.msgpack.Decoder(Reply)
 
 
 @dataclass
@@ -38,6 +38,9 @@ class Child:
         self, pipelines: Sequence[Pipeline], caches: Mapping[str, int], redis_url: str | None
     ) -> None:
         """`caches` has a descriptor for each queue with a picture cache."""
+        self.pipelines = {each.queue: each for each in pipelines}
+        self._to_forget: list[str] = []
+        self._is_talking = False
         self._hints, their_hints = hint_sockets()
         with their_hints, memory_file() as shared:
             self._activity = Activity(shared.fileno())
@@ -48,6 +51,7 @@ class Child:
                     [i.file.fileno() for i in each.indexes],
                     each.queue,
                     caches.get(each.queue),
+                    each.blueprint.code_files(),
                 )
                 for each in pipelines
             ]
@@ -66,15 +70,38 @@ class Child:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    async def start(self) -> None:
-        """Returns when the process has opened its pipelines."""
-        reply = await self._exchange(self._setup, [], float("inf"))
-        if isinstance(reply, Failure):
-            raise Error(f"a worker process cannot start: {reply.message}")
+    async def start(self) -> dict[str, Failure]:
+        """Returns when the process has opened its pipelines, with the queues that it could not.
 
-    async def run(self, job: Job, descriptors: list[int], sample_timeout: float) -> Result:
+        A Death's suspect is the place of the pipeline that was being opened.
+        """
+        reply = await self._exchange(self._setup, [], float("inf"))
+        assert isinstance(reply, Opened)
+        for queue in reply.refusals:
+            del self.pipelines[queue]
+        return reply.refusals
+
+    async def run(self, job: Job, descriptors: list[int], sample_timeout: float) -> Result | Paused:
         """Raises Death, with the process gone, if it crashes, hangs or is frozen."""
-        return await self._exchange(job, descriptors, sample_timeout)
+        reply = await self._exchange(job, descriptors, sample_timeout)
+        assert not isinstance(reply, Opened)
+        return reply
+
+    def let_run(self) -> None:
+        self._activity.ask_to_pause(False)
+
+    def ask_to_pause(self) -> None:
+        self._activity.ask_to_pause(True)
+
+    def forget(self, names: list[str]) -> None:
+        """Frees these queues' pipelines and these paused attempts, once the process is idle."""
+        for name in names:
+            self.pipelines.pop(name, None)
+        self._to_forget += names
+        if self._to_forget and not self._is_talking:
+            with contextlib.suppress(OSError):  # it has died
+                self._channel.send(pack(Forget(self._to_forget)))
+            self._to_forget = []
 
     def hint(self, task: Task) -> None:
         send_hint(self._hints, task)
@@ -91,7 +118,8 @@ class Child:
         self._channel.close()
         self._hints.close()
 
-    async def _exchange(self, message: object, descriptors: list[int], patience: float) -> Result:
+    async def _exchange(self, message: object, descriptors: list[int], patience: float) -> Reply:
+        self._is_talking = True
         talk = asyncio.create_task(self._talk(pack(message), descriptors))
         try:
             await self._watch(talk, patience)
@@ -103,8 +131,10 @@ class Child:
             raise
         finally:
             talk.cancel()
+            self._is_talking = False
+            self.forget([])
 
-    async def _watch(self, talk: asyncio.Task[Result], patience: float) -> None:
+    async def _watch(self, talk: asyncio.Task[Reply], patience: float) -> None:
         # Ticks, not the clock: time in which the supervisor itself was suspended doesn't count.
         beats, stuck, frozen = -1, 0.0, 0.0
         while not (await asyncio.wait([talk], timeout=TICK_SECONDS))[0]:
@@ -121,14 +151,14 @@ class Child:
                     raise Death(f"waited {patience:g} s for a read", in_read=True)
                 raise Death(f"hung for {seconds:g} s (sample_timeout)", self._activity.sample)
 
-    async def _talk(self, message: bytes, descriptors: list[int]) -> Result:
+    async def _talk(self, message: bytes, descriptors: list[int]) -> Reply:
         if descriptors:
             message = message[socket.send_fds(self._channel, [message[:4096]], descriptors) :]
         if message:
             await asyncio.get_running_loop().sock_sendall(self._channel, message)
         (size,) = LENGTH.unpack(await self._receive(LENGTH.size))
-        result: Result = msgspec.msgpack.decode(await self._receive(size), type=Result)
-        return result
+        reply: Reply = _REPLIES.decode(await self._receive(size))
+        return reply
 
     async def _receive(self, size: int) -> bytearray:
         data = bytearray()

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from batchwell_service.broker.task import Task
+from batchwell_service.broker.task import Failure, Manifest, Task
 
 
 class Served(msgspec.Struct):
@@ -10,6 +10,7 @@ class Served(msgspec.Struct):
     index_descriptors: list[int]
     queue: str
     cache_descriptor: int | None
+    code_files: dict[str, str]  # the digest of each
 
 
 class Setup(msgspec.Struct):
@@ -27,8 +28,17 @@ class Sibling(msgspec.Struct):
     index_count: int
 
 
-class Job(msgspec.Struct):
-    """Its frames go to the file that is passed with it, or else to Redis."""
+class Opened(msgspec.Struct, tag=True):
+    """The answer to a Setup."""
+
+    refusals: dict[str, Failure]  # by queue
+
+
+class Job(msgspec.Struct, tag=True):
+    """Its frames go to the file that is passed with it, or else to Redis.
+
+    A job that was paused is sent again to go on.
+    """
 
     task: Task
     attempt: str
@@ -36,3 +46,17 @@ class Job(msgspec.Struct):
     probe: tuple[int, int] | None = None  # make only this (row, draw), and store nothing
     cluster_nodes: list[tuple[str, int]] = []  # since those in the URL may have died
     sibling: Sibling | None = None
+
+
+class Paused(msgspec.Struct, tag=True):
+    """The process has stopped between two samples, and keeps those that it has made."""
+
+
+class Forget(msgspec.Struct, tag=True):
+    """Frees a version's queue, or a paused attempt. It gets no answer."""
+
+    names: list[str]
+
+
+Order = Job | Forget
+Reply = Opened | Paused | Manifest | Failure

@@ -1,56 +1,80 @@
-"""Keeps a number of worker processes alive, and lends them out."""
+"""Keeps worker processes alive for the versions that a catalog has open.
+
+A process opens its pipelines when it starts, and never another. For a new version a new process
+starts beside it, so no stream waits, and no process runs two editions of the user's code.
+"""
 
 import asyncio
-import collections
-import contextlib
-import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
+from typing import IO
 
 from batchwell.wire.errors import Error
-from batchwell_service.broker.task import Task
+from batchwell_service.broker.task import Failure
 from batchwell_service.pipeline import Pipeline
 from batchwell_service.pipeline.cache_memory import cache_memory
-from batchwell_service.worker.child import TICK_SECONDS, Child, Death
-
-log = logging.getLogger("batchwell")
+from batchwell_service.pipeline.catalog import Catalog
+from batchwell_service.worker.child import TICK_SECONDS, Child
+from batchwell_service.worker.keeper import Keeper
+from batchwell_service.worker.turns import Turns
 
 
 class Pool:
-    def __init__(self, pipelines: Sequence[Pipeline], size: int, redis_url: str | None) -> None:
-        self.pipelines = {pipeline.queue: pipeline for pipeline in pipelines}
-        memories = {queue: cache_memory(each) for queue, each in self.pipelines.items()}
-        self._caches = {queue: memory for queue, memory in memories.items() if memory}
-        self.size = size
-        self.ready: set[Child] = set()
-        self.restarts = 0
-        self.draining = False
-        self.trouble: str | None = None  # why the last process failed to start
+    def __init__(self, catalog: Catalog, size: int, redis_url: str | None) -> None:
+        self.pipelines: dict[str, Pipeline] = {}  # by queue
+        self.size, self.restarts, self.draining = size, 0, False
+        self.refusals: dict[str, Failure] = {}  # by queue: why the last process did not open it
         self._redis_url = redis_url
-        self._idle: collections.deque[Child] = collections.deque()
-        self._promised: set[Child] = set()
+        self._caches: dict[Pipeline, IO[bytes] | None] = {}
+        self._keepers = [Keeper(self) for _ in range(size)]
+        self.slots = [keeper.slot for keeper in self._keepers]
+        self.turns = Turns(self.slots, self._why_unserved)
         self._changed = asyncio.Event()
-        self._keepers: list[asyncio.Task[None]] = []
-        self._has_started = False
+        self._keeping: asyncio.Task[None] | None = None
+        self._catalog, catalog.on_change = catalog, self._follow_catalog
+        self._follow_catalog()
+
+    @property
+    def ready(self) -> list[Child]:
+        """The newest process of each slot."""
+        return [slot.children[0] for slot in self.slots if slot.children]
 
     @property
     def is_down(self) -> bool:
         """No process is left, and the last try to start one failed."""
-        return bool(self.trouble) and not self.ready
+        return bool(self.refusals) and not self.ready
+
+    @property
+    def is_settled(self) -> bool:
+        """Every slot has opened each pipeline, or has failed to."""
+        return all(keeper.is_settled for keeper in self._keepers)
+
+    def processes_for(self, queue: str) -> int:
+        return sum(bool(slot.child_for(queue)) for slot in self.slots)
+
+    def serves(self, queue: str) -> bool:
+        return any(slot.child_for(queue) for slot in self.slots)
+
+    def _follow_catalog(self) -> None:
+        """Of two versions with one queue, the newer counts."""
+        self.pipelines = {pipeline.queue: pipeline for pipeline in self._catalog.open_versions()}
+        self.refusals = {q: each for q, each in self.refusals.items() if q in self.pipelines}
+        self.tend()
 
     async def start(self) -> None:
-        """Returns when every process is ready. Raises if they cannot start."""
-        self._keepers = [asyncio.create_task(self._keep_one()) for _ in range(self.size)]
-        while len(self.ready) < self.size:
+        """Returns when it is settled. Raises if no process could open any pipeline."""
+        self._keeping = asyncio.create_task(self._keep())
+        while not self.is_settled:
             await self.changed()
-            for keeper in self._keepers:
-                if keeper.done():
-                    keeper.result()
+        if self.is_down:
+            refusal = next(iter(self.refusals.values()))
+            raise Error(f"a worker process cannot start: {refusal.message}")
 
     async def close(self) -> None:
-        for keeper in self._keepers:
-            keeper.cancel()
-        await asyncio.gather(*self._keepers, return_exceptions=True)
-        for memory in self._caches.values():
+        if self._keeping:
+            self._keeping.cancel()
+            self._keeping = None
+        await asyncio.gather(*(keeper.close() for keeper in self._keepers))
+        for memory in filter(None, self._caches.values()):
             memory.close()
 
     async def changed(self) -> None:
@@ -61,80 +85,43 @@ class Pool:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    @contextlib.asynccontextmanager
-    async def borrowed(self, hint: Task | None = None) -> AsyncIterator[Child]:
-        """If all are busy, one is promised to this borrower, and gets the `hint`."""
-        while not (child := await self._next_idle(hint)).is_alive:
-            self.ready.discard(child)
-        try:
-            yield child
-        except BaseException:
-            self.ready.discard(child)
-            child.kill()
-            raise
-        else:
-            self._idle.append(child)
-        finally:
-            self.announce_change()
+    def discard(self, child: Child) -> None:
+        """For one that has died at work."""
+        for keeper in self._keepers:
+            if child in keeper.slot.children:
+                keeper.bury(child)
+        self.tend()
 
-    async def _next_idle(self, hint: Task | None) -> Child:
-        own = None
-        try:
-            while not (free := [c for c in self._idle if c is own or c not in self._promised]):
-                if self.is_down:
-                    raise Death(f"could not be restarted ({self.trouble})", from_outside=True)
-                if own and own not in self.ready:
-                    self._promised.discard(own)
-                    own = None
-                if not own and (own := next(iter(self.ready - self._promised), None)):
-                    self._promised.add(own)
-                    if hint:
-                        own.hint(hint)
-                await self.changed()
-            child = own if own and own in free else free[0]
-            self._idle.remove(child)
-            return child
-        finally:
-            if own:
-                self._promised.discard(own)
-                self.announce_change()
+    def new_child(self, pipelines: Sequence[Pipeline]) -> Child:
+        for pipeline in pipelines:
+            if pipeline not in self._caches:
+                self._caches[pipeline] = cache_memory(pipeline)
+        caches = {each.queue: it.fileno() for each in pipelines if (it := self._caches[each])}
+        return Child(pipelines, caches, self._redis_url)
 
-    async def _keep_one(self) -> None:
-        failures = 0
+    def _why_unserved(self, queue: str) -> str | None:
+        if queue not in self.pipelines:
+            return "no longer has this version"
+        if queue in self.refusals and not self.serves(queue):
+            return f"could not be restarted ({self.refusals[queue].message})"
+        return None
+
+    async def _keep(self) -> None:
         while True:
-            try:
-                await self._live_once()
-                failures = 0
-            except (Error, Death, OSError) as error:
-                if isinstance(error, Death) and error.from_outside and not failures:
-                    failures = 1
-                    continue
-                how = f"a worker process {error.how}" if isinstance(error, Death) else str(error)
-                if not self._has_started:
-                    self.announce_change()
-                    raise Error(how) from None
-                failures, self.trouble = failures + 1, how
-                log.error("%s", how)
-                self.announce_change()
-                await asyncio.sleep(min(0.25 * 2.0 ** min(failures, 8), 30))
-            self.restarts += 1
+            self.tend()
+            await asyncio.sleep(TICK_SECONDS)
 
-    async def _live_once(self) -> None:
-        caches = {queue: memory.fileno() for queue, memory in self._caches.items()}
-        child = Child(list(self.pipelines.values()), caches, self._redis_url)
-        try:
-            await child.start()
-            self._has_started, self.trouble = True, None
-            self.ready.add(child)
-            self._idle.append(child)
-            self.announce_change()
-            # While it is lent, the borrower finds out what became of it and discards it.
-            while child in self.ready and (child.is_alive or child not in self._idle):
-                await asyncio.sleep(TICK_SECONDS)
-            if not self.draining:
-                log.warning("worker process %d has ended; starting another", child.pid)
-        finally:
-            self.ready.discard(child)
-            with contextlib.suppress(ValueError):
-                self._idle.remove(child)
-            await child.close()
+    def tend(self) -> None:
+        if not self._keeping:
+            return
+        for pipeline in self._caches.keys() - self.pipelines.values():
+            if memory := self._caches.pop(pipeline):
+                memory.close()
+        # A process that starts beside another takes memory too, so few do at a time.
+        replacing = sum(keeper.is_replacing for keeper in self._keepers)
+        for keeper in self._keepers:
+            was_replacing = keeper.is_replacing
+            keeper.tend(may_replace=was_replacing or replacing < max(self.size // 4, 2))
+            replacing += keeper.is_replacing - was_replacing
+        self.turns.deal()
+        self.announce_change()

@@ -6,33 +6,34 @@ lock for minutes does not lose its task.
 
 import asyncio
 import contextlib
+import functools
+import itertools
 import logging
-from collections.abc import Sequence
 
 from batchwell.wire.errors import Unavailable
+from batchwell_service.broker.base import GRACE_SECONDS, WorkerInfo
 from batchwell_service.broker.outage import Outage
 from batchwell_service.broker.redis.commands import Commands
+from batchwell_service.broker.redis.keys import lanes_of
 from batchwell_service.broker.redis.queue import Claim, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
 from batchwell_service.broker.task import Failure, Result
-from batchwell_service.pipeline import Pipeline
-from batchwell_service.worker.pool import Pool
 from batchwell_service.worker.runner import Runner
 
 log = logging.getLogger("batchwell")
 
-_HEARTBEAT_SECONDS = 0.5
+_HEARTBEAT_SECONDS = GRACE_SECONDS
+_BEATS_BETWEEN_RENEWALS_OF_LANES = 10
 _RETRY_SECONDS = 0.2
 
 
 class RedisWorker:
-    def __init__(self, pipelines: Sequence[Pipeline], size: int, url: str) -> None:
+    def __init__(self, runner: Runner, url: str) -> None:
         self._redis = Commands(url)
         self._queue, self._store = TaskQueue(self._redis), FrameStore(self._redis)
-        self._roster = Roster(self._redis)
-        self._runner = Runner(Pool(pipelines, size, url))
-        self._queues = list(self._runner.pool.pipelines)
+        self._roster = Roster(self._redis, "workers", WorkerInfo)
+        self.pool, self._runner = runner.pool, runner
         self._claims: dict[bytes, Claim] = {}
         self._stopping = False
         self._outage = Outage()
@@ -68,18 +69,26 @@ class RedisWorker:
             await asyncio.wait_for(self._roster.leave(self._runner.id), 1)
         self._redis.close()
 
+    def _lanes(self) -> list[str]:
+        pool = self.pool
+        return [lane for queue in pool.pipelines if pool.serves(queue) for lane in lanes_of(queue)]
+
     async def _take(self) -> None:
-        prepared = False
-        while (room := await self._runner.room()) and not self._stopping:
+        prepared: set[str] = set()
+        while not self._stopping:
+            room = await self._runner.room()
             # A worker that cannot read is always free, and would take tasks from those that can.
             await asyncio.sleep(min(_RETRY_SECONDS * max(self._outages_in_a_row - 1, 0), 2))
+            if self._stopping or not (lanes := self._runner.admitted(self._lanes())):
+                await asyncio.sleep(_RETRY_SECONDS if room else 0)
+                continue
             self._is_blocked_in_redis = True
             try:
                 await self._redis.raise_if_still_refused()  # it could not finish what it took
-                if not prepared:
-                    await self._queue.forget_idle_consumers(self._queues)
-                    prepared = True
-                claims = await self._take_wanted(room)
+                if not prepared.issuperset(lanes):
+                    await self._queue.forget_idle_consumers(list(set(lanes) - prepared))
+                    prepared = set(self._lanes()) & prepared | set(lanes)
+                claims = await self._take_wanted(lanes, room)
             except Unavailable:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -87,20 +96,21 @@ class RedisWorker:
                 self._is_blocked_in_redis = False
             for claim in claims:
                 self._claims[claim.key] = claim
-                self._runner.launch(self._serve(claim))
+                finish = functools.partial(self._finish, claim)
+                self._runner.launch(claim.task, claim.lane, finish)
 
-    async def _take_wanted(self, room: int) -> list[Claim]:
-        wanted = []
-        for claim in await self._queue.take(self._runner.id, self._queues, room):
-            if await self._store.is_wanted(claim.task):
+    async def _take_wanted(self, lanes: list[str], room: int) -> list[Claim]:
+        claims, wanted = await self._queue.take(self._runner.id, lanes, room), []
+        answers = await self._store.are_wanted([claim.task for claim in claims])
+        for claim, is_wanted in zip(claims, answers, strict=True):
+            if is_wanted:
                 wanted.append(claim)
             else:
                 await self._queue.finish(claim)
         return wanted
 
-    async def _serve(self, claim: Claim) -> None:
+    async def _finish(self, claim: Claim, result: Result | None) -> None:
         try:
-            result = await self._runner.run(claim.task)
             if isinstance(result, Failure):
                 log.warning("a batch failed: %s", result.message)
             is_outage = isinstance(result, Failure) and result.code == "unavailable"
@@ -110,21 +120,36 @@ class RedisWorker:
         finally:
             self._claims.pop(claim.key, None)
 
-    async def _hand_in(self, claim: Claim, result: Result) -> None:
+    async def _hand_in(self, claim: Claim, result: Result | None) -> None:
         try:
-            await self._store.publish(claim.task, result)
+            if result:
+                await self._store.publish(claim.task, result)
         finally:  # a lease left to expire would count as a dead worker
             await self._queue.finish(claim)
 
     async def _beat(self) -> None:
-        while True:
+        unwanted: set[bytes] = set()
+        for beat in itertools.count():
             try:
                 await self._roster.report(self._runner.info(self._redis.rights.refusal))
                 claims = list(self._claims.values())
-                await self._queue.renew(self._runner.id, self._queues, claims)
+                lanes = [] if beat % _BEATS_BETWEEN_RENEWALS_OF_LANES else self._lanes()
+                await self._queue.renew(self._runner.id, lanes, claims)
+                unwanted = await self._abandon_unwanted(claims, unwanted)
                 self._runner.cluster_nodes = self._redis.link.known_nodes()
                 await self._redis.raise_if_still_refused()
                 self._outage.end()
             except Unavailable as error:
                 self._outage.note(error)
             await asyncio.sleep(_HEARTBEAT_SECONDS)
+
+    async def _abandon_unwanted(self, claims: list[Claim], before: set[bytes]) -> set[bytes]:
+        """Those that nobody wanted at the last beat either. Returns the keys for the next."""
+        answers = await self._store.are_wanted([claim.task for claim in claims])
+        unwanted = [
+            claim for claim, is_wanted in zip(claims, answers, strict=True) if not is_wanted
+        ]
+        for claim in unwanted:
+            if claim.key in before:
+                self._runner.abandon(claim.task)
+        return {claim.key for claim in unwanted}

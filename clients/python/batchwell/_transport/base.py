@@ -35,3 +35,7 @@ class Transport(Protocol):
         """For a trainer that has no stream just now."""
 
     def close(self) -> None: ...
+
+
+class RemoteTransport(Transport, Protocol):
+    def reload(self, reload_id: str, patience: float) -> Any: ...

@@ -61,6 +61,10 @@ class GrpcTransport:
     def report(self, report: Report) -> None:
         self._ask("Report", proto.pack_report(report), REPORT_SECONDS, bytes)
 
+    def reload(self, reload_id: str, patience: float) -> Any:
+        message = proto.pb.ReloadRequest(id=reload_id).SerializeToString()
+        return self._ask("Reload", message, patience, proto.unpack_status)
+
     def open(self, request: Request, patience: float) -> Call:
         # With TLS grpcio is the better reader: Python's ssl takes the GIL for every 16 KB.
         if self._address.startswith("grpc://"):

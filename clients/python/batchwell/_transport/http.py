@@ -5,6 +5,7 @@ import dataclasses
 import socket
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
@@ -57,6 +58,9 @@ class HttpTransport:
 
     def status(self, patience: float) -> Any:
         return self._fetch("GET", "/v1/status", patience)
+
+    def reload(self, reload_id: str, patience: float) -> Any:
+        return self._fetch("POST", f"/v1/reload?id={quote(reload_id)}", patience)
 
     def report(self, report: Report) -> None:
         self._fetch("POST", "/v1/report", REPORT_SECONDS, vars(report))

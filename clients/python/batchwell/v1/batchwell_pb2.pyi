@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Request(_message.Message):
-    __slots__ = ("protocol", "codecs", "pipeline", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last", "subset_first", "subset_rows", "options_json", "epoch", "position", "output_fingerprint", "limit", "trainer", "split", "column")
+    __slots__ = ("protocol", "codecs", "pipeline", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last", "subset_first", "subset_rows", "options_json", "epoch", "position", "output_fingerprint", "limit", "trainer", "split", "column", "version", "is_first")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CODECS_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,8 @@ class Request(_message.Message):
     TRAINER_FIELD_NUMBER: _ClassVar[int]
     SPLIT_FIELD_NUMBER: _ClassVar[int]
     COLUMN_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    IS_FIRST_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     codecs: _containers.RepeatedScalarFieldContainer[str]
     pipeline: str
@@ -45,10 +47,12 @@ class Request(_message.Message):
     trainer: str
     split: str
     column: str
-    def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ..., limit: _Optional[int] = ..., trainer: _Optional[str] = ..., split: _Optional[str] = ..., column: _Optional[str] = ...) -> None: ...
+    version: str
+    is_first: bool
+    def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ..., limit: _Optional[int] = ..., trainer: _Optional[str] = ..., split: _Optional[str] = ..., column: _Optional[str] = ..., version: _Optional[str] = ..., is_first: bool = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("plan_fingerprint", "output_fingerprint", "rows", "steps", "grouped", "meta_json", "checksums", "samples")
+    __slots__ = ("plan_fingerprint", "output_fingerprint", "rows", "steps", "grouped", "meta_json", "checksums", "samples", "version", "newest_version")
     class ChecksumsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +68,8 @@ class Description(_message.Message):
     META_JSON_FIELD_NUMBER: _ClassVar[int]
     CHECKSUMS_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_VERSION_FIELD_NUMBER: _ClassVar[int]
     plan_fingerprint: str
     output_fingerprint: str
     rows: int
@@ -72,7 +78,9 @@ class Description(_message.Message):
     meta_json: str
     checksums: _containers.ScalarMap[str, str]
     samples: int
-    def __init__(self, plan_fingerprint: _Optional[str] = ..., output_fingerprint: _Optional[str] = ..., rows: _Optional[int] = ..., steps: _Optional[int] = ..., grouped: bool = ..., meta_json: _Optional[str] = ..., checksums: _Optional[_Mapping[str, str]] = ..., samples: _Optional[int] = ...) -> None: ...
+    version: str
+    newest_version: str
+    def __init__(self, plan_fingerprint: _Optional[str] = ..., output_fingerprint: _Optional[str] = ..., rows: _Optional[int] = ..., steps: _Optional[int] = ..., grouped: bool = ..., meta_json: _Optional[str] = ..., checksums: _Optional[_Mapping[str, str]] = ..., samples: _Optional[int] = ..., version: _Optional[str] = ..., newest_version: _Optional[str] = ...) -> None: ...
 
 class ColumnPage(_message.Message):
     __slots__ = ("data",)
@@ -113,6 +121,12 @@ class ReportReply(_message.Message):
 class StatusRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class ReloadRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class Status(_message.Message):
     __slots__ = ("json",)

@@ -34,6 +34,8 @@ class Request:
     trainer: str = ""
     split: str = ""
     column: str = ""
+    version: str = ""
+    is_first: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Description:
     meta: dict[str, Any]
     checksums: dict[str, str] = field(default_factory=dict)
     samples: int = 0
+    version: str = ""
+    newest_version: str = ""
 
 
 class StepHeader(NamedTuple):

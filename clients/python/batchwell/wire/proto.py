@@ -63,6 +63,8 @@ def unpack_description(data: bytes) -> Description:
         json.loads(message.meta_json),
         dict(message.checksums),
         message.samples,
+        message.version,
+        message.newest_version,
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from batchwell.wire.errors import Unavailable, WireError
 from batchwell.wire.frames import Buffer, parse_frame
-from batchwell_service.broker.base import BrokerFull, Pending, Survey
+from batchwell_service.broker.base import BrokerFull, Pending, Survey, WorkerInfo
 from batchwell_service.broker.redis.commands import Commands
 from batchwell_service.broker.redis.failures import RedisRefused
 from batchwell_service.broker.redis.keys import gateway_channel
@@ -29,7 +29,7 @@ class RedisBroker:
     def __init__(self, url: str, lease_seconds: float) -> None:
         self._redis = Commands(url)
         self._store, self._queue = FrameStore(self._redis), TaskQueue(self._redis)
-        self._roster = Roster(self._redis)
+        self._roster = Roster(self._redis, "workers", WorkerInfo)
         self._lease_seconds = lease_seconds
         self._channel = gateway_channel(secrets.token_hex(8))
         self._unfinished: set[str] | None = None  # kept only while there is no channel
@@ -60,7 +60,9 @@ class RedisBroker:
         await self._store.discard(task, result)
 
     async def release(self, tasks: Sequence[Task]) -> None:
-        await self._queue.withdraw(await self._store.release(self._channel, tasks))
+        lanes = self._queue.forget(tasks)
+        orphans = await self._store.release(self._channel, tasks)
+        await self._queue.withdraw({it.id: lanes[it.id] for it in orphans if it.id in lanes})
 
     async def survey(self) -> Survey:
         await self._redis.raise_if_still_refused()

@@ -3,12 +3,25 @@
 PREFIX = "bw1"
 # Every key expires this long after its owner last asked for it.
 TTL_MS = 30_000
+_LANES = 8
 
-ROSTER_KEYS = (f"{PREFIX}:{{tasks}}:workers", f"{PREFIX}:{{tasks}}:workers:seen")
+
+def roster_keys(name: str) -> tuple[str, str]:
+    """Its entries, and when each was last renewed."""
+    return f"{PREFIX}:{{tasks}}:{name}", f"{PREFIX}:{{tasks}}:{name}:seen"
+
+
+def lanes_of(queue: str) -> list[str]:
+    """Each job's tasks wait in a lane of their own, as long as there are enough."""
+    return [queue, *(f"{queue}:lane{number}" for number in range(1, _LANES))]
+
+
+def lane_owner_key(lane: str) -> str:
+    return f"{PREFIX}:{{tasks}}:{lane}:job"
 
 
 def queue_keys(queue: str) -> tuple[str, str]:
-    """The stream, and the hash from task ids to its entries."""
+    """A lane's stream, and the hash from task ids to its entries."""
     return f"{PREFIX}:{{tasks}}:{queue}", f"{PREFIX}:{{tasks}}:{queue}:entries"
 
 

@@ -1,11 +1,10 @@
-"""Task queues: one Redis stream for each fingerprint, read through a consumer group.
+"""Task queues: a few Redis streams for each version, read through a consumer group.
 
 A pending entry is a lease, and its idle time is the lease's age. Each script begins with a write
 that needs no memory, which lets it finish at `maxmemory`.
 """
 
-import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +14,7 @@ from batchwell_service.broker.redis.commands import Command, Commands, script
 from batchwell_service.broker.redis.connection import Words
 from batchwell_service.broker.redis.failures import QueueGone
 from batchwell_service.broker.redis.keys import TTL_MS, queue_keys
+from batchwell_service.broker.redis.lanes import Lanes
 from batchwell_service.broker.task import Task
 
 _GROUP = "workers"
@@ -95,73 +95,72 @@ end
 
 class Claim(NamedTuple):
     task: Task
+    lane: str
     entry: bytes
 
     @property
     def key(self) -> bytes:
-        return self.task.queue.encode() + self.entry
+        return self.lane.encode() + self.entry
 
 
-def _script(source: str, queue: str, *arguments: str | bytes | int) -> Command:
-    return script(source, queue_keys(queue), *arguments)
-
-
-def _by_queue(tasks: Sequence[Task]) -> dict[str, list[Task]]:
-    queues = collections.defaultdict(list)
-    for task in tasks:
-        queues[task.queue].append(task)
-    return queues
+def _script(source: str, lane: str, *arguments: str | bytes | int) -> Command:
+    return script(source, queue_keys(lane), *arguments)
 
 
 class TaskQueue:
     def __init__(self, redis: Commands) -> None:
-        self._redis = redis
+        self._redis, self._lanes = redis, Lanes(redis)
 
     async def ensure(self, tasks: Sequence[Task], lease_seconds: float) -> dict[str, Pending]:
         """Queues each task that is neither queued nor under a fresh lease."""
         states = {}
-        for queue, its_tasks in _by_queue(tasks).items():
+        for lane, its_tasks in (await self._lanes.place(tasks)).items():
             pairs = [part for task in its_tasks for part in (task.id.encode(), task.encoded)]
-            names = await self._redis.run(
-                _script(_ENSURE, queue, int(lease_seconds * 1000), *pairs)
-            )
+            names = await self._redis.run(_script(_ENSURE, lane, int(lease_seconds * 1000), *pairs))
             for task, name in zip(its_tasks, names, strict=True):
                 states[task.id] = Pending[name.decode()]
         return states
 
-    async def withdraw(self, tasks: Sequence[Task]) -> None:
-        for queue, its_tasks in _by_queue(tasks).items():
-            await self._redis.run(_script(_WITHDRAW, queue, *(task.id for task in its_tasks)))
+    def forget(self, tasks: Sequence[Task]) -> dict[str, str]:
+        """For tasks that this gateway no longer wants. Returns their lanes, by id."""
+        return self._lanes.forget(tasks)
 
-    async def take(self, worker: str, queues: Sequence[str], count: int) -> list[Claim]:
-        """Waits briefly for up to `count` tasks from each queue."""
-        streams = [queue_keys(queue)[0] for queue in queues]
-        head: Words = ("XREADGROUP", "GROUP", _GROUP, worker, "COUNT", count, "BLOCK", _BLOCK_MS)
-        words: Words = (*head, "STREAMS", *streams, *(">" for _ in streams))
+    async def withdraw(self, lanes: Mapping[str, str]) -> None:
+        """Takes each task's id and lane."""
+        await self._redis.run_all([_script(_WITHDRAW, lane, it) for it, lane in lanes.items()])
+
+    async def take(self, worker: str, lanes: Sequence[str], count: int) -> list[Claim]:
+        """Waits briefly for up to `count` tasks from each lane. With 0 it takes one, or none."""
+        streams = {queue_keys(lane)[0].encode(): lane for lane in lanes}
+        limits: Words = ("COUNT", count, "BLOCK", _BLOCK_MS) if count else ("COUNT", 1)
+        words: Words = ("XREADGROUP", "GROUP", _GROUP, worker, *limits, "STREAMS", *streams)
         try:
-            reply = await self._redis.run(Command(streams[0], words))
+            reply = await self._redis.run(
+                Command(queue_keys(lanes[0])[0], (*words, *[b">"] * len(streams)))
+            )
         except QueueGone:
-            await self.renew(worker, queues, [])  # makes the groups again
+            await self.renew(worker, lanes, [])  # makes the groups again
             return []
         return [
-            Claim(msgspec.msgpack.decode(encoded, type=Task), entry)
-            for _, entries in reply or []
+            Claim(msgspec.msgpack.decode(encoded, type=Task), streams[stream], entry)
+            for stream, entries in reply or []
             for entry, fields in entries
             # redis-py, which steps in for a cluster, makes a dict of them.
             for encoded in (fields.values() if isinstance(fields, dict) else fields[1::2])
         ]
 
-    async def renew(self, worker: str, queues: Sequence[str], claims: Sequence[Claim]) -> None:
+    async def renew(self, worker: str, lanes: Sequence[str], claims: Sequence[Claim]) -> None:
+        """Keeps the claims' leases, and these lanes from expiring."""
         await self._redis.run_all(
             [
-                _script(_RENEW, queue, worker, *(c.entry for c in claims if c.task.queue == queue))
-                for queue in queues
+                _script(_RENEW, lane, worker, *(c.entry for c in claims if c.lane == lane))
+                for lane in {*lanes, *(claim.lane for claim in claims)}
             ]
         )
 
     async def finish(self, claim: Claim) -> None:
-        await self._redis.run(_script(_FINISH, claim.task.queue, claim.entry, claim.task.id))
+        await self._redis.run(_script(_FINISH, claim.lane, claim.entry, claim.task.id))
 
-    async def forget_idle_consumers(self, queues: Sequence[str]) -> None:
+    async def forget_idle_consumers(self, lanes: Sequence[str]) -> None:
         """Clears what dead workers left. Each starting worker does it, so it never piles up."""
-        await self._redis.run_all([_script(_FORGET_IDLE, queue) for queue in queues])
+        await self._redis.run_all([_script(_FORGET_IDLE, lane) for lane in lanes])

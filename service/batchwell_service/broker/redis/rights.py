@@ -29,7 +29,7 @@ _NOBODY = "0123456789abcdef" * 2
 _STREAM, _ENTRIES = keys.queue_keys(_NOBODY)
 _HOLDERS, _RESULT = keys.task_keys(_NOBODY)
 _FRAME, _CHANNEL = keys.frame_key(_NOBODY, _NOBODY[:16], 0), keys.gateway_channel(_NOBODY[:16])
-_WORKERS, _SEEN = keys.ROSTER_KEYS
+_WORKERS, _SEEN = keys.roster_keys("workers")
 
 _Trial = tuple[str, Words]  # a right, and a command that needs it
 

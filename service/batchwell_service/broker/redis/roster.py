@@ -1,12 +1,12 @@
-"""The list of live workers, of every release and with any data."""
+"""A list whose entries last while their owners renew them, such as that of all live workers."""
 
 import contextlib
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from batchwell_service.broker.base import WorkerInfo
 from batchwell_service.broker.redis.commands import Commands, script
-from batchwell_service.broker.redis.keys import ROSTER_KEYS, TTL_MS
+from batchwell_service.broker.redis.keys import TTL_MS, roster_keys
 
 _ABSENT_MS = 3000
 
@@ -35,21 +35,27 @@ return workers
 _LEAVE = "redis.call('HDEL', KEYS[1], ARGV[1]) redis.call('ZREM', KEYS[2], ARGV[1])"
 
 
-class Roster:
-    def __init__(self, redis: Commands) -> None:
-        self._redis = redis
+class _Named(Protocol):
+    id: str
 
-    async def report(self, worker: WorkerInfo) -> None:
-        await self._redis.run(
-            script(_REPORT, ROSTER_KEYS, worker.id, msgspec.msgpack.encode(worker))
-        )
 
-    async def leave(self, worker_id: str) -> None:
-        await self._redis.run(script(_LEAVE, ROSTER_KEYS, worker_id))
+Entry = TypeVar("Entry", bound=_Named)
 
-    async def read(self) -> list[WorkerInfo]:
-        workers = []
-        for encoded in await self._redis.run(script(_READ, ROSTER_KEYS)):
+
+class Roster(Generic[Entry]):
+    def __init__(self, redis: Commands, name: str, kind: type[Entry]) -> None:
+        self._redis, self._keys = redis, roster_keys(name)
+        self._decoder = msgspec.msgpack.Decoder(kind)
+
+    async def report(self, entry: Entry) -> None:
+        await self._redis.run(script(_REPORT, self._keys, entry.id, msgspec.msgpack.encode(entry)))
+
+    async def leave(self, entry_id: str) -> None:
+        await self._redis.run(script(_LEAVE, self._keys, entry_id))
+
+    async def read(self) -> list[Entry]:
+        entries = []
+        for encoded in await self._redis.run(script(_READ, self._keys)):
             with contextlib.suppress(msgspec.DecodeError):
-                workers.append(msgspec.msgpack.decode(encoded, type=WorkerInfo))
-        return sorted(workers, key=lambda worker: worker.id)
+                entries.append(self._decoder.decode(encoded))
+        return sorted(entries, key=lambda entry: entry.id)

@@ -108,8 +108,9 @@ class FrameStore:
         key = frame_key("0" * 32, "0", 0)
         await self._redis.run(Command(key, ("SET", key, "", "XX")))
 
-    async def is_wanted(self, task: Task) -> bool:
-        return bool(await self._redis.run(_script(_IS_WANTED, task)) == 1)
+    async def are_wanted(self, tasks: Sequence[Task]) -> list[bool]:
+        answers = await self._redis.run_all([_script(_IS_WANTED, task) for task in tasks])
+        return [answer == 1 for answer in answers]
 
     async def publish(self, task: Task, result: Result) -> None:
         """The first whole attempt wins; the frames of any other are removed."""

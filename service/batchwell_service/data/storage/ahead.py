@@ -48,6 +48,17 @@ class ReadAhead:
         self._waiting.update((wish.key, wish) for wish in wanted if wish.key not in self._started)
         self._start_more()
 
+    def set_aside(self) -> Callable[[], None]:
+        """For a batch that pauses. Its reads go on, and the function makes them present again."""
+        state = self._waiting, self._started, self._takers, self._bytes
+        self._waiting, self._started, self._takers, self._bytes = {}, {}, collections.Counter(), 0
+
+        def take_up() -> None:
+            self.expect([])
+            self._waiting, self._started, self._takers, self._bytes = state
+
+        return take_up
+
     @contextlib.contextmanager
     def extending(self) -> Iterator[None]:
         """What is expected in here belongs to the next batch, and follows the present one's."""

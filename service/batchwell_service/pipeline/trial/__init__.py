@@ -2,6 +2,7 @@
 
 That is how a gateway learns a dataset's length and content, and which fields cannot be stacked.
 Its own process would not do: a sample may crash or hang, and a trainer's has other settings.
+A service that is at work scans in such a process too, since a scan would hold its interpreter up.
 """
 
 import collections
@@ -15,11 +16,21 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from batchwell.wire.errors import InvalidInput, error_from_code
+from batchwell.wire.errors import InvalidInput, Unavailable, error_from_code
 from batchwell_service.base.processes import is_ready, pack, receive, start_child
 from batchwell_service.data.index import Index
-from batchwell_service.pipeline.config import Findings, PipelineSpec
-from batchwell_service.pipeline.trial.messages import At, Done, Failed, Note, Order, Report
+from batchwell_service.data.scanning import ScanWatch, current_watch
+from batchwell_service.pipeline.config import Findings, PipelineSpec, own_arguments
+from batchwell_service.pipeline.trial.messages import (
+    At,
+    Done,
+    Failed,
+    Note,
+    Order,
+    Progress,
+    Report,
+)
+from batchwell_service.usercode.fingerprints import Digests
 
 FACTORY_TIMEOUTS = 10  # times sample_timeout, for a dataset that is made for a trainer
 _MOST_FATAL_ITEMS = 3
@@ -45,15 +56,42 @@ def run_trial(
         order = Order(spec.model_dump_json(), descriptors, str(cache_dir), fatal, gives_up)
         end = _run_once(order, patience, for_factory)
         if isinstance(end, Done):
-            paths = [Path(os.fsdecode(path)) for path in end.index_paths]
-            scanned = [Index(path.open("rb")) for path in paths]
-            return [*indexes, *scanned], Findings.model_validate_json(end.findings)
+            return [*indexes, *_indexes_of(end)], Findings.model_validate_json(end.findings)
         deaths[end] += 1
 
 
-def _run_once(order: Order, patience: float, for_factory: float) -> Done | int:
+def scan_apart(spec: PipelineSpec, cache_dir: Path) -> tuple[list[Index], Digests]:
+    """The indexes, unless they are a trial's to make, and the files of the user's code."""
+    spec = spec.model_copy(update={"argv": spec.argv or own_arguments()})
+    end = _run_once(Order(spec.model_dump_json(), [], str(cache_dir), job="scan"))
+    assert isinstance(end, Done)
+    return _indexes_of(end), end.code_files
+
+
+def check_apart(spec: PipelineSpec, indexes: Sequence[Index]) -> None:
+    """Raises Changed unless the data still give what these indexes list."""
+    descriptors = [index.file.fileno() for index in indexes]
+    _run_once(Order(spec.model_dump_json(), descriptors, "", job="check"))
+
+
+def _refuse_if_stopped(watch: ScanWatch) -> None:
+    if watch.is_stopped:
+        raise Unavailable("its scan was stopped")
+
+
+def _indexes_of(done: Done) -> list[Index]:
+    return [Index(Path(os.fsdecode(path)).open("rb")) for path in done.index_paths]
+
+
+def _run_once(
+    order: Order, patience: float = math.inf, for_factory: float = math.inf
+) -> Done | int:
     """The result, or the item at which the process crashed or hung."""
-    process, channel = start_child(f"{__name__}.process", order.index_descriptors)
+    watch, module = current_watch.get(None) or ScanWatch(), f"{__name__}.process"
+    with watch.starting:
+        _refuse_if_stopped(watch)
+        process, channel = start_child(module, order.index_descriptors, order.job == "scan")
+        watch.child, watch.runs_user_code = process, order.job == "try"
     with channel:
         try:
             channel.sendall(pack(order))
@@ -66,7 +104,7 @@ def _run_once(order: Order, patience: float, for_factory: float) -> Done | int:
 def _follow(
     channel: socket.socket, process: "subprocess.Popen[bytes]", patience: float, for_factory: float
 ) -> Done | int:
-    item, silent = None, 0.0
+    item, silent, watch = None, 0.0, current_watch.get(None) or ScanWatch()
     with contextlib.suppress(ConnectionError):
         while item is None or silent < patience:
             if silent >= for_factory:
@@ -86,10 +124,13 @@ def _follow(
                     item, silent = report.item, 0.0
                 case Note(logger, level, text):
                     logging.getLogger(logger).log(level, "%s", text)
+                case Progress(text):
+                    watch.show(text)
                 case Failed(kind, message):
                     raise error_from_code(kind, message)
                 case Done():
                     return report
+    _refuse_if_stopped(watch)
     if item is not None:
         return item
     code = process.wait()

@@ -1,5 +1,7 @@
 """What a trial's process is told, and what it reports."""
 
+from typing import Literal
+
 import msgspec
 
 
@@ -7,8 +9,9 @@ class Order(msgspec.Struct):
     spec: str  # a PipelineSpec as JSON
     index_descriptors: list[int]
     cache_dir: str
-    fatal_items: list[int]
-    skips_all: bool
+    fatal_items: list[int] = []
+    skips_all: bool = False
+    job: Literal["try", "scan", "check"] = "try"
 
 
 class At(msgspec.Struct, tag=True):
@@ -21,14 +24,19 @@ class Note(msgspec.Struct, tag=True):
     text: str
 
 
+class Progress(msgspec.Struct, tag=True):
+    text: str
+
+
 class Failed(msgspec.Struct, tag=True):
     code: str
     message: str
 
 
 class Done(msgspec.Struct, tag=True):
-    index_paths: list[bytes]
-    findings: str  # as JSON
+    index_paths: list[bytes] = []
+    findings: str = ""  # as JSON
+    code_files: dict[str, str] = {}
 
 
-Report = At | Note | Failed | Done
+Report = At | Note | Progress | Failed | Done

@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import sys
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -14,29 +15,60 @@ from batchwell.wire.errors import Error, Unavailable
 from batchwell.wire.text import printable
 from batchwell_service.base.processes import join_parent, pack, receive
 from batchwell_service.data.index import Index
+from batchwell_service.data.reader import Reader
+from batchwell_service.data.scanning import ScanWatch, current_watch
 from batchwell_service.pipeline import Blueprint, Pipeline
 from batchwell_service.pipeline.config import Findings
-from batchwell_service.pipeline.trial.messages import At, Done, Failed, Note, Order, Report
+from batchwell_service.pipeline.trial.messages import (
+    At,
+    Done,
+    Failed,
+    Note,
+    Order,
+    Progress,
+    Report,
+)
 from batchwell_service.usercode.fingerprints import digests_of
 
 _LONGEST_OUTAGE_SECONDS = 10.0
+_NICENESS = 5  # workers that share its cores get three times as much of them
 
 
-class Trial(logging.Handler):
+class Trial(logging.Handler, ScanWatch):
     def __init__(self, channel: socket.socket) -> None:
-        super().__init__()
-        self._channel = channel
+        logging.Handler.__init__(self)
+        ScanWatch.__init__(self)
+        self._channel, self._sending = channel, threading.Lock()
         self._order: Order = receive(channel, Order)[0]
 
     def send(self, report: Report) -> None:
         if isinstance(report, Done | Failed):  # it is killed next
             sys.stdout.flush()
-        self._channel.sendall(pack(report))
+        with self._sending:  # a scan has threads
+            self._channel.sendall(pack(report))
 
     def emit(self, record: logging.LogRecord) -> None:
         self.send(Note(record.name, record.levelno, printable(self.format(record))))
 
+    def show(self, progress: str) -> None:
+        self.send(Progress(printable(progress)))
+
     def run(self) -> Done:
+        current_watch.set(self)
+        return {"try": self._try, "scan": self._scan, "check": self._check}[self._order.job]()
+
+    def _scan(self) -> Done:
+        os.nice(_NICENESS)
+        blueprint, cache_dir = Blueprint.afresh(self._order.spec), Path(self._order.cache_dir)
+        indexes = [] if blueprint.scans_in_trial else blueprint.current_indexes(cache_dir)
+        return Done([os.fsencode(each.file.name) for each in indexes], "", blueprint.code_files())
+
+    def _check(self) -> Done:
+        indexes = [Index(os.fdopen(number, "rb")) for number in self._order.index_descriptors]
+        Blueprint.afresh(self._order.spec).source.open(indexes, Reader()).refuse_if_changed()
+        return Done()
+
+    def _try(self) -> Done:
         order, start, own_modules = self._order, time.time(), set(sys.modules)
         blueprint = Blueprint.afresh(order.spec)
         spec = blueprint.spec

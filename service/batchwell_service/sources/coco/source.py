@@ -112,6 +112,11 @@ class CocoSource(PoseSource):
         super().__init__(options, index, options.images)
         self._masks = FileTable(index, "masks", options.masks) if options.masks else None
 
+    def refuse_if_changed(self) -> None:
+        super().refuse_if_changed()
+        if self._masks:
+            self._masks.refuse_if_changed()
+
     def caption_lookalikes(self) -> list[str]:
         beside = lookalikes_near([self.options.annotations.parent])
         return [name for name in beside if "caption" in os.path.basename(name).lower()]

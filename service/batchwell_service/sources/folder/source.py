@@ -39,6 +39,10 @@ class FolderSource(ImageSet):
         self._starts = [0, *itertools.accumulate(len(table.sizes) for table in self._tables)]
         self._annotations = Annotations(index, options)
 
+    def refuse_if_changed(self) -> None:
+        for table in self._tables:
+            table.refuse_if_changed()
+
     def _locate(self, item: int) -> tuple[int, int]:
         folder = bisect.bisect_right(self._starts, item) - 1
         return folder, int(item) - self._starts[folder]

@@ -12,6 +12,7 @@ from batchwell_service.data.index import LOCAL, Index, Scan, Texts
 from batchwell_service.data.items import Item
 from batchwell_service.data.stacking import sendable, stack
 from batchwell_service.sources.base import Source
+from batchwell_service.sources.files import RESCAN
 from batchwell_service.sources.python.content import Content
 from batchwell_service.sources.python.dataset import Dataset
 from batchwell_service.sources.python.options import PythonOptions
@@ -75,7 +76,7 @@ class PythonSource(Source):
         if dataset.length != len(self):
             raise Changed(
                 f"{dataset.name} now has {dataset.length} samples, and had {len(self)} at the "
-                "start; restart the gateway and the workers"
+                f"start; {RESCAN}"
             )
         return dataset
 
@@ -107,6 +108,9 @@ class PythonSource(Source):
 
     def verify(self) -> None:
         self._watch.verify()
+
+    def refuse_if_changed(self) -> None:
+        self.verify()
 
     def users_objects(self) -> dict[str, Any]:
         name = self.options.collate

@@ -4,6 +4,7 @@ import time
 
 from batchwell.wire.errors import Changed, Error, Unavailable
 from batchwell_service.data.index import LOCAL, Index, Texts
+from batchwell_service.sources.files import RESCAN
 from batchwell_service.sources.python.content import file_checksum
 from batchwell_service.sources.python.dataset import Dataset
 from batchwell_service.sources.python.opened import stamp_of
@@ -64,6 +65,6 @@ class ContentWatch:
     def _changed(self, what: str) -> Changed:
         return Changed(
             f"the data of {self._dataset.name} have changed: {what} is not what it was at the "
-            "start; restart the gateway and the workers to use the data as they are now, or, if "
+            f"start; {RESCAN}, or, if "
             "the dataset draws its order when it is first read, draw that in its constructor"
         )

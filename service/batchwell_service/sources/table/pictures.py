@@ -60,6 +60,10 @@ class Pictures:
         place = self._locate(item)
         return place[0].wish(place[1], is_cached, place[2]) if place else None
 
+    def refuse_if_changed(self) -> None:
+        for files in filter(None, (self._tables, self.files)):
+            files.refuse_if_changed()
+
     def prepare(self) -> None:
         if self._unpacked:
             self._unpacked.prepare()

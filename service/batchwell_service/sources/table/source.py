@@ -65,6 +65,9 @@ class TableSource(ImageSet):
     def name(self, item: int) -> str:
         return self._file_name(item) or self._rows.place(item)
 
+    def refuse_if_changed(self) -> None:
+        self._pictures.refuse_if_changed()
+
     def _file_name(self, item: int) -> str | None:
         files, file_of = self._pictures.files, self._pictures.file_of
         has_file = files and file_of is not None and file_of[item] >= 0
@@ -193,6 +196,9 @@ class RowsSource(Source):
 
     def name(self, item: int) -> str:
         return self._rows.place(item)
+
+    def refuse_if_changed(self) -> None:
+        """The index holds all its rows."""
 
     def __getitem__(self, item: int) -> dict[str, Any]:
         row = self._rows.read(item, self._cells)

@@ -40,6 +40,9 @@ class TarSource(ImageSet):
         self._members = Texts(index.arrays, "members")
         self._annotations = Annotations(index, options)
 
+    def refuse_if_changed(self) -> None:
+        self._shards.refuse_if_changed()
+
     def _locate(self, item: int) -> tuple[int, Span]:
         start, length = self.index["spans"][item].tolist()
         return int(np.searchsorted(self.index["starts"], item, "right")) - 1, (start, length)

@@ -1,0 +1,227 @@
+"""Reads the file and the data again, when this process is told to or another has been."""
+
+import asyncio
+import collections
+import contextlib
+import logging
+import secrets
+import time
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from batchwell.wire.errors import Error, Unavailable
+from batchwell_service.app.outcomes import log_outcomes, outcomes_of
+from batchwell_service.base.threads import on_daemon_thread
+from batchwell_service.broker.notices import Answer, Ask, Notice, have_one_in_common
+from batchwell_service.pipeline.catalog import Catalog
+from batchwell_service.pipeline.config import file_fingerprint, read_entries
+from batchwell_service.worker.pool import Pool
+
+if TYPE_CHECKING:
+    from batchwell_service.broker.redis.board import Board
+    from batchwell_service.gateway.core import Gateway
+
+log = logging.getLogger("batchwell")
+
+_TICK_SECONDS = 0.5
+_HEARING_SECONDS = 3 * _TICK_SECONDS  # in which all that are well hear of a reload
+_ANSWERING_SECONDS = 60.0
+_SECONDS_BETWEEN_TRIES = 30.0  # to open a version that a gateway wants
+_MOST_TOKENS = 16
+
+
+class Reloader:
+    def __init__(
+        self,
+        own_id: str,
+        catalog: Catalog,
+        pool: Pool | None,
+        gateway: "Gateway | None",
+        redis_url: str | None,
+    ) -> None:
+        self._id, self._catalog, self._pool = own_id, catalog, pool
+        self._gateway = gateway
+        self._board: Board | None = None
+        if redis_url:
+            from batchwell_service.broker.redis import board
+
+            self._board = board.Board(redis_url)
+        self._running: asyncio.Task[None] | None = None
+        self._others: list[Notice] = []
+        self._ask: Ask | None = None
+        self._heard: dict[str, Ask] | None = None  # by token; None before the first look
+        self._answered: dict[str, float] = {}  # when each token was taken up
+        self._file_versions: collections.deque[str] = collections.deque(maxlen=_MOST_TOKENS)
+        self._reading = asyncio.Lock()
+        self._work: set[asyncio.Task[None]] = set()
+        self._answer_until = 0.0
+
+    async def prepare(self) -> None:
+        """Before the first scan, which answers all that has been asked so far."""
+        self._file_versions.append(await on_daemon_thread(file_fingerprint, self._catalog.file))
+        with contextlib.suppress(Unavailable):
+            await self.look()
+
+    def start(self) -> None:
+        self._running = asyncio.create_task(self._run())
+        if self._gateway:
+            self._gateway.reloading, self._gateway.versions.peers = self.report, self.look
+
+    async def close(self) -> None:
+        for task in filter(None, (self._running, *self._work)):
+            task.cancel()
+        if self._board:
+            with contextlib.suppress(Unavailable, TimeoutError):
+                await asyncio.wait_for(self._board.notices.leave(self._id), 0.5)
+            self._board.close()
+
+    async def _run(self) -> None:
+        while True:
+            with contextlib.suppress(Unavailable):  # the broker logs an outage
+                await self._post()
+                await self.look()
+                await self._catch_up()
+            self._catalog.close_idle()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def ask(self, token: str | None = None) -> None:
+        """Reloads here, and has all others of the deployment do so."""
+        self._begin(token or secrets.token_hex(8), is_asker=True)
+
+    async def report(self, token: str) -> dict[str, Any]:
+        """Asks for this reload unless it is under way, and says how far all have come."""
+        await self.look()  # behind a balancer, another gateway may have been asked
+        if token not in self._answered:
+            self.ask(token)
+        answers = [self._answer()]
+        if self._board:
+            answers += [it for it in await self._board.answers.read() if it.id != self._id]
+        answers = [answer for answer in answers if token in answer.tokens]
+        silent = sorted(self._fellows() - {answer.id for answer in answers})
+        waited = time.monotonic() - self._answered[token]
+        is_heard = not self._board or (waited > _HEARING_SECONDS and not silent)
+        return {
+            "is_done": is_heard and all(answer.is_done for answer in answers),
+            "answers": msgspec.to_builtins(answers),
+            "silent": silent,
+        }
+
+    async def look(self) -> list[Notice]:
+        """Follows what the others have posted, and returns those of this deployment."""
+        if not self._board:
+            return []
+        self._others = [each for each in await self._board.notices.read() if each.id != self._id]
+        asks = {each.ask.token: each.ask for each in self._others if each.ask}
+        heard = asks if self._heard is None else self._heard
+        # One that is missed for a moment, as after a flush, is not new when it is back.
+        self._heard = dict([*heard.items(), *asks.items()][-64 * _MOST_TOKENS :])
+        for token in asks.keys() - heard.keys() - self._answered.keys():
+            if have_one_in_common(asks[token].versions, self._versions()):
+                self._begin(token)
+            else:
+                self._keep(self._follow_if_same_file(asks[token]))
+        for notice in self._others if self._pool else ():
+            for name, versions in notice.versions.items():
+                for version in versions:
+                    self._catalog.hold(name, version, _SECONDS_BETWEEN_TRIES)
+        peers = self._peers()
+        if self._gateway:
+            self._gateway.cohorts.hear([starts for peer in peers for starts in peer.starts])
+        return peers
+
+    def _versions(self) -> dict[str, list[str]]:
+        listings = self._catalog.listings.items()
+        return {name: [each.version for each in it.open_versions()] for name, it in listings}
+
+    def _peers(self) -> list[Notice]:
+        ours = self._versions()
+        return [
+            each
+            for each in self._others
+            if have_one_in_common(each.versions, ours)
+            or (each.ask and each.ask.token in self._answered)
+        ]
+
+    def _fellows(self) -> set[str]:
+        """The gateways and workers that are sure to follow a reload."""
+        queues = {each.queue for each in self._catalog.open_versions()}
+        workers = self._gateway.workers() if self._gateway else []
+        serving = (each for each in workers if any(it.queue in queues for it in each.offers))
+        return {*(it.id for it in self._peers()), *(it.id for it in serving)} - {self._id}
+
+    def _begin(self, token: str, is_asker: bool = False) -> None:
+        self._answered[token] = time.monotonic()
+        self._answered = dict(list(self._answered.items())[-_MOST_TOKENS:])
+        self._keep(self._reload(token if is_asker else None))
+
+    def _keep(self, work: Any) -> None:
+        self._work.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._work.discard)
+
+    async def _follow_if_same_file(self, ask: Ask) -> None:
+        if await on_daemon_thread(file_fingerprint, self._catalog.file) == ask.file:
+            self._begin(ask.token)
+
+    async def _catch_up(self) -> None:
+        """For a file that reaches this machine after the reload did, as a ConfigMap may."""
+        asks = (each.ask for each in self._others if each.ask and each.ask.token in self._answered)
+        if missed := {ask.file for ask in asks}.difference(self._file_versions):
+            now = await on_daemon_thread(file_fingerprint, self._catalog.file)
+            if now in missed and not self._work:
+                self._keep(self._reload(None))
+
+    async def _reload(self, own_token: str | None) -> None:
+        log.info("reloading %s", self._catalog.file)
+        async with self._reading:
+            file = await on_daemon_thread(file_fingerprint, self._catalog.file)
+            self._file_versions.append(file)
+            try:
+                entries = await on_daemon_thread(read_entries, self._catalog.file)
+            except Error as error:
+                self._catalog.file_error = str(error)
+                log.error("the reload failed, and changed nothing: %s", error)
+                entries = None
+            if own_token:
+                self._ask = Ask(own_token, file, self._versions())
+                with contextlib.suppress(Unavailable):
+                    await self._post()
+            if entries is None:
+                return
+            self._catalog.file_error = None
+            self._catalog.load(entries)
+        while self._catalog.scanning:
+            await asyncio.sleep(0.05)
+        log_outcomes(outcomes_of(self._catalog, self._pool, None))
+
+    def _answer(self) -> Answer:
+        is_done = not self._work and (not self._pool or self._pool.is_settled)
+        versions = self._gateway.versions if self._gateway else None
+        outcomes = (
+            [] if self._catalog.file_error else outcomes_of(self._catalog, self._pool, versions)
+        )
+        role = "gateway" if self._gateway else "worker"
+        return Answer(
+            self._id, role, list(self._answered), is_done, self._catalog.file_error, outcomes
+        )
+
+    async def _post(self) -> None:
+        if not self._board:
+            return
+        if self._gateway:
+            wanted = self._gateway.versions.wanted()
+            everywhere = [self._versions(), *(peer.versions for peer in self._peers())]
+            mixed = (
+                name
+                for name in wanted
+                if len({version for each in everywhere for version in each.get(name, ())}) > 1
+            )
+            starts = self._gateway.cohorts.starts(mixed)
+            await self._board.notices.report(Notice(self._id, wanted, self._ask, starts))
+        elif self._ask:
+            await self._board.notices.report(Notice(self._id, {}, self._ask))
+        if self._work or (self._answered and self._pool and not self._pool.is_settled):
+            self._answer_until = time.monotonic() + _ANSWERING_SECONDS
+        last_asked = max(self._answered.values(), default=-float("inf"))
+        if time.monotonic() < max(self._answer_until, last_asked + _ANSWERING_SECONDS):
+            await self._board.answers.report(self._answer())

@@ -1,0 +1,53 @@
+"""What gateways and workers tell each other of versions and reloads: names and fingerprints."""
+
+import msgspec
+
+
+class Ask(msgspec.Struct):
+    """Asks a deployment to reload. Whoever has a version or the file in common belongs to it."""
+
+    token: str
+    file: str  # a fingerprint of the pipelines file
+    versions: dict[str, list[str]]  # by pipeline, as they were before
+
+
+class Starts(msgspec.Struct):
+    """The ranks of one job that have lately begun on one version."""
+
+    job: str
+    version: str
+    ranks: list[int]
+
+
+class Notice(msgspec.Struct):
+    """Every gateway keeps one up, and so does a worker that has asked for a reload."""
+
+    id: str
+    versions: dict[str, list[str]]  # by pipeline, those that the gateway needs workers for
+    ask: Ask | None = None
+    starts: list[Starts] = []
+
+
+class Outcome(msgspec.Struct):
+    pipeline: str
+    change: str  # see `listing.Change`; or "waiting", for a version that no worker has
+    version: str | None = None
+    rows: int | None = None
+    rows_before: int | None = None
+    detail: str | None = None  # the error, or the scan's progress
+    ended: list[str] = []  # versions that could not be kept
+
+
+class Answer(msgspec.Struct):
+    """How far one gateway or worker has come with a reload."""
+
+    id: str
+    role: str
+    tokens: list[str]
+    is_done: bool
+    error: str | None  # why its file could not be read
+    outcomes: list[Outcome]
+
+
+def have_one_in_common(ours: dict[str, list[str]], theirs: dict[str, list[str]]) -> bool:
+    return any(not set(ours[name]).isdisjoint(theirs[name]) for name in ours.keys() & theirs.keys())
