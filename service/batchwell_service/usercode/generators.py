@@ -15,8 +15,14 @@ _SEARCH_SHARE = 0.01  # of the time, spent on looking for generators that were m
 
 
 class HeldGenerators:
-    def __init__(self, roots: Mapping[str, Any], packages: frozenset[str] = frozenset()) -> None:
-        self._roots, self._packages = roots, packages
+    def __init__(
+        self,
+        roots: Mapping[str, Any],
+        packages: frozenset[str] = frozenset(),
+        is_eager: bool = True,
+    ) -> None:
+        """It searches after the first run, and if `is_eager` also after runs 2, 4, 8 and so on."""
+        self._roots, self._packages, self._is_eager = roots, packages, is_eager
         self._by_path: dict[str, Any] = {}
         self._known_paths: set[str] = set()
         self._runs, self._next_search = 0, 0.0
@@ -37,8 +43,8 @@ class HeldGenerators:
     def has_found_more(self, lent: object) -> bool:
         """Whether the last run made one that was not seeded. `lent` is the sample's own."""
         self._runs += 1
-        is_due = self._runs.bit_count() == 1 or time.monotonic() >= self._next_search
-        return is_due and self._search(lent)
+        is_due = self._runs.bit_count() == 1 if self._is_eager else self._runs == 1
+        return (is_due or time.monotonic() >= self._next_search) and self._search(lent)
 
     def _search(self, lent: object) -> bool:
         start, kinds = time.monotonic(), _kinds()

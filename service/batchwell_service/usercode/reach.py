@@ -144,7 +144,9 @@ def _keywords(function: FunctionType) -> Parts:
 
 
 def _class_parts(kind: type, packages: frozenset[str]) -> Parts:
-    if _is_ours(kind) or str(kind.__module__).partition(".")[0] in sys.stdlib_module_names:
+    package = str(kind.__module__).partition(".")[0]
+    # A tensor's class alone has hundreds of parts, and none is the user's.
+    if _is_ours(kind) or package == "torch" or package in sys.stdlib_module_names:
         return ()
     parts = vars(kind).items()
     if not is_users(kind.__module__, packages):  # a library's class may hold a generator too

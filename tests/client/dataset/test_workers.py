@@ -91,6 +91,7 @@ def test_workers_and_their_pipes_go_with_a_pass_that_ends_or_is_dropped():
     assert _gone(torch.cat(list(loader)).unique().tolist())
     pids = next(iter(loader)).tolist()  # not in the assert, which would keep the iterator
     assert _gone(pids)
+    loader.close()
     wait_until(lambda: psutil.Process().num_fds() <= descriptors, "the pipes to be closed")
 
 

@@ -10,15 +10,13 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch._utils import ExceptionWrapper
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from batchwell._buffers import BufferPool
 from batchwell._dataset import worker
 from batchwell._dataset.making import Job, Maker, Task
-from batchwell._dataset.shelf import copy_off, make_memory
+from batchwell._dataset.shelf import Memories, copy_off
 from batchwell._dataset.worker import Ends, Identity, close_end
 from batchwell.wire.batch import Array
 
@@ -29,14 +27,14 @@ class Death(NamedTuple):
     how: str
 
 
-class Memory:
+class Landing:
     """Where batches are put: pinned for the GPU that is current now, or recycled."""
 
-    def __init__(self, pins: bool) -> None:
+    def __init__(self, pins: bool, memories: Memories) -> None:
         usable = (each for each in (torch.cuda, getattr(torch, "xpu", None)) if pins and each)
         self._backend = next((each for each in usable if each.is_available()), None)
         self._gpu = self._backend.current_device() if self._backend else None
-        self._pool, self._allocating = BufferPool(), threading.Lock()
+        self._memories = memories
 
     def enter_thread(self) -> None:
         if self._backend:
@@ -46,8 +44,7 @@ class Memory:
     def allocate(self, size: int) -> Array:
         if self._backend:
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
-        with self._allocating:
-            return self._pool.allocate((size,), np.dtype(np.uint8))
+        return self._memories.allocate(size)
 
     def finish(self, batch: Any) -> Any:
         return pin_memory(batch) if self._backend else batch
@@ -56,9 +53,11 @@ class Memory:
 class Child:
     """Puts `(self, outcome)` into `events` for each task in turn, and at last a Death."""
 
-    def __init__(self, context: Any, cargo: Maker | Job, identity: Identity) -> None:
+    def __init__(
+        self, context: Any, cargo: Maker | Job, identity: Identity, memories: Memories
+    ) -> None:
         tasks, results, receipts = (multiprocessing.Pipe(duplex=False) for _ in range(3))
-        memory = make_memory()
+        memory, self._memories = memories.take(), memories
         theirs = Ends(tasks[0], results[1], receipts[0], memory)
         self._ends = Ends(tasks[1], results[0], receipts[1], memory)
         self._writing_receipt = threading.Lock()
@@ -85,11 +84,11 @@ class Child:
         with contextlib.suppress(OSError):  # its death is on the way
             self._ends.tasks.send_bytes(message)
 
-    def listen(self, events: "queue.SimpleQueue[tuple[Child, Any]]", memory: Memory) -> None:
+    def listen(self, events: "queue.SimpleQueue[tuple[Child, Any]]", landing: Landing) -> None:
         if self._thread is None:
             self._thread = threading.Thread(
                 target=self._receive,
-                args=(events.put, memory),
+                args=(events.put, landing),
                 name="batchwell-worker",
                 daemon=True,
             )
@@ -114,22 +113,24 @@ class Child:
         if self._thread:
             self._thread.join(2 * GRACE_SECONDS)
 
-    def _receive(self, tell: Callable[[tuple["Child", Any]], None], memory: Memory) -> None:
+    def _receive(self, tell: Callable[[tuple["Child", Any]], None], landing: Landing) -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
-                tell((self, self._unpack(self._ends.results.recv_bytes(), memory)))
+                tell((self, self._unpack(self._ends.results.recv_bytes(), landing)))
+        close_end(self._ends.results)
+        if self._ends.memory is not None:
+            worker.private_ends.discard(self._ends.memory)
+            self._memories.give_back(self._ends.memory)
         self._end(GRACE_SECONDS)
         self._process.join(GRACE_SECONDS)
-        close_end(self._ends.results)
-        close_end(self._ends.memory)
         tell((self, Death(_cause(self._process.exitcode))))
 
-    def _unpack(self, message: bytes, memory: Memory) -> Any:
+    def _unpack(self, message: bytes, landing: Landing) -> Any:
         parcel, spots = pickle.loads(message)
         try:
             try:
-                memory.enter_thread()
-                buffers = [memory.allocate(spot.size) for spot in spots]
+                landing.enter_thread()
+                buffers = [landing.allocate(spot.size) for spot in spots]
                 for spot, buffer in zip(spots, buffers, strict=True):
                     assert self._ends.memory is not None
                     copy_off(self._ends.memory, spot, buffer)
@@ -137,7 +138,7 @@ class Child:
                 if spots:
                     with self._writing_receipt, contextlib.suppress(OSError):
                         self._ends.receipts.send_bytes(b"1")
-            return memory.finish(pickle.loads(parcel, buffers=buffers))
+            return landing.finish(pickle.loads(parcel, buffers=buffers))
         except Exception:
             return ExceptionWrapper(where="while receiving a batch from a DataLoader worker")
 

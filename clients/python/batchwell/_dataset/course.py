@@ -10,6 +10,7 @@ from torch.utils.data import IterableDataset
 
 from batchwell._dataset.passes import IndexedPass, IterablePass, job_of
 from batchwell._dataset.pool import Pool, choose_context
+from batchwell._dataset.shelf import Memories
 from batchwell._dataset.snapshots import Chance, samplers_of
 from batchwell._dataset.state import State, share_of, sizes_of
 from batchwell._stats import WaitClock
@@ -30,6 +31,7 @@ class Course:
         self._chosen_epoch: int | None = None
         self._epochs_as_loaded: list[Any] = []
         self._chance = Chance(loader)
+        self._memories = Memories()
         self._kept_pool: Pool | None = None
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
@@ -87,6 +89,7 @@ class Course:
             pool.stop()
         for pool in pools:
             pool.join()
+        self._memories.clear()
 
     def _goes_on(self, loader: Any) -> bool:
         """Whether a pass was loaded, and the trainer has not asked for another epoch since."""
@@ -132,7 +135,9 @@ class Course:
         if self._kept_pool and self._kept_pool.is_usable:
             return self._kept_pool
         context = choose_context(loader.multiprocessing_context)
-        pool = Pool(job_of(loader), loader.num_workers, context, seed, loader.pin_memory)
+        pool = Pool(
+            job_of(loader), loader.num_workers, context, seed, loader.pin_memory, self._memories
+        )
         self._pools.add(pool)
         if loader.persistent_workers:
             self._kept_pool = pool

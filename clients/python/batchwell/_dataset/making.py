@@ -46,7 +46,7 @@ class Maker:
     def find_generators(self) -> None:
         packages = {"__main__", str(type(self.job.dataset).__module__).partition(".")[0]}
         roots = {"dataset": self.job.dataset, "collate": self.job.collate}
-        self._held = HeldGenerators(roots, frozenset(packages - _LIBRARIES))
+        self._held = HeldGenerators(roots, frozenset(packages - _LIBRARIES), is_eager=False)
         self._seeder = Seeder(self._held)
 
     def make(self, task: Task) -> Any:

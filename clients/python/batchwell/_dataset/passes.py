@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from batchwell._dataset.child import Memory
+from batchwell._dataset.child import Landing
 from batchwell._dataset.making import Job, Maker, Task
 from batchwell._dataset.order import Order
 from batchwell._dataset.pool import Pool
+from batchwell._dataset.shelf import Memories
 from batchwell._dataset.state import State
 
 
@@ -115,4 +116,4 @@ class IterablePass:
 
 
 def _pinned(batch: Any, loader: Any) -> Any:
-    return Memory(True).finish(batch) if loader.pin_memory else batch
+    return Landing(True, Memories()).finish(batch) if loader.pin_memory else batch

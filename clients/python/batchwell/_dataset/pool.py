@@ -13,8 +13,9 @@ from typing import Any
 
 from torch._utils import ExceptionWrapper
 
-from batchwell._dataset.child import Child, Death, Memory
+from batchwell._dataset.child import Child, Death, Landing
 from batchwell._dataset.making import Job, Maker, Task
+from batchwell._dataset.shelf import Memories
 from batchwell._dataset.worker import Identity
 from batchwell.wire.errors import Error
 
@@ -38,9 +39,12 @@ def choose_context(chosen: Any) -> Any:
 class Pool:
     """Only the thread that iterates calls it. Each worker starts with its first task."""
 
-    def __init__(self, job: Job, size: int, context: Any, base_seed: int, pins: bool) -> None:
+    def __init__(
+        self, job: Job, size: int, context: Any, base_seed: int, pins: bool, memories: Memories
+    ) -> None:
+        self._memories = memories
         self._cargo = Maker(job) if context.get_start_method() == "fork" else job
-        self._context, self._base_seed, self._memory = context, base_seed, Memory(pins)
+        self._context, self._base_seed, self._landing = context, base_seed, Landing(pins, memories)
         self._places: list[Child | None] = [None] * size
         self._children: list[Child] = []  # also those that have retired
         self._events: queue.SimpleQueue[tuple[Child, Any]] = queue.SimpleQueue()
@@ -109,7 +113,7 @@ class Pool:
             raise
         finally:
             for child in self._children:  # only now, as forking is safer with fewer threads
-                child.listen(self._events, self._memory)
+                child.listen(self._events, self._landing)
 
     def _least_busy(self) -> Child:
         loads = [len(each.tickets) if each and each.takes_tasks else 0.5 for each in self._places]
@@ -117,7 +121,9 @@ class Pool:
         child = self._places[number]
         if child is None or not child.takes_tasks:
             identity = Identity(number, len(self._places), self._base_seed)
-            child = self._places[number] = Child(self._context, self._cargo, identity)
+            child = self._places[number] = Child(
+                self._context, self._cargo, identity, self._memories
+            )
             self._children.append(child)
         return child
 

@@ -4,9 +4,12 @@ Its pages serve batch after batch, and do not count against the size of /dev/shm
 the arrays off, so that they are its own.
 """
 
+import collections
+import contextlib
 import mmap
 import os
 import sys
+import threading
 import weakref
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
@@ -14,10 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from batchwell._buffers import BufferPool
 from batchwell.wire.batch import Array
 
 SMALLEST = 32 << 10  # below this, the pipe is quicker
 _ALIGNMENT = 64
+_MOST_SPARE_BYTES = 256 << 20
+_MADV_POPULATE_WRITE = 23  # from Linux 5.14
 
 
 class Spot(NamedTuple):
@@ -25,11 +31,40 @@ class Spot(NamedTuple):
     size: int
 
 
-def make_memory() -> Connection | None:
-    """A Connection, since multiprocessing knows how to hand that to a child."""
-    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
-        return None
-    return Connection(os.memfd_create("batchwell"))
+class Memories:
+    """The trainer's side. It keeps shelves and batches' memory from one epoch for the next."""
+
+    def __init__(self) -> None:
+        self._spare: collections.deque[tuple[Connection, int]] = collections.deque()
+        self._pid = os.getpid()
+        self._buffers, self._allocating = BufferPool(), threading.Lock()
+
+    def __reduce__(self) -> Any:
+        return Memories, ()
+
+    def allocate(self, size: int) -> Array:
+        with self._allocating:
+            return self._buffers.allocate((size,), np.dtype(np.uint8))
+
+    def take(self) -> Connection | None:
+        """A Connection, since multiprocessing knows how to hand that to a child."""
+        if sys.platform != "linux" or not hasattr(os, "memfd_create"):
+            return None
+        with contextlib.suppress(IndexError):
+            if self._pid == os.getpid():
+                return self._spare.pop()[0]
+        return Connection(os.memfd_create("batchwell"))
+
+    def give_back(self, memory: Connection) -> None:
+        size = os.fstat(memory.fileno()).st_blocks * 512
+        if size and size + sum(size for _, size in self._spare.copy()) <= _MOST_SPARE_BYTES:
+            self._spare.append((memory, size))
+        else:
+            memory.close()
+
+    def clear(self) -> None:
+        self._spare.clear()
+        self._buffers = BufferPool()
 
 
 def copy_off(memory: Connection, spot: Spot, target: Array) -> None:
@@ -44,7 +79,7 @@ class Shelf:
     def __init__(self, memory: Connection, receipts: Connection) -> None:
         self._memory, self._receipts = memory, receipts
         self._mapping: mmap.mmap | None = None
-        self._floor = self._end = 0
+        self._floor = self._end = self._populated = 0
         self._lent: list[tuple[weakref.ref[Array], int, Spot]] = []  # with its address
         self.is_full = False
 
@@ -85,8 +120,13 @@ class Shelf:
         spot = Spot(-(-self._end // _ALIGNMENT) * _ALIGNMENT, size)
         self._end = spot.offset + size
         if self._mapping is None or self._end > len(self._mapping):
-            os.ftruncate(self._memory.fileno(), 2 * self._end)  # only pages in use take memory
-            self._mapping = mmap.mmap(self._memory.fileno(), 2 * self._end)
+            length = max(4 * self._end, os.fstat(self._memory.fileno()).st_size)
+            os.ftruncate(self._memory.fileno(), length)  # only pages in use take memory
+            self._mapping, self._populated = mmap.mmap(self._memory.fileno(), length), 0
+        if self._end > self._populated:  # at once, which is cheaper than a fault for each page
+            start, self._populated = spot.offset - spot.offset % mmap.PAGESIZE, self._end
+            with contextlib.suppress(OSError):
+                self._mapping.madvise(_MADV_POPULATE_WRITE, start, self._end - start)
         return np.frombuffer(self._mapping, np.uint8, size, spot.offset), spot
 
 

@@ -23,7 +23,10 @@ def generator_state(generator: Any) -> Any:
     if generator is random or isinstance(generator, random.Random):
         return generator.getstate()
     if generator is np.random or isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
+        state = generator.get_state(legacy=False)
+        if state["bit_generator"] == "MT19937":  # numpy reads a list back several times as fast
+            state["state"]["key"] = state["state"]["key"].tolist()
+        return state
     if isinstance(generator, torch.Generator):
         return generator.get_state()
     return getattr(generator, "bit_generator", generator).state

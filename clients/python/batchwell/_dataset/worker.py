@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import mmap
 import os
 import pickle
 import random
@@ -23,6 +24,7 @@ from batchwell._dataset.shelf import Shelf
 
 # What mallopt calls the size from which memory is mapped, and that from which it is given back.
 _MALLOC_SETTINGS = {-3: 32 << 20, -1: 128 << 20}
+_HEAP_BLOCK, _MADV_HUGEPAGE = 30 << 20, 14
 
 # A fork that kept one of these would hide from the other side that this process has closed it.
 private_ends: set[Connection] = set()
@@ -62,11 +64,24 @@ def run(cargo: Maker | bytes, identity: Identity, ends: Ends) -> None:
     torch.set_num_threads(1)
     if sys.platform == "linux":
         with contextlib.suppress(AttributeError):  # only glibc has mallopt
-            for setting in _MALLOC_SETTINGS.items():
-                ctypes.CDLL(None).mallopt(*setting)
+            _tune_malloc()
     with contextlib.suppress(EOFError, BrokenPipeError):
         _Worker(cargo, identity, ends).serve()
     ends.results.close()
+
+
+def _tune_malloc() -> None:
+    """Page faults are much of a young worker's time. Its heap gets huge pages, and keeps them."""
+    libc = ctypes.CDLL(None)
+    for setting in _MALLOC_SETTINGS.items():
+        libc.mallopt(*setting)
+    libc.malloc.restype = ctypes.c_void_p
+    blocks = [libc.malloc(_HEAP_BLOCK) for _ in range(3)]
+    for block in filter(None, blocks):
+        page = ctypes.c_void_p(block - block % mmap.PAGESIZE)
+        libc.madvise(page, ctypes.c_size_t(_HEAP_BLOCK), _MADV_HUGEPAGE)
+    for block in blocks:
+        libc.free(ctypes.c_void_p(block))
 
 
 class _Worker:
