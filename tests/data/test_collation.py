@@ -98,7 +98,7 @@ def test_pictures_become_arrays_and_paths_text():
 
 @pytest.mark.parametrize(
     "value",
-    [object(), {1}, 2**70, torch.ones(1, dtype=torch.bfloat16), np.zeros(1, "M8[s]"), {(1,): 1}],
+    [object(), {1}, 2**70, torch.ones(1).to_sparse(), np.zeros(1, "M8[s]"), {(1,): 1}],
 )
 def test_what_cannot_travel_is_refused_by_its_field(value):
     with pytest.raises(InvalidInput, match=r"the field 'a\.0' is .* cannot be sent"):

@@ -7,7 +7,7 @@ import torch
 
 import batchwell
 from batchwell import Loader, _devices
-from batchwell.torch import DataLoader
+from batchwell.torch import DataLoader, PipelineLoader
 from tests.harness.batches import digests, undisturbed
 from tests.harness.captions import precomp_entry, some_captions, write_precomp
 from tests.harness.processes import wait_until
@@ -131,7 +131,7 @@ def test_close_waits_for_the_batch_that_follows_a_peek(toys, monkeypatch):
         wait_until(lambda: len(began) > 1)
 
     monkeypatch.setattr(_devices.TensorFinisher, "__call__", finish_slowly)
-    monkeypatch.setattr(DataLoader, "_present", present_late)
+    monkeypatch.setattr(PipelineLoader, "_present", present_late)
     with DataLoader(toys.grpc, "toy", 4, device="cpu") as loader:
         loader.peek()
     assert began == ended

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from batchwell._batches import Finisher
+from batchwell._origins import Origins
 from batchwell.wire.batch import Array, Envelope, Normalization, Tensor
 from batchwell.wire.decode import map_leaves, scale_and_offset
 from batchwell.wire.errors import InvalidInput
@@ -83,7 +84,8 @@ class TensorFinisher(Finisher):
         return self.device is not None and self.device.type == "cuda"
 
     def __call__(self, envelope: Envelope) -> "Shipment":
-        shipment = Shipment(self, super().__call__(envelope))
+        origins = Origins.of(envelope.origins, self.columns) if envelope.origins else None
+        shipment = Shipment(self, super().__call__(envelope), origins)
         if self.spares:
             shipment.pin_into(self.spares.popleft())
         self.unsent.append(weakref.ref(shipment))
@@ -99,7 +101,8 @@ class TensorFinisher(Finisher):
 class Shipment:
     """A batch on its way from the prefetch thread to the trainer."""
 
-    def __init__(self, finisher: TensorFinisher, parcels: Any) -> None:
+    def __init__(self, finisher: TensorFinisher, parcels: Any, origins: Origins | None) -> None:
+        self._origins = origins
         self._finisher, self._batch, self._is_sent = finisher, parcels, False
         leaves: list[Any] = []
         map_leaves(parcels, leaves.append)
@@ -124,7 +127,7 @@ class Shipment:
                 tensor.record_stream(stream)
             if self._finisher.unsent and (following := self._finisher.unsent[0]()):
                 following._send()  # it crosses while this batch's step runs
-        return self._batch
+        return self._origins.restore(self._batch) if self._origins else self._batch
 
     def _send(self) -> None:
         if self._is_sent:

@@ -10,6 +10,8 @@ from dataclasses import asdict
 from typing import Any
 
 from batchwell import _ranks as ranks
+from batchwell._dataset.loader import DatasetLoader
+from batchwell._dataset.state import is_state as is_datasets_state
 from batchwell._loader import Loader
 from batchwell._progress import is_state
 
@@ -39,6 +41,7 @@ class _Hooks:
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         loop = trainer.fit_loop
+        _align_datasets(loop, checkpoint)
         if not _loaders(loop):
             return
         counts = loop.epoch_loop.batch_progress.current
@@ -58,7 +61,11 @@ class _Hooks:
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         loop = trainer.fit_loop
-        if not (loop.restarting and _loaders(loop)):
+        # Lightning loads no state from the end of an epoch, and would repeat the first one's order.
+        unread = filter(is_datasets_state, loop._combined_loader_states_to_load)
+        for loader, state in zip(_loaders(loop, DatasetLoader), unread, strict=False):
+            loader.load_state_dict(state)
+        if not (loop.restarting and _loaders(loop, (Loader, DatasetLoader))):
             return
         epochs = loop.epoch_progress.current
         if epochs.started <= epochs.processed and loop.epoch_loop.batch_progress.is_last_batch:
@@ -87,19 +94,33 @@ def _share(trainer: Any) -> tuple[int, int]:
     return share["rank"], share["num_replicas"]
 
 
-def _states(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+def _states(checkpoint: dict[str, Any], is_wanted: Any = is_state) -> list[dict[str, Any]]:
     saved = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
-    return list(filter(is_state, saved.get("combined_loader", ())))
+    return list(filter(is_wanted, saved.get("combined_loader", ())))
 
 
-def _loaders(loop: Any) -> list[Loader]:
+def _loaders(loop: Any, kinds: Any = Loader) -> list[Any]:
     iterables = getattr(getattr(loop, "_combined_loader", None), "flattened", ())
-    return [each for each in iterables if isinstance(each, Loader)]
+    return [each for each in iterables if isinstance(each, kinds)]
+
+
+def _align_datasets(loop: Any, checkpoint: dict[str, Any]) -> None:
+    """Lightning ends a pass without asking for more, and may hold batches that it has not used."""
+    states = _states(checkpoint, is_datasets_state)
+    for loader, state in zip(_loaders(loop, DatasetLoader), states, strict=False):
+        progress = loop.epoch_loop.batch_progress
+        is_in_step = progress.current.ready > progress.current.processed
+        if progress.is_last_batch and not is_in_step:
+            state.update(loader._course.save(loader, as_ended=True))
+        elif state["is_under_way"] and not loader._course.is_loaded:
+            unused = len(getattr(loop._data_fetcher, "batches", ())) + is_in_step
+            state["step"] = max(state["step"] - unused, 0)
 
 
 def _reopen_stopped_epoch(checkpoint: dict[str, Any]) -> None:
     """An epoch that `max_steps` or `max_time` cut short is saved as ended, losing its rest."""
-    if not (states := _states(checkpoint)):
+    states, of_datasets = _states(checkpoint), _states(checkpoint, is_datasets_state)
+    if not (states or of_datasets):
         return
     saved = checkpoint["loops"]["fit_loop"]
     epochs = saved["epoch_progress"]
@@ -109,7 +130,8 @@ def _reopen_stopped_epoch(checkpoint: dict[str, Any]) -> None:
         or epochs["current"]["started"] > last + 1
     ):
         return
-    if any(state["epoch"] == last and not state["finished"] for state in states):
+    is_open = any(state["is_under_way"] and state["step"] for state in of_datasets)
+    if is_open or any(state["epoch"] == last and not state["finished"] for state in states):
         for counts in (epochs["current"], epochs["total"]):
             counts["processed"] = counts["completed"] = counts["processed"] - 1
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from batchwell.wire.batch import DTYPES, Tensor, TupleOf
+from batchwell.wire.batch import DTYPES, DictOf, Tensor, TupleOf
 from batchwell.wire.errors import InvalidInput
+from batchwell_service.data import origins
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _STACKED_HERE_BYTES = 4096  # larger arrays are stacked as they are sent, which spares a copy
@@ -53,16 +54,19 @@ def stack(
                 raise uneven_error(path, forms)
             return listed
         if isinstance(first, Mapping):
-            return {
+            items = {
                 _key(key, path): merge([value[key] for value in values], _below(path, key))
                 for key in first
             }
+            return origins.like_mapping(items, first)
         if _is_sequence(first):
             names = _tuple_names(first)
             columns = zip(names[1:] or range(len(first)), zip(*values, strict=True), strict=True)
             merged = [merge(each, _below(path, key)) for key, each in columns]
-            return TupleOf(merged, names) if names else merged
+            return TupleOf(merged, names, origins.by_name(first)) if names else merged
         arrays = [np.asarray(value) for value in values]
+        if lists is not None and all(map(origins.is_bfloat16, column)):
+            return Tensor(arrays, origin=origins.of_tensor(column[0], is_stacked=True))
         return np.stack(arrays) if lists is None else stacked(arrays)
 
     batch = merge(list(samples), "")
@@ -133,14 +137,21 @@ def uneven_error(path: str, forms: Collection[str]) -> InvalidInput:
 
 def sendable(tree: Any, path: str = "") -> Any:
     """The same structure, of values that the wire can carry."""
+    if is_torch_tensor(tree) and (origin := origins.of_tensor(tree)):
+        return Tensor(_plain(tree, path), origin=origin)
     tree = _plain(tree, path)
     if isinstance(tree, Mapping):
-        return {_key(key, path): sendable(value, _below(path, key)) for key, value in tree.items()}
+        items = {_key(key, path): sendable(value, _below(path, key)) for key, value in tree.items()}
+        return origins.like_mapping(items, tree)
     if _is_sequence(tree):
         values = [sendable(value, _below(path, place)) for place, value in enumerate(tree)]
-        return TupleOf(values, _tuple_names(tree)) if isinstance(tree, tuple) else values
+        if names := _tuple_names(tree):
+            return TupleOf(values, names, origins.by_name(tree))
+        return TupleOf(values) if isinstance(tree, tuple) else values
     if tree is None or isinstance(tree, (np.ndarray, Tensor, TupleOf, str, bytes, *_NUMBERS)):
         return tree
+    if origins.is_dataclass(tree):
+        return DictOf(sendable(origins.fields_of(tree), path), origins.by_name(tree))
     raise _refusal(path, f"a {type(tree).__name__}", "use arrays, numbers, strings, dicts or lists")
 
 
@@ -149,7 +160,7 @@ def _plain(value: Any, path: str) -> Any:
         return os.fspath(value)
     if is_torch_tensor(value):
         try:
-            value = value.numpy(force=True)
+            value = (value.float() if origins.is_bfloat16(value) else value).numpy(force=True)
         except (TypeError, RuntimeError) as error:
             what = f"a tensor that numpy cannot hold ({error})"
             raise _refusal(path, what, "make it a dense one of another dtype") from None

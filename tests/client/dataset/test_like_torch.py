@@ -230,6 +230,17 @@ def test_ranks_with_one_seed_draw_alike_only_for_the_same_rows():
     assert torch.equal(draws(0), draws(0)) and not (draws(0) == draws(1)).any()
 
 
+def test_worker_init_fn_decides_whether_ranks_with_the_same_rows_draw_alike(monkeypatch):
+    def draws(rank, set_up, workers=1):
+        monkeypatch.setattr("batchwell._dataset.course.share_of", lambda _: (rank, 2))
+        torch.manual_seed(0)
+        return plain(DataLoader(Noisy(4), 2, num_workers=workers, worker_init_fn=set_up))
+
+    first = draws(0, np.random.seed)
+    assert first == draws(1, np.random.seed, workers=2)
+    assert first != draws(1, lambda worker: np.random.seed(100 + worker))
+
+
 def test_a_launchers_rank_splits_nothing(monkeypatch):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")

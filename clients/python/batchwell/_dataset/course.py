@@ -1,6 +1,7 @@
 """Where a dataset's loader stands, pass after pass, and how it gets back there."""
 
 import dataclasses
+import functools
 import logging
 import weakref
 from typing import Any
@@ -104,7 +105,7 @@ class Course:
         state.sizes = sizes_of(loader)
         if isinstance(loader.dataset, IterableDataset):
             return IterablePass(loader, state)
-        return IndexedPass(loader, state, lambda seed: self._pool(loader, seed))
+        return IndexedPass(loader, state, functools.partial(self._pool, loader))
 
     def _resume(self, loader: Any, saved: State) -> Pass:
         """Draws the pass again from its start, and then leaves the generators as they are now."""
@@ -131,15 +132,14 @@ class Course:
             )
         return begun
 
-    def _pool(self, loader: Any, seed: int) -> Pool:
-        if self._kept_pool and self._kept_pool.is_usable:
+    def _pool(self, loader: Any, seed: int, is_probe: bool) -> Pool:
+        if self._kept_pool and self._kept_pool.is_usable and not is_probe:
             return self._kept_pool
+        size = 1 if is_probe else loader.num_workers
         context = choose_context(loader.multiprocessing_context)
-        pool = Pool(
-            job_of(loader), loader.num_workers, context, seed, loader.pin_memory, self._memories
-        )
+        pool = Pool(job_of(loader), size, context, seed, loader.pin_memory, self._memories)
         self._pools.add(pool)
-        if loader.persistent_workers:
+        if loader.persistent_workers and not is_probe:
             self._kept_pool = pool
         return pool
 

@@ -28,6 +28,9 @@ class Task(NamedTuple):
         return text if len(text) <= 400 else f"{text[:400]}..."
 
 
+PROBE = Task(None, "")  # asks for a number from each generator, as worker_init_fn has left it
+
+
 @dataclass
 class Job:
     """All of the user's that a worker needs."""
@@ -50,6 +53,8 @@ class Maker:
         self._seeder = Seeder(self._held)
 
     def make(self, task: Task) -> Any:
+        if not task.seed:
+            return f"{random.random()} {np.random.rand()} {torch.rand((), device='cpu').item()}"
         return self._seeder.run(task.seed, lambda: self._fetch(task))
 
     def make_in_trainer(self, task: Task) -> Any:

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from batchwell._dataset.child import Landing
-from batchwell._dataset.making import Job, Maker, Task
+from batchwell._dataset.making import PROBE, Job, Maker, Task
 from batchwell._dataset.order import Order
 from batchwell._dataset.pool import Pool
 from batchwell._dataset.shelf import Memories
-from batchwell._dataset.state import State
+from batchwell._dataset.state import State, samplers_share
 
 
 def job_of(loader: Any) -> Job:
@@ -23,7 +23,7 @@ def job_of(loader: Any) -> Job:
 class IndexedPass:
     """Over a dataset with `__getitem__`."""
 
-    def __init__(self, loader: Any, state: State, get_pool: Callable[[int], Pool]) -> None:
+    def __init__(self, loader: Any, state: State, get_pool: Callable[[int, bool], Pool]) -> None:
         self.state, self._loader, self._get_pool = state, loader, get_pool
         self._order = Order(loader, state.seed_before if state.seed_before >= 0 else None)
         self._workers = loader.num_workers
@@ -32,6 +32,7 @@ class IndexedPass:
         self._tickets: collections.deque[int] = collections.deque()  # for the first of these
         self._pool: Pool | None = None
         self._turn = 0
+        self._salt: str | None = None
         self._maker: Maker | None = None
         self.samples_taken = 0  # in the batch that was handed over last
         state.seed = self._order.seed
@@ -50,11 +51,13 @@ class IndexedPass:
         if not (self._workers and self._tasks):
             return
         if not (self._pool and self._pool.is_usable and self._pool.turn == self._turn):
-            self._pool = self._get_pool(self._order.seed)
+            self._salt = self._find_salt() if self._salt is None else self._salt
+            self._pool = self._get_pool(self._order.seed, False)
             self._turn = self._pool.begin_turn()
             self._tickets.clear()
         if unsent := list(itertools.islice(self._tasks, len(self._tickets), self._ahead)):
-            self._tickets.extend(self._pool.submit(unsent))
+            salted = [Task(task.indices, f"{task.seed}{self._salt}") for task in unsent]
+            self._tickets.extend(self._pool.submit(salted))
         is_all_sent = self._order.has_ended and len(self._tickets) == len(self._tasks)
         if is_all_sent and not self._loader.persistent_workers:
             self._pool.retire()
@@ -77,6 +80,19 @@ class IndexedPass:
         if not self._tasks:
             self._pool = None
         return batch
+
+    def _find_salt(self) -> str:
+        """Ranks with the same indices and seed may rely on worker_init_fn to draw differently.
+
+        Or they may hold one model between them, and rely on drawing alike. So a worker is asked.
+        """
+        loader = self._loader
+        if loader.worker_init_fn is None or self.state.ranks == 1 or samplers_share(loader):
+            return ""
+        pool = self._get_pool(self._order.seed, True)
+        (ticket,) = pool.submit([PROBE])
+        pool.wait(ticket, loader.timeout)
+        return str(pool.take(ticket))
 
     def _advance(self) -> Task:
         task = self._tasks.popleft()

@@ -87,13 +87,20 @@ def sizes_of(loader: Any) -> dict[str, int]:
     return sizes
 
 
-def share_of(loader: Any) -> tuple[int, int]:
-    """The rank and the number of ranks. It only tells states apart, and never splits data."""
+def samplers_share(loader: Any) -> tuple[int, int] | None:
+    """The rank and the number of ranks for which a sampler splits the data, if one does."""
     for sampler in samplers_of(loader).values():
         for names in (("rank", "num_replicas"), ("process_index", "num_processes")):
             rank, ranks = (getattr(sampler, name, None) for name in names)
             if type(rank) is int and type(ranks) is int:
                 return rank, ranks
+    return None
+
+
+def share_of(loader: Any) -> tuple[int, int]:
+    """It only tells states apart, and never splits data."""
+    if share := samplers_share(loader):
+        return share
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return 0, 1

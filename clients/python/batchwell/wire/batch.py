@@ -50,6 +50,21 @@ class Packed(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+class Origin(NamedTuple):
+    """The class that a part of a batch had in the user's code. A client may ignore it."""
+
+    name: str  # module:class
+    facts: dict[str, Any]
+
+
+class DictOf(dict[Any, Any]):
+    """The items of a mapping, or the fields of a dataclass."""
+
+    def __init__(self, items: dict[Any, Any], origin: Origin) -> None:
+        super().__init__(items)
+        self.origin = origin
+
+
 @dataclass(frozen=True)
 class Tensor:
     """An array with instructions for its journey.
@@ -61,6 +76,7 @@ class Tensor:
     codec: Literal["raw", "lz4"] = "raw"
     normalization: Normalization | None = None
     host: bool = False  # stays in main memory when its batch moves to a device
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +85,7 @@ class TupleOf:
 
     values: list[Any]
     names: tuple[str, ...] = ()  # a named tuple's type name, then its fields
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)
@@ -77,3 +94,5 @@ class Envelope:
     valid: list[bool]
     bad: list[BadRow]
     tree: Any  # nested dicts and lists of tensors, strings and numbers
+    # As decoded: the keys and positions that lead to a part of the tree, and that part's origin.
+    origins: Sequence[tuple[Sequence[Any], Origin]] = ()

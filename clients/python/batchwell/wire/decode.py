@@ -11,7 +11,7 @@ import numpy as np
 from msgpack import ExtType
 
 from batchwell.wire import batch
-from batchwell.wire.batch import Array, BadRow, Envelope, Normalization, Tensor
+from batchwell.wire.batch import Array, BadRow, Envelope, Normalization, Origin, Tensor
 from batchwell.wire.errors import WireError
 from batchwell.wire.frames import MAX_PAYLOAD, Buffer, unpack_map
 
@@ -124,6 +124,11 @@ def decode_batch(
             valid=[bool(flag) for flag in header["valid"]],
             bad=[_bad_row(bad) for bad in header["bad"]],
             tree=_resolve(header["tree"], tensors),
+            origins=[
+                (list(path), Origin(str(name), dict(facts)))
+                for path, name, facts in header.get("origins", ())
+            ]
+            or (),
         )
     except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         raise WireError(f"a batch has a malformed header ({error!r})") from None

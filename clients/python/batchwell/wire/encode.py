@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 
 from batchwell.wire import batch
-from batchwell.wire.batch import Array, Envelope, Packed, Tensor, TupleOf
+from batchwell.wire.batch import Array, DictOf, Envelope, Packed, Tensor, TupleOf
 from batchwell.wire.errors import InvalidInput
 
 # Small enough that the decoder's allocator recycles a block's memory and finds it in cache.
@@ -43,7 +43,7 @@ def encode_batch(envelope: Envelope) -> list[memoryview]:
                 pieces.extend(_blocks(raw) if tensor.codec == "lz4" else [raw])
         return msgpack.ExtType(batch.TENSOR_EXTENSION, batch.UINT32.pack(len(descriptions) - 1))
 
-    # The packer reaches `tensors` last, when the tree has filled it.
+    # The packer reaches `tensors` when the tree has filled it.
     fields = {
         "rows": envelope.rows,
         "valid": envelope.valid,
@@ -51,10 +51,22 @@ def encode_batch(envelope: Envelope) -> list[memoryview]:
         "tree": envelope.tree,
         "tensors": descriptions,
     }
+    if origins := list(_origins(envelope.tree, [])):
+        fields["origins"] = origins
     header = msgpack.packb(fields, default=reference, unicode_errors="surrogateescape")
     if len(header) > batch.MAX_HEADER_BYTES:
         raise InvalidInput("a batch's strings and lists are over 64 MiB; lower batch_size")
     return [memoryview(batch.UINT32.pack(len(header)) + header), *pieces]
+
+
+def _origins(tree: Any, path: list[Any]) -> Iterator[list[Any]]:
+    if isinstance(tree, DictOf | Tensor | TupleOf) and tree.origin:
+        yield [path, *tree.origin]
+    values = tree.values if isinstance(tree, TupleOf) else tree
+    if isinstance(values, dict | list | tuple):
+        for key, part in values.items() if isinstance(values, dict) else enumerate(values):
+            if type(part) not in (str, int, float):
+                yield from _origins(part, [*path, key])
 
 
 def _describe(tensor: Tensor, parts: Sequence[Array | Packed]) -> dict[str, Any]:
