@@ -84,7 +84,9 @@ def _tensor(tensor: torch.Tensor, origin: Origin) -> torch.Tensor:
         tensor = torch.empty_like(tensor, dtype=torch.bfloat16, pin_memory=is_pinned).copy_(tensor)
     if origin.name not in _TV_TENSORS or not (kind := _library_class(origin.name)):
         return tensor
-    keywords: dict[str, Any] = {name: facts[name] for name in ("format", "clamping_mode") if name in facts}
+    keywords: dict[str, Any] = {
+        name: facts[name] for name in ("format", "clamping_mode") if name in facts
+    }
     if "canvas_size" in facts:
         keywords["canvas_size"] = tuple(facts["canvas_size"])
     made: torch.Tensor = kind(tensor, **keywords)

@@ -109,6 +109,18 @@ def test_after_a_break_the_next_pass_is_whole_and_the_state_is_of_the_broken_one
     assert (loader.epoch, loader.step, len(list(loader))) == (0, 2, 4)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_torchs_distributed_checkpoints_restore_it_into_a_fresh_loader(tmp_path):
+    from torch.distributed import checkpoint
+
+    loader, _ = _stopped(batch_size=4, shuffle=True)
+    checkpoint.save({"loader": loader}, checkpoint_id=tmp_path)
+    fresh = DataLoader(Noisy(), 4, shuffle=True)
+    checkpoint.load({"loader": fresh}, checkpoint_id=tmp_path)
+    assert fresh.state_dict() == loader.state_dict() and len(list(fresh)) == 4
+
+
 def test_an_iterator_goes_on_from_a_state_that_is_loaded_meanwhile():
     loader = DataLoader(range(6), None)
     batches = iter(loader)

@@ -101,6 +101,45 @@ def test_two_passes_at_once_are_both_whole(persistent):
         assert list(zip(loader, loader, strict=True)) == [(row, row) for row in range(9)]
 
 
+def test_a_pass_goes_on_rightly_after_ctrl_c(monkeypatch):
+    def interrupted(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    with DataLoader(range(9), None, num_workers=1, persistent_workers=True) as loader:
+        batches = iter(loader)
+        monkeypatch.setattr("batchwell._dataset.pool.Pool._notice", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            next(batches)
+        assert [*batches, *loader] == 2 * list(range(9))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_batches_are_pinned_for_a_simulated_gpu(monkeypatch, workers):
+    empty, pinned, devices = torch.empty, [], []
+
+    def pinnable(*size, pin_memory=False, **keywords):
+        tensor = empty(*size, **keywords)
+        pinned.extend([tensor] * pin_memory)
+        return tensor
+
+    def pin(tensor):
+        if tensor.data_ptr() not in [each.data_ptr() for each in pinned]:
+            pinned.append(tensor := tensor.clone())
+        return tensor
+
+    monkeypatch.setattr(torch, "empty", pinnable)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "set_device", devices.append)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    dataset = Made(2, lambda index: (torch.full((9000,), index), index))
+    ((large, small),) = DataLoader(dataset, 2, num_workers=workers, pin_memory=True)
+    assert [each.data_ptr() for each in pinned] == [large.data_ptr(), small.data_ptr()]
+    assert large[:, -1].tolist() == small.tolist() == [0, 1] and devices == [3] * workers
+
+
 def test_stats_count_batches_and_waits():
     loader = DataLoader(range(10), 4, num_workers=1)
     assert loader.stats()["batches"] == 0
@@ -150,6 +189,21 @@ def test_a_script_needs_no_guard_and_runs_once(fleet, preload, tmp_path, method)
     for code in (as_file, _UNGUARDED) if method == "fork" else (as_file,):  # a notebook has no file
         trainer = fleet.script(code, method)
         assert trainer.popen.wait() == 0 and trainer.log == "the script runs\n"
+
+
+_LEFT_RUNNING = """
+import torch
+from batchwell.torch import DataLoader
+loader = DataLoader([[torch.ones(1)] * 500] * 99, num_workers=2, prefetch_factor=20)
+batches = iter(loader)
+next(batches)
+"""
+
+
+@pytest.mark.fresh_interpreters
+def test_a_script_ends_cleanly_in_the_middle_of_a_pass(fleet):
+    trainer = fleet.script(_LEFT_RUNNING, PYTHONWARNINGS="ignore")
+    assert (trainer.popen.wait(), trainer.log) == (0, "")
 
 
 _KILLED = """

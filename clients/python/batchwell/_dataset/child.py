@@ -1,12 +1,15 @@
 """The trainer's handle on one worker process, with the thread that takes its batches in."""
 
+import atexit
 import contextlib
 import multiprocessing
 import multiprocessing.connection
+import os
 import pickle
 import queue
 import signal
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +24,7 @@ from batchwell._dataset.worker import Ends, Identity, close_end
 from batchwell.wire.batch import Array
 
 GRACE_SECONDS = 5.0  # for a batch that is no longer wanted, as in torch
+_listened_to: "weakref.WeakSet[Child]" = weakref.WeakSet()
 
 
 class Death(NamedTuple):
@@ -62,6 +66,7 @@ class Child:
         self._ends = Ends(tasks[1], results[0], receipts[1], memory)
         self._writing_receipt = threading.Lock()
         self._thread: threading.Thread | None = None
+        self._parent = os.getpid()
         self.tickets: list[int] = []  # of the tasks whose outcomes have not been seen
         worker.private_ends.update(self._ends[:3])
         try:
@@ -93,6 +98,7 @@ class Child:
                 daemon=True,
             )
             self._thread.start()
+            _listened_to.add(self)
 
     def retire(self) -> None:
         """It ends after the tasks that it has."""
@@ -109,14 +115,24 @@ class Child:
             with contextlib.suppress(RuntimeError):  # Python is ending, and will end its children
                 timer.start()
 
+    def end_with_python(self) -> None:
+        """A thread that is inside torch while Python shuts down aborts the process."""
+        if self._parent == os.getpid() and self._thread and self._thread.is_alive():
+            self.stop()
+            self._process.terminate()
+            self._thread.join(GRACE_SECONDS)
+
     def join(self) -> None:
         if self._thread:
             self._thread.join(2 * GRACE_SECONDS)
 
     def _receive(self, tell: Callable[[tuple["Child", Any]], None], landing: Landing) -> None:
+        landing.enter_thread()
         with contextlib.suppress(EOFError, OSError):
             while True:
-                tell((self, self._unpack(self._ends.results.recv_bytes(), landing)))
+                message = self._ends.results.recv_bytes()
+                if not self._ends.receipts.closed:
+                    tell((self, self._unpack(message, landing)))
         close_end(self._ends.results)
         if self._ends.memory is not None:
             worker.private_ends.discard(self._ends.memory)
@@ -129,7 +145,6 @@ class Child:
         parcel, spots = pickle.loads(message)
         try:
             try:
-                landing.enter_thread()
                 buffers = [landing.allocate(spot.size) for spot in spots]
                 for spot, buffer in zip(spots, buffers, strict=True):
                     assert self._ends.memory is not None
@@ -145,6 +160,12 @@ class Child:
     def _end(self, patience: float) -> None:
         if not multiprocessing.connection.wait([self._process.sentinel], patience):
             self._process.kill()
+
+
+@atexit.register
+def _end_all() -> None:
+    for child in list(_listened_to):
+        child.end_with_python()
 
 
 def _start(context: Any, cargo: Maker | Job, identity: Identity, ends: Ends) -> Any:

@@ -73,8 +73,7 @@ class Course:
             place = self._signed(loader, place)
             if self._chosen_epoch is not None:
                 place.epoch = self._chosen_epoch
-        copies: dict[str, Any] = {"at_start": dict(place.at_start), "sizes": dict(place.sizes)}
-        return dataclasses.replace(place, now=now, **copies).dump()
+        return dataclasses.replace(place, now=now).dump()
 
     def load(self, loader: Any, saved: State, strict: bool) -> None:
         if strict and saved.is_under_way:

@@ -1,6 +1,7 @@
 """One pass over a dataset: where its batches come from, for each kind of dataset."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -37,6 +38,10 @@ class IndexedPass:
         self.samples_taken = 0  # in the batch that was handed over last
         state.seed = self._order.seed
 
+    @functools.cached_property
+    def _landing(self) -> Landing:
+        return Landing(self._loader.pin_memory, Memories())
+
     def skip_to(self, saved: State) -> bool:
         """Returns whether the order has turned out to be another than the saved one."""
         for step in range(saved.draws):
@@ -68,7 +73,7 @@ class IndexedPass:
             raise StopIteration
         if not self._workers:
             self._maker = self._maker or Maker(job_of(self._loader))
-            return _pinned(self._maker.make_in_trainer(self._advance()), self._loader)
+            return self._landing.finish(self._maker.make_in_trainer(self._advance()))
         self.prefetch()
         pool = self._pool
         assert pool is not None
@@ -129,7 +134,3 @@ class IterablePass:
         batch = next(self._batches)
         self.state.step += 1
         return batch
-
-
-def _pinned(batch: Any, loader: Any) -> Any:
-    return Landing(True, Memories()).finish(batch) if loader.pin_memory else batch

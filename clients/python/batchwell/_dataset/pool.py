@@ -66,10 +66,15 @@ class Pool:
         return self.turn
 
     def submit(self, tasks: list[Task]) -> list[int]:
-        self._notice_events()
         tickets = [next(self._tickets) for _ in tasks]
-        self._tasks.update(zip(tickets, tasks, strict=True))
-        self._deal(tickets)
+        try:
+            while not self._events.empty():
+                self._notice(*self._events.get())
+            self._tasks.update(zip(tickets, tasks, strict=True))
+            self._deal(tickets)
+        except BaseException:
+            self.stop()  # a ticket may have been lost, and the rest would get each other's batches
+            raise
         return tickets
 
     def wait(self, ticket: int, timeout: float) -> None:
@@ -83,6 +88,9 @@ class Pool:
                     f"DataLoader timed out after {timeout} seconds, waiting for the indices "
                     f"{self._tasks[ticket].describe()}"
                 ) from None
+            except BaseException:
+                self.stop()
+                raise
 
     def take(self, ticket: int) -> Any:
         outcome = self._outcomes.pop(ticket)
@@ -108,9 +116,6 @@ class Pool:
         try:
             for ticket in tickets:
                 self._least_busy().send(ticket, self._tasks[ticket])
-        except BaseException:
-            self.stop()  # it would wait in vain for these tasks
-            raise
         finally:
             for child in self._children:  # only now, as forking is safer with fewer threads
                 child.listen(self._events, self._landing)
@@ -126,10 +131,6 @@ class Pool:
             )
             self._children.append(child)
         return child
-
-    def _notice_events(self) -> None:
-        while not self._events.empty():
-            self._notice(*self._events.get())
 
     def _notice(self, child: Child, outcome: Any) -> None:
         if isinstance(outcome, Death):

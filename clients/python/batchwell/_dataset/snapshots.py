@@ -2,7 +2,7 @@
 
 import base64
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import msgpack
@@ -154,7 +154,7 @@ def _simplified(value: Any) -> Any:
         return msgpack.ExtType(_INTEGER, str(value).encode())
     if isinstance(value, np.number | np.bool_):
         return value.item()
-    if isinstance(value, Mapping):
+    if isinstance(value, dict):
         return dict(value)
     code = _TENSOR if type(value) is torch.Tensor else _ARRAY
     array = value.numpy() if code == _TENSOR else value

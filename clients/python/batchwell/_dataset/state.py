@@ -1,8 +1,9 @@
 """What `state_dict()` holds for a dataset object."""
 
 import contextlib
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from batchwell._progress import is_state as is_pipelines_state
 from batchwell.wire.errors import InvalidInput
 
 _FORMAT = 1
+# Tools that restore into a template need the same keys in every state.
+_AS_TEXT = ("at_start", "now", "sizes")
 
 
 @dataclass
@@ -33,7 +36,8 @@ class State:
     torch_seed: str = ""
 
     def dump(self) -> dict[str, Any]:
-        return {"dataset_format": _FORMAT, **vars(self)}
+        texts = {name: json.dumps(getattr(self, name)) for name in _AS_TEXT}
+        return {"dataset_format": _FORMAT, **vars(self), **texts}
 
     @classmethod
     def parse(cls, saved: Any) -> "State":
@@ -49,15 +53,19 @@ class State:
                 f"the loader's state has format {saved['dataset_format']!r} and this Batchwell "
                 f"reads {_FORMAT}; upgrade Batchwell"
             )
+        values = {}
         for name, example in vars(cls(0)).items():
             value = saved.get(name)
+            with contextlib.suppress(TypeError, ValueError):
+                value = json.loads(value) if name in _AS_TEXT else value
+            values[name] = value
             is_negative = type(value) is int and value < min(example, 0)
             if type(value) is not type(example) or is_negative:
                 raise InvalidInput(
                     f"the loader's state has {name}={value!r:.60}; pass what state_dict() "
                     "returned, unchanged"
                 )
-        return cls(**{each.name: saved[each.name] for each in fields(cls)})
+        return cls(**values)
 
     def check_sizes(self, current: dict[str, int]) -> None:
         for name in sorted(self.sizes.keys() & current.keys()):
