@@ -127,10 +127,11 @@ def _dataclass(values: dict[str, Any], name: str) -> Any:
             fields = {field.name for field in dataclasses.fields(kind)}
             if fields <= values.keys():
                 made = object.__new__(kind)
-                for key in fields:
-                    object.__setattr__(made, key, values[key])
-                for key in values.keys() - fields:  # what its __post_init__ added
-                    vars(made)[key] = values[key]
+                for key, value in values.items():
+                    if key in fields:
+                        object.__setattr__(made, key, value)
+                    else:  # its __post_init__ added it
+                        vars(made)[key] = value
                 return made
     return _lookalike(name.replace(":", ".").rpartition(".")[2], values)
 
