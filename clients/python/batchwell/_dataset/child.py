@@ -110,10 +110,8 @@ class Child:
         with self._writing_receipt:
             close_end(self._ends.receipts)
         if self.tickets:
-            timer = threading.Timer(GRACE_SECONDS, self._end, [0])
-            timer.daemon = True
             with contextlib.suppress(RuntimeError):  # Python is ending, and will end its children
-                timer.start()
+                threading.Thread(target=self._end, name="batchwell-ending", daemon=True).start()
 
     def end_with_python(self) -> None:
         """A thread that is inside torch while Python shuts down aborts the process."""
@@ -137,7 +135,7 @@ class Child:
         if self._ends.memory is not None:
             worker.private_ends.discard(self._ends.memory)
             self._memories.give_back(self._ends.memory)
-        self._end(GRACE_SECONDS)
+        self._end()
         self._process.join(GRACE_SECONDS)
         tell((self, Death(_cause(self._process.exitcode))))
 
@@ -157,8 +155,8 @@ class Child:
         except Exception:
             return ExceptionWrapper(where="while receiving a batch from a DataLoader worker")
 
-    def _end(self, patience: float) -> None:
-        if not multiprocessing.connection.wait([self._process.sentinel], patience):
+    def _end(self) -> None:
+        if not multiprocessing.connection.wait([self._process.sentinel], GRACE_SECONDS):
             self._process.kill()
 
 
