@@ -65,3 +65,23 @@ def test_a_torch_dataloader_forks_beside_a_live_stream(toys, fleet):
     assert trainer.popen.wait() == 0
     assert [line[6:] for line in trainer.log.splitlines() if line[:6] == "batch "] == expected * 3
     assert "Traceback" not in trainer.log
+
+
+def test_an_address_takes_the_place_of_a_dataset(project, monkeypatch):
+    project.dataset("return index, np.full(2, index, np.float32)", length=7)
+    monkeypatch.chdir(project.folder)
+    monkeypatch.syspath_prepend(project.folder)
+    dataset = __import__("mine").Data()
+    for positional, keywords in [
+        ((), {"timeout": 0, "collate_fn": torch.utils.data.default_collate, "num_workers": 0}),
+        ((3, None, None), {"drop_last": True, "num_workers": 1, "persistent_workers": True}),
+    ]:
+        theirs = torch.utils.data.DataLoader(dataset, *positional, **keywords)
+        with DataLoader("mine:Data", *positional, **keywords) as ours:
+            torch.testing.assert_close(list(ours), list(theirs), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["collate_fn", "sampler", "generator", "worker_init_fn"])
+def test_what_a_gateway_cannot_follow_is_refused(name):
+    with pytest.raises(ValueError, match=f"takes no {name}; "):
+        DataLoader(dataset="grpc://127.0.0.1:1", batch_size=2, **{name: object()})

@@ -20,6 +20,7 @@ except ModuleNotFoundError as error:
 
 from batchwell._dataset.loader import DatasetLoader
 from batchwell._devices import TensorFinisher, choose_gpu
+from batchwell._torch_arguments import for_loader, in_place_of_a_dataset
 
 __all__ = ["DataLoader", "PipelineLoader"]
 
@@ -33,16 +34,20 @@ class DataLoader(DatasetLoader[T_co], metaclass=abc.ABCMeta):
     """
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
-        if cls is DataLoader and _names_a_pipeline(arguments, keywords):
+        if cls is not DataLoader:
+            return super().__new__(cls)
+        if _names_a_pipeline(arguments, keywords):
             return PipelineLoader(*arguments, **keywords)
+        if isinstance(arguments[0] if arguments else keywords.get("dataset"), str | os.PathLike):
+            target = arguments[0] if arguments else keywords.pop("dataset")
+            return PipelineLoader(target, **in_place_of_a_dataset(arguments[1:], keywords))
         return super().__new__(cls)
 
 
 def _names_a_pipeline(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
     """A list of texts can be a dataset, as well as the addresses of gateways."""
-    first, second = (*arguments, None, None)[:2]
-    is_named = isinstance(second, str) or "pipeline" in keywords or "target" in keywords
-    return is_named or isinstance(first, str | os.PathLike)
+    second = arguments[1] if len(arguments) > 1 else None
+    return isinstance(second, str) or "pipeline" in keywords or "target" in keywords
 
 
 @DataLoader.register
@@ -57,14 +62,14 @@ class PipelineLoader(Loader):
     def __init__(
         self,
         target: Target,
-        pipeline: str,
-        batch_size: int,
+        pipeline: str | None = None,
+        batch_size: int | None = None,
         *,
         device: str | int | torch.device | None = None,
         pin_memory: bool = False,
         **arguments: Any,
     ) -> None:
-        super().__init__(target, pipeline, batch_size, **arguments)
+        super().__init__(target, pipeline, batch_size, **for_loader(arguments))
         try:
             self._device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
