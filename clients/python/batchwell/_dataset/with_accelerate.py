@@ -21,16 +21,21 @@ def stay_on_when_prepared(kind: type) -> None:
     @functools.wraps(prepare)
     def prepare_data_loader(self: Any, data_loader: Any, *arguments: Any, **keywords: Any) -> Any:
         prepared = prepare(self, data_loader, *arguments, **keywords)
-        is_shard = type(prepared).__name__ == "DataLoaderShard"
-        if is_shard and prepared is not data_loader and isinstance(data_loader, kind):
-            prepared.base_dataloader = _made_like(prepared.base_dataloader, kind)
-            prepared.state_dict = functools.partial(_state_dict, prepared)
-            prepared.load_state_dict = functools.partial(_load_state_dict, prepared)
-            prepared._update_state_dict()
+        if isinstance(data_loader, kind):
+            take_over(prepared, kind)
         return prepared
 
     prepare_data_loader.batchwell = True  # type: ignore[attr-defined]
     accelerator.prepare_data_loader = prepare_data_loader
+
+
+def take_over(prepared: Any, kind: type) -> None:
+    """Has a loader of this kind do the work inside one that Accelerate has made."""
+    if type(prepared).__name__ == "DataLoaderShard" and not isinstance(prepared, kind):
+        prepared.base_dataloader = _made_like(prepared.base_dataloader, kind)
+        prepared.state_dict = functools.partial(_state_dict, prepared)
+        prepared.load_state_dict = functools.partial(_load_state_dict, prepared)
+        prepared._update_state_dict()
 
 
 def _made_like(theirs: Any, kind: type) -> Any:
