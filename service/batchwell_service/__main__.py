@@ -1,4 +1,4 @@
-"""The `batchwell` command. A client-only install has it too, so it imports nothing up front."""
+"""The `batchwell` command. A client-only install has it too, so it imports the service late."""
 
 import atexit
 import gc
@@ -6,8 +6,12 @@ import os
 import signal
 import sys
 
+from batchwell.wire.pythons import why_no_service
+
 
 def main() -> None:
+    if reason := why_no_service():
+        sys.exit(f"error: the batchwell command {reason}")
     # gRPC's own log lines would repeat errors that the commands explain better.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     atexit.register(gc.freeze)  # searching all modules for garbage would delay the end by 0.3 s

@@ -31,7 +31,7 @@ OK = [(":status", "200"), ("content-type", "application/grpc")]
 
 def message(frame):
     packed = proto.pack_frame(frame)
-    return b"\0" + len(packed).to_bytes(4) + packed
+    return b"\0" + len(packed).to_bytes(4, "big") + packed
 
 
 class Server:
@@ -119,8 +119,9 @@ def test_a_proxy_may_compress_some_messages(call_to, bits):
         server.request()
         server.h2.send_headers(1, OK)
         for frame in [*sent, bytes(2 * MAX_FRAME - 9000)]:
-            packed = zlib.compress(proto.pack_frame(frame), wbits=bits)
-            compressed = b"\1" + len(packed).to_bytes(4) + packed
+            packer = zlib.compressobj(wbits=bits)
+            packed = packer.compress(proto.pack_frame(frame)) + packer.flush()
+            compressed = b"\1" + len(packed).to_bytes(4, "big") + packed
             server.send(message(frame) if frame == b"plain" else compressed)
 
     call, served = call_to(script)

@@ -160,7 +160,7 @@ def odd_frame(draw):
     size = draw.choice([0, 1, 4, 5, 6, 8, 12])
     payload = bytes(draw.choice([0, 0, 1, 4, 5, draw.randrange(256)]) for _ in range(size))
     kind, flags = draw.randrange(12), draw.choice([0, 1, 4, 5, 8, draw.randrange(256)])
-    return size.to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
+    return size.to_bytes(3, "big") + bytes([kind, flags]) + stream.to_bytes(4, "big") + payload
 
 
 @pytest.fixture

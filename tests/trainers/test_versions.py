@@ -1,6 +1,7 @@
-"""The client's own tests, on the oldest and the newest libraries that pyproject.toml allows."""
+"""The client's own tests, on the oldest Python and both ends of its libraries' allowed ranges."""
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -34,6 +35,8 @@ CLIENT_TESTS = [
     "tests/gateway/test_access.py::test_tls_and_the_token_guard_both_ports",
     "tests/faults/test_connection.py::test_a_fault_in_mid_frame",
 ]
+# Their own code, or the service's that they run in their process, is for Python 3.11.
+NEED_A_NEWER_PYTHON = [f"tests/client/test_{it}.py" for it in ("detection", "portability", "style")]
 # The tests start their gateways and workers with sys.executable, which becomes this Python.
 _RUN = """
 import importlib, json, sys, batchwell, pytest
@@ -83,3 +86,27 @@ def test_the_client_passes_its_tests(end, tmp_path):
     used = {name: Version(text) for name, text in json.loads(run.stdout.splitlines()[0]).items()}
     for name in MODULES:
         assert used[name] == oldest[name] if end == "oldest" else used[name] > oldest[name]
+
+
+def test_the_client_installs_and_passes_its_tests_on_python_3_10(tmp_path):
+    old = os.environ.get("BATCHWELL_TEST_PYTHON_3_10")
+    if not old:
+        pytest.skip("needs Python 3.10 with torch and torchvision; ./dev slow installs them")
+    subprocess.run([old, "-m", "venv", "--system-site-packages", tmp_path / "venv"], check=True)
+    python = tmp_path / "venv/bin/python"
+    install = [python, "-I", "-m", "pip", "install", "--quiet", "--no-compile"]
+    subprocess.run([*install, ROOT], check=True)
+
+    alone = "import batchwell.torch, batchwell._transport.grpc, batchwell._transport.http"
+    subprocess.run([python, "-I", "-c", alone], check=True)
+    command = subprocess.run([python.with_name("batchwell")], capture_output=True, text=True)
+    assert command.stderr.startswith("error: the batchwell command needs Python 3.11 or newer")
+
+    for_harness = [f"{ROOT}[service]", "hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
+    subprocess.run([*install, "--only-binary=:all:", *for_harness, "trustme"], check=True)
+    flags = ["-q", "--no-header", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'tests'}"]
+    tests = ["tests/client", *CLIENT_TESTS[-2:], *(f"--ignore={it}" for it in NEED_A_NEWER_PYTHON)]
+    command = [python, "-m", "tests.trainers.on_old_python", sys.executable, *flags, *tests]
+    run = subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, text=True)
+    print(run.stdout, run.stderr)
+    assert run.returncode == 0

@@ -6,7 +6,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, TypeVar
 
 from batchwell import _settings as settings
 from batchwell import _torch_workers as torch_workers
@@ -31,6 +31,8 @@ from batchwell.wire.addresses import Target, parse_target
 from batchwell.wire.errors import Changed, Error, InvalidInput
 from batchwell.wire.messages import Description, Request
 
+L = TypeVar("L", bound="Loader")
+
 
 class Loader:
     """Yields batches of numpy arrays; one pass is one epoch. docs/loader.md has the arguments.
@@ -39,7 +41,8 @@ class Loader:
     """
 
     _checked_in: int | None = None  # a process id
-    _valid: Sequence[bool] = ()  # of the batch that a pass gave last
+    _rows: Sequence[int] = ()  # of the batch that a pass gave last
+    _valid: Sequence[bool] = ()
 
     def __init__(
         self,
@@ -199,7 +202,7 @@ class Loader:
             self._session = None
             self._close_session()
 
-    def __enter__(self) -> Self:
+    def __enter__(self: L) -> L:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -249,7 +252,7 @@ class Loader:
                     feed.put_back(delivery)
                 else:
                     tally.count(header.epoch, delivery.envelope)
-                    self._valid = delivery.envelope.valid
+                    self._rows, self._valid = delivery.envelope.rows, delivery.envelope.valid
                     self._progress.advance(token, header)
                 # Handed on before the last yield, since many loops never ask for more.
                 if overran or (header.last and not endless):

@@ -4,7 +4,7 @@ import functools
 import importlib
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -86,7 +86,7 @@ class PreparedLoader:
     def __bool__(self) -> bool:
         return True
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "PreparedLoader":
         return self
 
     def __exit__(self, *_: object) -> None:

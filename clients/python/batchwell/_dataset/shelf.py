@@ -68,6 +68,7 @@ class Memories:
 
 
 def copy_off(memory: Connection, spot: Spot, target: Array) -> None:
+    assert sys.platform == "linux", "no other system has a shelf"
     done = 0
     while done < spot.size:  # one read gives 2 GiB at most
         done += os.preadv(memory.fileno(), [target[done:].data], spot.offset + done)

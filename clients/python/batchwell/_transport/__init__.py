@@ -8,6 +8,7 @@ from batchwell._ranks import local_world_size
 from batchwell._transport.base import RemoteTransport, Transport
 from batchwell.wire.addresses import parse_target
 from batchwell.wire.errors import Error, InvalidInput
+from batchwell.wire.pythons import why_no_service
 
 
 def remote_transport(address: str, token: str | None) -> RemoteTransport:
@@ -46,6 +47,8 @@ def _to_gateway(address: str, token: str | None) -> RemoteTransport:
 def connect(address: str, pipeline: str, token: str | None, workers: int | None) -> Transport:
     if "://" in address:
         return remote_transport(address, token)
+    if reason := why_no_service():
+        raise Error(f"local mode {reason}")
     try:
         from batchwell_service.app.local import LocalTransport
     except ModuleNotFoundError as error:

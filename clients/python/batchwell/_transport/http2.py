@@ -135,7 +135,7 @@ class Download:
                 raise ConnectionError("a frame has more padding than bytes")
         self._uncredited += size
         if self._uncredited >= WINDOW_BYTES // 8:
-            credit, self._uncredited = self._uncredited.to_bytes(4), 0
+            credit, self._uncredited = self._uncredited.to_bytes(4, "big"), 0
             updates = (
                 _FRAME_HEADER.pack(0, len(credit), _WINDOW_UPDATE, 0, stream) + credit
                 for stream in (0, _DOWNLOAD)
