@@ -11,7 +11,7 @@ from PIL import Image
 import batchwell
 from batchwell.torch import DataLoader
 from tests.harness.pictures import mixed_sizes, write_photos
-from tests.harness.processes import Fleet
+from tests.harness.processes import Fleet, run_batchwell
 from tests.harness.toy import write_pipelines
 from tests.trainers.launching import TORCHRUN
 from tests.trainers.sentences import Sentences
@@ -30,7 +30,7 @@ def address(tmp_path_factory):
     for number in range(2):
         write_photos(folder / f"photos/{number}", mixed_sizes(15, number))
     for file in folder.glob("photos/1/*"):  # so that the classes can be told apart
-        Image.open(file).convert("L").save(file)
+        Image.fromarray(np.asarray(Image.open(file)) * np.uint8([1, 0, 0])).save(file)
     photos = {"type": "folder", "path": "photos"}
     buckets = {"type": "buckets", "resolution": 32, "factor": 8, "p_random_ratio": 0.5}
     entries = {
@@ -287,3 +287,21 @@ def test_two_ranks_resume_and_score_each_row_once(runs, address, launch, tmp_pat
             assert metrics[f"eval_{name}_loss"] == pytest.approx(runs.by_itself(rows)[1], rel=1e-5)
         assert results["rows"] == [9, 3, 20, 4, 0]
         np.testing.assert_allclose(results["logits"], runs.by_itself(results["rows"])[0], atol=1e-5)
+
+
+def test_a_run_resumes_on_its_own_version_of_a_pipeline(runs, fleet, tmp_path):
+    def write(length):
+        factory, args = "tests.trainers.sentences:Sentences", {"length": length}
+        source = {"type": "python", "factory": factory, "args": args}
+        return write_pipelines(tmp_path, it={"source": source})
+
+    def train(folder, resume=None):
+        loader = DataLoader(gateway.grpc, "it", 2)
+        return runs.train(folder, loader, resume, num_train_epochs=2, save_steps=3)
+
+    gateway = fleet.gateway(write(10))
+    whole = train("whole")
+    write(20)
+    assert run_batchwell("reload", gateway.http).returncode == 0
+    assert len(DataLoader(gateway.grpc, "it", 2)) == 10
+    assert runs.weights(train("resumed", "whole/checkpoint-3")) == runs.weights(whole)

@@ -21,8 +21,14 @@ from batchwell.wire.errors import InvalidInput
 __all__ = ["Seq2SeqTrainer", "Trainer"]
 
 # Without one of these, the Trainer would pass this class by, and resume at the wrong batch.
-_HOOKS = ("_get_dataloader", "_init_training_state", "_run_epoch", "get_resumed_dataloader")
-if not all(hasattr(transformers.Trainer, name) for name in (*_HOOKS, "_save_rng_state")):
+_HOOKS: tuple[str, ...] = (
+    "_get_dataloader",
+    "_inner_training_loop",
+    "_init_training_state",
+    "_run_epoch",
+)
+_HOOKS += ("_save_rng_state", "get_resumed_dataloader", "set_initial_training_values")
+if not all(hasattr(transformers.Trainer, name) for name in _HOOKS):
     raise ImportError(
         f"batchwell.transformers does not fit transformers {transformers.__version__}; install 5.27"
     )
@@ -33,8 +39,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     scored_rows: Array | None = None  # of the last predictions that a pipeline gave, in order
     _training: Any = None  # the training loader, if Batchwell runs it
+    compute_metrics: Any
     _scoring: Scoring | None = None
-    _is_restored = False
+    _checkpoint: str | None = None
+    _restored: Bookmark | None = None
     _is_bypassed = False  # for this epoch, by a loader of torch's that skips its first batches
     _epoch = 0
 
@@ -101,10 +109,15 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._set_signature_columns_if_needed()
         return Inputs(frozenset(self._signature_columns), not self.args.remove_unused_columns)
 
+    def _inner_training_loop(self, *arguments: Any, **keywords: Any) -> Any:
+        self._checkpoint, self._training = keywords.get("resume_from_checkpoint"), None
+        return super()._inner_training_loop(*arguments, **keywords)
+
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
         """The original takes all epochs to be as long as the first, which groups can prevent."""
         if isinstance(dataloader, Training):
             dataloader.set_epoch(0)
+        self._restored = self._restore()  # first, as it may choose a version of another length
         epochs, *rest, updates = super().set_initial_training_values(args, dataloader)
         if not (isinstance(dataloader, Training) and dataloader.loader._known().grouped):
             return epochs, *rest, updates
@@ -133,7 +146,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         training = self._training
         layout = {"gradient_accumulation_steps": self.args.gradient_accumulation_steps}
         if isinstance(training, Training):
-            return layout | {"global batch size": training.loader._order().global_batch_size}
+            return layout | {"global batch size": training.loader.state_dict()["global_batch_size"]}
         layout |= {"processes": self.args.world_size, "batch size": self._train_batch_size}
         return layout | {"batches": len(training), "rows": len(training.dataset)}
 
@@ -149,26 +162,24 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def _bookmark(self) -> Bookmark | None:
         if (training := self._training) is None or self._is_bypassed:
             return None
-        state = training.state if isinstance(training, Training) else training.state_dict()
+        is_pipeline = isinstance(training, Training)
+        state = training.state if is_pipeline else training.state_dict()
         if state and (state.get("finished") or not state.get("is_under_way", True)):
             return Bookmark(self._epoch + 1, 0, self._layout(), state)
-        if self.control.should_epoch_stop:
-            return Bookmark(self._epoch + 1, 0, self._layout(), {})
+        if self.control.should_epoch_stop:  # a dataset's loader would finish the pass
+            return Bookmark(self._epoch + 1, 0, self._layout(), (is_pipeline and state) or {})
         return Bookmark(self._epoch, state["step"], self._layout(), state) if state else None
 
-    def _init_training_state(
-        self, max_steps: int, updates: int, epochs: int, checkpoint: str | None, trial: Any
-    ) -> Any:
-        counted = super()._init_training_state(max_steps, updates, epochs, checkpoint, trial)
-        training, self._is_restored = self._training, False
+    def _restore(self) -> Bookmark | None:
+        training, checkpoint = self._training, self._checkpoint
         if training is None or checkpoint is None or self.args.ignore_data_skip:
-            return counted
+            return None
         if not (mark := Bookmark.read(checkpoint, self.args.process_index)):
-            return counted
+            return None
         is_pipeline, layout = isinstance(training, Training), self._layout()
         if mark.layout != layout:
             if not is_pipeline:  # then a dataset is skipped through as the original would
-                return counted
+                return None
             if mark.step:
                 raise InvalidInput(
                     f"{checkpoint} is from the middle of an epoch with {mark.layout}, and this run "
@@ -176,11 +187,14 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 )
         if mark.loader:
             (training.loader if is_pipeline else training).load_state_dict(mark.loader)
-        self._is_restored = True
-        return mark.epoch, mark.step
+        return mark
+
+    def _init_training_state(self, *arguments: Any, **keywords: Any) -> Any:
+        counted = super()._init_training_state(*arguments, **keywords)
+        return (self._restored.epoch, self._restored.step) if self._restored else counted
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        if self._is_restored:
+        if self._restored:
             return dataloader
         if isinstance(dataloader, Training):
             dataloader.batches_to_drop = num_batches

@@ -6,6 +6,7 @@ the arrays off, so that they are its own.
 
 import collections
 import contextlib
+import ctypes
 import mmap
 import os
 import sys
@@ -23,6 +24,7 @@ from batchwell.wire.batch import Array
 SMALLEST = 32 << 10  # below this, the pipe is quicker
 _ALIGNMENT = 64
 _MOST_SPARE_BYTES = 256 << 20
+_MFD_CLOEXEC = 1
 _MADV_POPULATE_WRITE = 23  # from Linux 5.14
 
 
@@ -48,15 +50,15 @@ class Memories:
 
     def take(self) -> Connection | None:
         """A Connection, since multiprocessing knows how to hand that to a child."""
-        if sys.platform != "linux" or not hasattr(os, "memfd_create"):
-            return None
         with contextlib.suppress(IndexError):
             if self._pid == os.getpid():
                 return self._spare.pop()[0]
-        return Connection(os.memfd_create("batchwell"))
+        return None if (descriptor := _memory_file()) < 0 else Connection(descriptor)
 
     def give_back(self, memory: Connection) -> None:
-        size = os.fstat(memory.fileno()).st_blocks * 512
+        size = 0
+        if sys.platform == "linux":
+            size = os.fstat(memory.fileno()).st_blocks * 512
         if size and size + sum(size for _, size in self._spare.copy()) <= _MOST_SPARE_BYTES:
             self._spare.append((memory, size))
         else:
@@ -67,11 +69,17 @@ class Memories:
         self._buffers = BufferPool()
 
 
+def _memory_file() -> int:
+    """Negative if there can be none. Asked of libc, since conda's Pythons lack os.memfd_create."""
+    create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
+    return int(create(b"batchwell", _MFD_CLOEXEC)) if create else -1
+
+
 def copy_off(memory: Connection, spot: Spot, target: Array) -> None:
-    assert sys.platform == "linux", "no other system has a shelf"
     done = 0
-    while done < spot.size:  # one read gives 2 GiB at most
-        done += os.preadv(memory.fileno(), [target[done:].data], spot.offset + done)
+    if sys.platform == "linux":  # no other system has a shelf
+        while done < spot.size:  # one read gives 2 GiB at most
+            done += os.preadv(memory.fileno(), [target[done:].data], spot.offset + done)
 
 
 class Shelf:
@@ -127,7 +135,8 @@ class Shelf:
         if self._end > self._populated:  # at once, which is cheaper than a fault for each page
             start, self._populated = spot.offset - spot.offset % mmap.PAGESIZE, self._end
             with contextlib.suppress(OSError):
-                self._mapping.madvise(_MADV_POPULATE_WRITE, start, self._end - start)
+                if sys.platform == "linux":
+                    self._mapping.madvise(_MADV_POPULATE_WRITE, start, self._end - start)
         return np.frombuffer(self._mapping, np.uint8, size, spot.offset), spot
 
 
