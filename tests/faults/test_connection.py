@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import batchwell
-from batchwell import _feed
+from batchwell import _connection, _feed
 from tests.harness.batches import digests
 from tests.harness.processes import free_port, wait_until
 from tests.harness.proxy import Proxy
@@ -35,17 +35,14 @@ def test_a_fault_in_mid_frame(service, connect, expected, transport, fault):
         assert proxy.struck.is_set() and proxy.connections >= 3  # describe, stream, stream
 
 
-def test_the_client_moves_on_among_several_addresses(service, fleet, file, connect, expected):
+def test_the_client_moves_on_among_several_addresses(
+    service, fleet, file, connect, expected, monkeypatch
+):
     redis, last = service
     gateways = [fleet.gateway(file, redis.url, wait=False) for _ in range(3)]
-    killed, frozen, stopped = (gateway.ready() for gateway in gateways)
-    addresses = [
-        f"grpc://127.0.0.1:{free_port()}",
-        killed.grpc,
-        frozen.http,
-        stopped.grpc,
-        last.http,
-    ]
+    first, second, third = (gateway.ready() for gateway in gateways)
+    addresses = [f"grpc://127.0.0.1:{free_port()}", first.grpc, second.http, third.grpc, last.http]
+    monkeypatch.setattr(_connection, "preferences", lambda _, gateways: gateways)
     loader, received = connect(addresses), []
     for gateway, number in zip(
         gateways, (signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM), strict=True

@@ -1,4 +1,4 @@
-"""A certificate for 127.0.0.1, from an authority that exists only for one test."""
+"""A certificate for one host, from an authority that exists only for one test."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +12,9 @@ class Certificate(NamedTuple):
     key: Path
 
 
-def write_certificate(folder):
+def write_certificate(folder, host="127.0.0.1"):
     authority = trustme.CA()
-    issued = authority.issue_cert("127.0.0.1")
+    issued = authority.issue_cert(host)
     files = Certificate(*(folder / f"{name}.pem" for name in Certificate._fields))
     authority.cert_pem.write_to_path(files.authority)
     issued.cert_chain_pems[0].write_to_path(files.cert)

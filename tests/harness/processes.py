@@ -188,10 +188,11 @@ class Worker(Process):
 
 
 class Gateway(Process):
-    def __init__(self, command, log_path, **variables):
-        self.grpc_port, self.http_port = free_port(), free_port()
-        self.grpc = f"grpc://127.0.0.1:{self.grpc_port}"
-        self.http = f"http://127.0.0.1:{self.http_port}"
+    def __init__(self, command, log_path, host=None, ports=None, **variables):
+        self.grpc_port, self.http_port = ports or (free_port(), free_port())
+        self.grpc = f"grpc://{host or '127.0.0.1'}:{self.grpc_port}"
+        self.http = f"http://{host or '127.0.0.1'}:{self.http_port}"
+        command = [*command, "--host", host] if host else command
         ports = ["--grpc-port", self.grpc_port, "--http-port", self.http_port]
         super().__init__([*command, *ports], log_path, **variables)
         # The gateway may close an idle connection just as it is used again.

@@ -199,9 +199,9 @@ def test_only_so_many_sets_of_arguments_are_streamed_at_once(mine, monkeypatch):
         connection, request = loader._session.connection, loader._template
         other = type(request)(**vars(request) | {"options": {"size": 3}})
         connection.describe(other)
-        connection.open(request).abort()
+        connection.open(connection.gateway, request).abort()
         with pytest.raises(Unavailable, match="its limit of 1 sets"):
-            connection.open(other)
+            connection.open(connection.gateway, other)
 
 
 def test_siblings_are_opened_once_and_the_least_used_goes():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from batchwell._batches import Finisher
 from batchwell._buffers import BufferPool
-from batchwell._connection import Connection, log
+from batchwell._connection import LACKS, Connection, log
 from batchwell._transport.base import Call
 from batchwell.wire.batch import Envelope
 from batchwell.wire.decode import decode_batch
@@ -19,6 +19,7 @@ from batchwell.wire.stream import read_steps
 # After a pause this long the stream is closed, so that it holds nothing in the service.
 PARK_SECONDS = 15.0
 _TICK_SECONDS = 0.25
+_JUST_NOW_SECONDS = 1.0
 _WARN_AFTER_SECONDS = 30.0
 _LEAST_LIMIT, _SECONDS_A_CALL, _FRAMES_OF_A_LARGE_BATCH = 8, 3.0, 4
 
@@ -51,6 +52,9 @@ class Feed:
         self._takers = 0
         self._failure: BaseException | None = None
         self._call: Call | None = None
+        self._gateway = connection.gateway  # of the last call
+        self._has_delivered = False  # since the stream was last opened again
+        self._heard_at = 0.0
         self._limit = _LEAST_LIMIT
         self._frames_heard = 0
         self._cpu_seconds = 0.0
@@ -122,20 +126,30 @@ class Feed:
             call.abort()
 
     def _run(self) -> None:
-        while self._await_room(None):
-            try:
-                self._stream()
-            except Unavailable as error:
-                if self._failure:
-                    return
-                log.info("opening the stream again: %s", error)
-                self._reason = str(error)
-                with self._changed:
-                    self._changed.wait_for(lambda: self._failure, self.connection.failed())
-            except BaseException as error:
-                with self._changed:
-                    self._failure = self._failure or error
-                    self._changed.notify_all()
+        try:
+            while self._await_room(None):
+                try:
+                    self._stream()
+                except (Unavailable, *LACKS) as error:
+                    if not self._failure:
+                        self._recover(error)
+        except BaseException as error:
+            with self._changed:
+                self._failure = self._failure or error
+                self._changed.notify_all()
+
+    def _recover(self, error: Error) -> None:
+        is_lack = isinstance(error, LACKS)
+        if is_lack and not self.connection.may_be_elsewhere(self._gateway, self.request):
+            raise error
+        log.info("opening the stream again: %s", error)
+        self._reason = str(error)
+        was_well = self._has_delivered and time.monotonic() - self._heard_at < _JUST_NOW_SECONDS
+        if was_well and not is_lack:  # one broken connection is no reason to leave a gateway
+            return
+        pause = self.connection.failed(self._gateway, error)
+        with self._changed:
+            self._changed.wait_for(lambda: self._failure, pause)
 
     def _await_room(self, seconds: float | None) -> bool:
         with self._changed:
@@ -147,6 +161,7 @@ class Feed:
     def _stream(self) -> None:
         """Receives until the trainer has paused for long."""
         calls: list[tuple[Call, object]] = []
+        self._has_delivered = False
         try:
             while self._receive_one_call(calls):
                 pass
@@ -159,7 +174,8 @@ class Feed:
         epoch, position = self._fetched_to
         limit, started = self._limit, time.monotonic()
         request = dataclasses.replace(self.request, epoch=epoch, position=position, limit=limit)
-        self._call = call = self.connection.open(request)
+        self._gateway = self.connection.gateway_for(request)
+        self._call = call = self.connection.open(self._gateway, request)
         self._frames_heard += 1
         frames = call.frames()
         calls.append((call, frames))  # dropping the frames would close the call
@@ -182,6 +198,8 @@ class Feed:
             if count == limit:
                 self._limit = _next_limit(limit, time.monotonic() - started, header.frames)
                 break
+            if self.connection.gateway != self._gateway:
+                break
         return True
 
     def _cpu_lap(self) -> float:
@@ -190,7 +208,7 @@ class Feed:
 
     def _deliver(self, delivery: Delivery) -> None:
         self.connection.succeeded()
-        self.connection.is_starting = False
+        self.connection.is_starting, self._has_delivered = False, True
         self._fetched_to, self._reason = delivery.header.following, None
         with self._changed:
             if not self._failure:
@@ -198,8 +216,12 @@ class Feed:
             self._changed.notify_all()
 
     def _heard(self, reason: str | None) -> None:
-        self._frames_heard += 1
+        self._frames_heard, self._heard_at = self._frames_heard + 1, time.monotonic()
         self._reason = reason or self._reason
+        if reason:
+            self.connection.has_waited = True
+            if self.connection.gateway != self._gateway:
+                raise Unavailable(reason)
 
     def _check_order(self, header: StepHeader) -> None:
         epoch, position = self._fetched_to

@@ -128,6 +128,8 @@ class Reloader:
         peers = self._peers()
         if self._gateway:
             self._gateway.cohorts.hear([starts for peer in peers for starts in peer.starts])
+            for reason, trainers in (each for peer in peers for each in peer.refused.items()):
+                self._gateway.cohorts.refuse(trainers, reason)
         return peers
 
     def _versions(self) -> dict[str, list[str]]:
@@ -140,6 +142,7 @@ class Reloader:
             each
             for each in self._others
             if have_one_in_common(each.versions, ours)
+            or each.file in self._file_versions
             or (each.ask and each.ask.token in self._answered)
         ]
 
@@ -217,7 +220,9 @@ class Reloader:
                 if len({version for each in everywhere for version in each.get(name, ())}) > 1
             )
             starts = self._gateway.cohorts.starts(mixed)
-            await self._board.notices.report(Notice(self._id, wanted, self._ask, starts))
+            refused, file = self._gateway.cohorts.refusals(), self._file_versions[-1]
+            notice = Notice(self._id, wanted, self._ask, starts, refused, file)
+            await self._board.notices.report(notice)
         elif self._ask:
             await self._board.notices.report(Notice(self._id, {}, self._ask))
         if self._work or (self._answered and self._pool and not self._pool.is_settled):

@@ -26,6 +26,8 @@ class Notice(msgspec.Struct):
     versions: dict[str, list[str]]  # by pipeline, those that the gateway needs workers for
     ask: Ask | None = None
     starts: list[Starts] = []
+    refused: dict[str, list[str]] = {}  # by the reason, the trainers of jobs found to be mixed
+    file: str = ""  # a fingerprint of its pipelines file
 
 
 class Outcome(msgspec.Struct):

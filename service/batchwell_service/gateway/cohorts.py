@@ -16,6 +16,7 @@ from batchwell_service.base.hashing import fingerprint
 from batchwell_service.broker.notices import Starts
 
 _REMEMBERED_SECONDS = 30 * 60.0
+_TOLD_SECONDS = 30.0  # for which a refusal is passed on to the other gateways
 _MOST_JOBS = _MOST_REFUSED = 4096
 
 
@@ -32,6 +33,9 @@ class Cohorts:
         self._jobs: dict[str, _Job] = {}
         self._elsewhere: dict[str, list[Starts]] = {}  # by job
         self._refused: dict[str, str] = {}  # by trainer
+        self._lately_refused: collections.deque[tuple[float, str, list[str]]] = collections.deque(
+            maxlen=64
+        )
 
     def admit(self, request: Request, version: str) -> None:
         if request.is_first and request.trainer and request.world_size > 1:
@@ -47,6 +51,19 @@ class Cohorts:
         names = set(pipelines)
         jobs = (key for key, job in self._jobs.items() if job.pipeline in names)
         return [starts for key in jobs for starts in self._starts_of(key)]
+
+    def refusals(self) -> dict[str, list[str]]:
+        """For the other gateways, since a trainer's next stream may go to any of them."""
+        since = time.monotonic() - _TOLD_SECONDS
+        trainers: dict[str, list[str]] = collections.defaultdict(list)
+        for when, reason, refused in self._lately_refused:
+            if when > since:
+                trainers[reason] += refused
+        return trainers
+
+    def refuse(self, trainers: Iterable[str], reason: str) -> None:
+        self._refused |= dict.fromkeys(trainers, reason)
+        self._refused = dict(list(self._refused.items())[-_MOST_REFUSED:])
 
     def hear(self, starts: Sequence[Starts]) -> None:
         """Takes all that the other gateways know."""
@@ -94,8 +111,9 @@ class Cohorts:
             f"it is reloaded while they start: {places}; start the job again"
         )
         latest = {place: trainer for trainer, place in job.trainers.items()}
-        for (version, rank), trainer in latest.items():
-            if rank in left.get(version, ()):
-                self._refused[trainer] = reason
-                del job.trainers[trainer]
-        self._refused = dict(list(self._refused.items())[-_MOST_REFUSED:])
+        mixed = [it for (version, rank), it in latest.items() if rank in left.get(version, ())]
+        for trainer in mixed:
+            del job.trainers[trainer]
+        if mixed:
+            self.refuse(mixed, reason)
+            self._lately_refused.append((time.monotonic(), reason, mixed))

@@ -38,4 +38,7 @@ class Transport(Protocol):
 
 
 class RemoteTransport(Transport, Protocol):
+    def at(self, ip: str) -> "RemoteTransport":
+        """The same, to one address of its host. A certificate must still name the host."""
+
     def reload(self, reload_id: str, patience: float) -> Any: ...

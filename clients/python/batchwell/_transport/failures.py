@@ -4,6 +4,10 @@ from batchwell.wire.errors import Error, InvalidInput, NotAGateway, Unavailable
 from batchwell.wire.text import one_line
 
 
+def shown(address: str, ip: str | None) -> str:
+    return f"{address} [{ip}]" if ip else address
+
+
 def of_http_status(address: str, status: int, sent: int) -> Error:
     if status == 413:
         return too_large(address, "HTTP 413", sent)

@@ -1,5 +1,6 @@
 """Reaches a gateway over gRPC."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ from batchwell.wire.messages import REPORT_SECONDS, Description, Report, Request
 T = TypeVar("T")
 
 _MAX_REPLY_BYTES = 64 << 20
-_OPTIONS = [
+_OPTIONS: list[tuple[str, int | str]] = [
     # A fixed window. gRPC's own estimate grows until a paused trainer buffers hundreds of MiB.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
@@ -44,9 +45,19 @@ class GrpcTransport:
                 "gRPC cannot be used in a process forked from one that has used it; start "
                 "processes with 'spawn', or give the gateway's http:// address"
             )
-        self._address = address
+        self._address, self._url = address, urlsplit(address)
+        self._ip: str | None = None
         self._roots = grpc_roots() if address.startswith("grpcs://") else None
         self._metadata = [("authorization", f"Bearer {token}")] if token else []
+
+    def at(self, ip: str) -> "GrpcTransport":
+        pinned = copy.copy(self)
+        pinned._ip = ip
+        return pinned
+
+    @property
+    def _shown(self) -> str:
+        return failures.shown(self._address, self._ip)
 
     def describe(self, request: Request, patience: float) -> Description:
         message = proto.pack_request(request)
@@ -68,9 +79,9 @@ class GrpcTransport:
     def open(self, request: Request, patience: float) -> Call:
         # With TLS grpcio is the better reader: Python's ssl takes the GIL for every 16 KB.
         if self._address.startswith("grpc://"):
-            return DirectCall(self._address, self._metadata, request, patience)
+            return DirectCall(self._address, self._metadata, request, patience, self._ip)
         channel = self._channel(proto.MAX_FRAME_MESSAGE)
-        return GrpcCall(self._address, channel, proto.pack_request(request), self._metadata)
+        return GrpcCall(self._shown, channel, proto.pack_request(request), self._metadata)
 
     def close(self) -> None:
         """Each call owns its channel."""
@@ -81,16 +92,19 @@ class GrpcTransport:
             try:
                 return unpack(call(message, patience, metadata=self._metadata))
             except grpc.RpcError as error:
-                raise _translate(error, self._address, len(message)) from None
+                raise _translate(error, self._shown, len(message)) from None
             except (DecodeError, ValueError):
-                raise failures.not_a_gateway(self._address, "another message") from None
+                raise failures.not_a_gateway(self._shown, "another message") from None
 
     def _channel(self, max_message: int) -> Any:
-        url = urlsplit(self._address)
+        url, target, ip = self._url, self._url.netloc, self._ip
         options = [*_OPTIONS, ("grpc.max_receive_message_length", max_message)]
+        if ip:
+            target = f"ipv6:[{ip}]:{url.port}" if ":" in ip else f"ipv4:{ip}:{url.port}"
+            options.append(("grpc.default_authority", url.netloc))  # which TLS checks
         if url.scheme == "grpc":
-            return grpc.insecure_channel(url.netloc, options)
-        return grpc.secure_channel(url.netloc, grpc.ssl_channel_credentials(self._roots), options)
+            return grpc.insecure_channel(target, options)
+        return grpc.secure_channel(target, grpc.ssl_channel_credentials(self._roots), options)
 
 
 class GrpcCall:

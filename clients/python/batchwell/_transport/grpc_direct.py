@@ -31,8 +31,16 @@ _STATUS_OF_NUMBER = {str(status.value[0]): status.name for status in grpc.Status
 class DirectCall:
     """It connects when its first frame is asked for, so that `abort` can end that wait too."""
 
-    def __init__(self, address: str, metadata: Headers, request: Request, patience: float) -> None:
-        self._address, self._metadata, self._url = address, metadata, urlsplit(address)
+    def __init__(
+        self,
+        address: str,
+        metadata: Headers,
+        request: Request,
+        patience: float,
+        ip: str | None = None,
+    ) -> None:
+        self._address, self._url = failures.shown(address, ip), urlsplit(address)
+        self._metadata, self._host = metadata, ip or self._url.hostname
         self._message, self._patience = _prefixed(proto.pack_request(request)), patience
         self._aborted = threading.Event()
         self._download: Download | None = None
@@ -66,8 +74,7 @@ class DirectCall:
             self._download.abort()
 
     def _dial(self) -> socket.socket:
-        host, port = self._url.hostname, self._url.port or 0
-        return dial(host, port, GREETING, self._patience, self._aborted)
+        return dial(self._host, self._url.port or 0, GREETING, self._patience, self._aborted)
 
     def _headers(self, method: str) -> Headers:
         return [

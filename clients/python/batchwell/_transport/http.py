@@ -1,6 +1,7 @@
 """Reaches a gateway over HTTP."""
 
 import contextlib
+import copy
 import dataclasses
 import socket
 from collections.abc import Callable, Iterator
@@ -30,6 +31,7 @@ _HEADERS = [NOT_A_PAGE, ("accept-encoding", "identity")]
 class HttpTransport:
     def __init__(self, address: str, token: str | None) -> None:
         self._address = address
+        self._ip: str | None = None
         try:
             httpx.Request("GET", address)
         except (httpx.InvalidURL, UnicodeError) as error:
@@ -41,6 +43,11 @@ class HttpTransport:
             trust_env=False,
             limits=httpx.Limits(max_keepalive_connections=0),
         )
+
+    def at(self, ip: str) -> "HttpTransport":
+        pinned = copy.copy(self)
+        pinned._address, pinned._ip = failures.shown(self._address, ip), ip
+        return pinned
 
     def describe(self, request: Request, patience: float) -> Description:
         fields = self._fetch("POST", "/v1/describe", patience, vars(request))
@@ -65,9 +72,16 @@ class HttpTransport:
     def report(self, report: Report) -> None:
         self._fetch("POST", "/v1/report", REPORT_SECONDS, vars(report))
 
+    def _request(self, method: str, route: str, patience: float, body: Any) -> httpx.Request:
+        request = self._client.build_request(method, route, json=body, timeout=patience)
+        if self._ip:  # the Host header keeps the name too
+            request.extensions["sni_hostname"] = request.url.raw_host.decode()
+            request.url = request.url.copy_with(host=self._ip)
+        return request
+
     def _send(self, method: str, route: str, patience: float, body: Any) -> httpx.Response:
         try:
-            response = self._client.request(method, route, json=body, timeout=patience)
+            response = self._client.send(self._request(method, route, patience, body))
         except httpx.HTTPError as error:
             raise _unreachable(self._address, error) from None
         if not response.is_success:
@@ -82,9 +96,7 @@ class HttpTransport:
             raise self._refusal(response) from None
 
     def open(self, request: Request, patience: float) -> "HttpCall":
-        post = self._client.build_request(
-            "POST", "/v1/stream", json=vars(request), timeout=patience
-        )
+        post = self._request("POST", "/v1/stream", patience, vars(request))
         try:
             response = self._client.send(post, stream=True)
             if request.limit and "content-encoding" in response.headers:
