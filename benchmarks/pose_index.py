@@ -25,6 +25,7 @@ from tests.harness.processes import Fleet, environment
 from tests.harness.toy import write_pipelines
 
 PHOTOS, ANNOTATIONS = 118_287, 262_465
+INSTANCES, CLASSES = 860_001, 80
 _FILE = "annotations/person_keypoints.json"
 _TIMED = """
 import resource, sys, time
@@ -37,9 +38,10 @@ sys.stdout.flush(), __import__("os")._exit(0)
 """
 _OURS = _TIMED.format(
     imports="import batchwell_service.recipes.topdown.recipe\n"
+    "import batchwell_service.recipes.detection.recipe\n"
     "import batchwell_service.sources.coco.source\n"
     "from tests.harness.batches import open_pipeline",
-    work="open_pipeline(sys.argv[1], 'topdown')",
+    work="open_pipeline(sys.argv[1], 'it')",
 )
 _THEIRS = _TIMED.format(imports="from pycocotools.coco import COCO", work="COCO(sys.argv[1])")
 
@@ -62,13 +64,24 @@ def _annotation(rng: random.Random) -> str:
     return json.dumps(fields, separators=(",", ":"))[1:-1]
 
 
-def generate(folder: Path, scale: float) -> None:
+def _instance(rng: random.Random) -> str:
+    fields = {
+        "segmentation": [[round(rng.uniform(0, 480), 2) for _ in range(2 * rng.randint(4, 50))]],
+        "area": rng.uniform(100, 40_000),
+        "iscrowd": 0,
+        "bbox": [round(rng.uniform(20, 240), 2) for _ in range(4)],
+        "category_id": rng.randrange(CLASSES),
+    }
+    return json.dumps(fields, separators=(",", ":"))[1:-1]
+
+
+def generate(folder: Path, scale: float, instances: bool) -> None:
     """Past COCO's own count, photos are hard links to the earlier ones."""
     photos, rng = round(PHOTOS * scale), random.Random(0)
     for name in ("images", "annotations"):
         (folder / name).mkdir(parents=True)
     jpeg = cv2.imencode(".jpg", np.zeros((480, 640), np.uint8))[1].tobytes()
-    bodies = [_annotation(rng) for _ in range(5000)]
+    bodies = [(_instance if instances else _annotation)(rng) for _ in range(5000)]
     with (folder / _FILE).open("w") as file:
         file.write('{"images":[')
         for number in range(photos):
@@ -84,12 +97,15 @@ def generate(folder: Path, scale: float) -> None:
                 '"date_captured":"2013-11-14 11:18:45"}'
             )
         file.write('],"annotations":[')
-        for number in range(round(ANNOTATIONS * scale)):
+        for number in range(round((INSTANCES if instances else ANNOTATIONS) * scale)):
             ids = f'"image_id":{rng.randrange(photos)},"id":{number + 1}'
             file.write(f"{',' * bool(number)}{{{rng.choice(bodies)},{ids}}}")
-        category = {"id": 1, "name": "person", "keypoints": COCO_JOINTS}
-        file.write(f'],"categories":[{json.dumps(category)}]}}')
-    write_pipelines(folder, topdown=coco_entry(".", type="topdown"))
+        categories = [{"id": 1, "name": "person", "keypoints": COCO_JOINTS}]
+        if instances:
+            categories = [{"id": number, "name": f"class {number}"} for number in range(CLASSES)]
+        file.write(f'],"categories":{json.dumps(categories)}}}')
+    recipe = {"type": "detection", "size": 64} if instances else {"type": "topdown"}
+    write_pipelines(folder, it=coco_entry(".", **recipe))
 
 
 def timed(title: str, script: str, path: Path) -> float:
@@ -110,7 +126,7 @@ def worker_megabytes(file: Path, logs: Path) -> float:
     """The most memory that a worker process has to itself, after it has made batches."""
     with Fleet(logs) as fleet:
         gateway = fleet.gateway(file, workers=2)
-        with Loader(gateway.grpc, "topdown", 32) as loader:
+        with Loader(gateway.grpc, "it", 32) as loader:
             for _ in zip(range(12), loader, strict=False):
                 pass
         memories = [child.memory_info() for child in psutil.Process(gateway.pid).children(True)]
@@ -120,6 +136,7 @@ def worker_megabytes(file: Path, logs: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="times the size of train2017")
+    parser.add_argument("--instances", action="store_true", help="objects, not people's keypoints")
     parser.add_argument("--folder", type=Path, help="keeps the generated set, or has it already")
     parser.add_argument("--rounds", type=int, default=3, help="0 only generates the set")
     parser.add_argument("--without-pycocotools", action="store_true")
@@ -129,7 +146,7 @@ def main() -> None:
         folder, cache = arguments.folder or scratch / "set", scratch / "cache"
         os.environ["BATCHWELL_CACHE_DIR"] = str(cache)
         if not (file := folder / "pipelines.yaml").exists():
-            generate(folder, arguments.scale)
+            generate(folder, arguments.scale, arguments.instances)
         print(f"the file has {(folder / _FILE).stat().st_size / 1e6:.0f} MB")
         for _ in range(arguments.rounds):
             shutil.rmtree(cache, ignore_errors=True)
@@ -139,7 +156,7 @@ def main() -> None:
                 print(f"ratio {first / timed('pycocotools', _THEIRS, folder / _FILE):.2f}")
         if arguments.rounds:
             shared = sum(path.stat().st_size for path in cache.rglob("*.index")) / 1e6
-            generate(scratch / "small", 0.004)
+            generate(scratch / "small", 0.004, arguments.instances)
             large = worker_megabytes(file, scratch / "logs")
             small = worker_megabytes(scratch / "small/pipelines.yaml", scratch / "small-logs")
             print(f"the index has {shared:.0f} MB, mapped and shared")

@@ -1,6 +1,8 @@
 """Reads text files. A byte order mark names the encoding, else the caller does. None is guessed."""
 
 import codecs
+import contextlib
+import functools
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,7 @@ from pydantic import AfterValidator
 from batchwell.wire.errors import InvalidInput
 
 _HEAD_CHARACTERS = 64
+_READ_AT_ONCE = 1 << 18
 
 
 def _known(name: str) -> str:
@@ -32,6 +35,18 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}; check the path") from None
     return decode_text(data, str(path), encoding)
+
+
+def read_utf8(path: Path, encoding: str | None = None) -> bytearray:
+    """`read_text` as UTF-8, with no more memory than that takes."""
+    data = bytearray()
+    with contextlib.suppress(OSError, UnicodeError), path.open("rb") as file:
+        parts = iter(functools.partial(file.read, _READ_AT_ONCE), b"")
+        for text in webencodings.iter_decode(parts, _codec(encoding), "strict")[0]:
+            data += text.encode()
+        if b"\0" not in data[: 4 * _HEAD_CHARACTERS]:
+            return data
+    return bytearray(read_text(path, encoding).encode())  # which says what is wrong
 
 
 def decode_text(data: bytes, where: str, encoding: str | None = None) -> str:

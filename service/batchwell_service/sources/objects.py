@@ -1,6 +1,6 @@
 """What the sources of annotated photos give a recipe that needs `boxes`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,9 @@ class _Outlines:
         return Outline(self._texts[self._first + number], box)
 
 
-def is_bare(segmentation: bytes) -> bool:
-    return len(segmentation) <= len("null")  # or [], {} or [[]]
+def is_bare(lengths: Array) -> Array:
+    """Of segmentations whose JSON is so long, which say nothing."""
+    return lengths <= len("null")  # or [], {} or [[]]
 
 
 def object_facts(
@@ -65,12 +66,12 @@ def object_facts(
     category_ids: list[Any],
     skeleton: Skeleton,
     objections: dict[str, str],
-    segmentations: Sequence[bytes],
+    lacks_outline: Array,
     describe: Callable[[int], str],
 ) -> dict[str, Any]:
     """`objections` says why `keypoints` are refused, `boxes` need masks or `classes` are needed."""
-    bare = [at for at, each in enumerate(segmentations) if is_bare(each)]
-    if bare and len(bare) == len(segmentations):
+    bare = np.flatnonzero(lacks_outline)
+    if len(bare) and lacks_outline.all():
         objections["masks"] = (
             "no annotation has a polygon or a run-length mask; export the set for segmentation"
         )

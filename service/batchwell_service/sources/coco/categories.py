@@ -1,5 +1,6 @@
 """Chooses a COCO file's categories with keypoints, and reads their skeleton."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,18 @@ from batchwell_service.data.poses.skeleton import (
     refuse_reordering,
 )
 from batchwell_service.sources.coco.annotation_file import Category, CocoFile, plain_id
-from batchwell_service.sources.coco.keypoints import count_joints, has_keypoints
+from batchwell_service.sources.coco.keypoints import count_joints
 
 
 def choose_categories(coco: CocoFile, wanted: str | None, path: Path) -> list[Category]:
     """They must agree on their joints. An empty list stands for all annotations."""
     if wanted is None:
-        used = set(map(plain_id, {annotation.category_id for annotation in coco.annotations}))
+        ids = coco.annotations.category_ids
+        used = set(map(plain_id, set(ids)))
         named = [each for each in coco.categories if each.keypoints]
         chosen = [each for each in named if plain_id(each.id) in used]
         if not chosen:  # Datumaro, for one, writes keypoints under categories that name none
-            used = {plain_id(each.category_id) for each in coco.annotations if has_keypoints(each)}
+            used = set(map(plain_id, itertools.compress(ids, coco.annotations.has_keypoints)))
             chosen = [each for each in coco.categories if plain_id(each.id) in used] or named
     else:
         chosen = [each for each in coco.categories if composed(str(each.name)) == composed(wanted)]
@@ -50,8 +52,9 @@ def read_skeleton(
     notices = []
     if not own and not options.joints:
         ids = {plain_id(each.id) for each in chosen}
-        among = (each for each in coco.annotations if not ids or plain_id(each.category_id) in ids)
-        own = [str(number + 1) for number in range(count_joints(among, path))]
+        theirs = enumerate(coco.annotations.category_ids)
+        among = (number for number, each in theirs if not ids or plain_id(each) in ids)
+        own = [str(number + 1) for number in range(count_joints(coco.annotations, among, path))]
         notices.append(f"the file names no joints, so they are 1 to {len(own)}; set 'joints'")
     joints = options.joints or own
     edges = next((each.skeleton for each in chosen if each.skeleton), None)
@@ -66,7 +69,10 @@ def read_skeleton(
         joints = joints + [name for part in joint_names.WHOLEBODY_PARTS.values() for name in part]
         limbs = limbs or [list(limb) for limb in joint_names.COCO_LIMBS]
         limbs += [[joints.index(name) for name in limb] for limb in joint_names.wholebody_limbs()]
-    elif any(len(annotation.foot_kpts) > 2 for annotation in coco.annotations[:1000]):
+    elif any(
+        len(coco.annotations.points(at, "foot_kpts")) > 2
+        for at in range(len(coco.annotations))[:1000]
+    ):
         notices.append("the file has feet, face and hands too; set wholebody: true to use them")
     return make_skeleton(options, joints, limbs, notices=notices)
 

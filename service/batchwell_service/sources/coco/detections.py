@@ -8,7 +8,8 @@ import numpy as np
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.findings import finding
 from batchwell_service.data.poses.people import Detections
-from batchwell_service.sources.coco.annotation_file import Id, plain_id, read_json
+from batchwell_service.sources.coco.annotation_file import plain_id, read_json
+from batchwell_service.sources.coco.annotations import Id
 from batchwell_service.sources.coco.people import Photos, category_numbers
 
 

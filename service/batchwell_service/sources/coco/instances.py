@@ -18,32 +18,28 @@ from batchwell_service.data.poses.people import People
 from batchwell_service.data.poses.regions import Outline
 from batchwell_service.data.poses.skeleton import NO_SKELETON, Skeleton
 from batchwell_service.sources.coco.annotation_file import (
-    Annotation,
     Category,
     CocoFile,
-    Id,
     plain_id,
     read_json,
 )
+from batchwell_service.sources.coco.annotations import Annotations, Id
 from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
-from batchwell_service.sources.coco.keypoints import has_keypoints
 from batchwell_service.sources.coco.people import (
     Annotated,
     Gathered,
     Photos,
     are_numbers,
     choose_annotations,
-    given_boxes,
+    describer,
     numeric_ids,
     read_joints,
-    segmentation_of,
 )
 from batchwell_service.sources.objects import is_bare, object_facts, object_targets
 from batchwell_service.sources.pose_boxes import mend_objects
 
 _SPLITS = ("train", "validation", "valid", "val", "test")
 _SPLIT = re.compile("|".join(_SPLITS), re.IGNORECASE)
-_ROTATION = re.compile(rb'"rotation"\s*:\s*(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)')
 
 
 class _Categories(msgspec.Struct):
@@ -55,45 +51,44 @@ def gather_instances(coco: CocoFile, photos: Photos, options: Any) -> Annotated:
     labels = _labels_by_id(coco, names, path)
     wanted = _wanted_ids(names, options.category, path)
     found, items, notices = choose_annotations(coco.annotations, photos, wanted)
-    if coco.annotations and not found:
+    if coco.annotations and not len(found):
         raise InvalidInput(
             f"no annotation in {path} belongs to one of its photos"
             + (f" and to the category {options.category!r}" if wanted else "")
             + "; correct their image_id, or the source's options"
         )
     order = np.argsort(items, kind="stable")
-    ids = [plain_id(each.id) for each in found]
-    annotations, items = [found[at] for at in order.tolist()], items[order]
-
-    def describe(number: int) -> str:
-        return f"annotation {annotations[number].id} of {photos.names[items[number]]!r}"
-
-    _refuse_oriented(annotations, describe, path)
+    annotations, numbers, items = coco.annotations, found[order], items[order]
+    ids = [plain_id(annotations.ids[number]) for number in found.data]
+    describe = describer(annotations, numbers, items, photos)
+    lacks_outline = is_bare(annotations.segmentations.lengths()[numbers])
+    is_turned = annotations.is_rotated[numbers] & lacks_outline
+    _refuse_oriented(is_turned, annotations.has_angle[numbers], describe, path)
     if not are_numbers(ids):
         notices.append("not every annotation's id is a whole number, so each is a place, from 0")
     objections = _compare_with_other_splits(list(names.values()), path, options.encoding)
     try:
-        skeleton, keypoints = _read_keypoints(coco, annotations, options)
+        skeleton, keypoints = _read_keypoints(coco, numbers, options)
     except InvalidInput as error:  # only a recipe that asks for them minds
-        skeleton, keypoints = NO_SKELETON, np.zeros((len(annotations), 0, 3), np.float32)
+        skeleton, keypoints = NO_SKELETON, np.zeros((len(numbers), 0, 3), np.float32)
         objections["keypoints"] = str(error)
-    boxes, segmentations = given_boxes(annotations), list(map(segmentation_of, annotations))
+    boxes, categories = annotations.boxes[numbers], annotations.category_ids
     people = People(
         starts=np.searchsorted(items, np.arange(len(photos.names) + 1)),
         keypoints=keypoints,
         labelled=np.count_nonzero(keypoints[..., 2], axis=1).astype(np.int32),
         boxes=boxes,
-        areas=np.array([each.area or np.nan for each in annotations], np.float64),
-        is_crowd=np.array([bool(each.iscrowd) for each in annotations], bool),
+        areas=annotations.areas[numbers],
+        is_crowd=annotations.is_crowd[numbers],
         ids=numeric_ids(ids)[order],
-        category_ids=np.array([labels[each.category_id] for each in annotations], np.int64),
-        owners=np.arange(len(annotations)),
+        category_ids=np.fromiter((labels[categories[at]] for at in numbers.data), np.int64),
+        owners=np.arange(len(numbers)),
     )
-    notices += _derive_boxes(boxes, segmentations, photos.sizes[items], describe)
+    notices += _derive_boxes(boxes, annotations, numbers, photos.sizes[items], describe)
     notices += mend_objects(people, photos.sizes, describe)
     _refuse_useless_boxes(boxes, path)
-    facts = object_facts([*names.values()], [*names], skeleton, objections, segmentations, describe)
-    gathered = Gathered(people, segmentations, notices)
+    facts = object_facts([*names.values()], [*names], skeleton, objections, lacks_outline, describe)
+    gathered = Gathered(people, annotations.segmentations.each(numbers), notices)
     return Annotated(gathered, wanted, facts, object_targets(people))
 
 
@@ -109,7 +104,7 @@ def _labels_by_id(coco: CocoFile, names: dict[Id | None, str], path: Path) -> di
         raise InvalidInput(f"{path} lists no categories; point 'annotations' at a file of objects")
     places = {key: place for place, key in enumerate(names)}
     places |= {None: 0} if len(names) == 1 else {}
-    used = dict.fromkeys(each.category_id for each in coco.annotations)
+    used = dict.fromkeys(coco.annotations.category_ids)
     for key in (key for key in used if plain_id(key) not in places):
         raise InvalidInput(
             f"annotations in {path} have the category_id {key!r}, which is not among its "
@@ -127,25 +122,29 @@ def _wanted_ids(names: dict[Id | None, str], category: str | None, path: Path) -
     return ids
 
 
-def _read_keypoints(
-    coco: CocoFile, annotations: list[Annotation], options: Any
-) -> tuple[Skeleton, Array]:
+def _read_keypoints(coco: CocoFile, numbers: Array, options: Any) -> tuple[Skeleton, Array]:
     path = options.annotations
-    if not any(map(has_keypoints, annotations)) and not any(it.keypoints for it in coco.categories):
+    if not coco.annotations.has_keypoints[numbers].any() and not any(
+        it.keypoints for it in coco.categories
+    ):
         raise InvalidInput(f"{path} has no keypoints; export the set for pose")
     posed = choose_categories(coco, options.category, path)
     skeleton = read_skeleton(coco, posed, options, options.wholebody, path)
-    keypoints = np.zeros((len(annotations), len(skeleton.joints), 3), np.float32)
-    read_joints(annotations, keypoints, options.wholebody, path)
+    keypoints = np.zeros((len(numbers), len(skeleton.joints), 3), np.float32)
+    read_joints(coco.annotations, numbers, keypoints, options.wholebody, path)
     return skeleton, keypoints
 
 
 def _derive_boxes(
-    boxes: Array, segmentations: list[bytes], sizes: Array, describe: Callable[[int], str]
+    boxes: Array,
+    annotations: Annotations,
+    numbers: Array,
+    sizes: Array,
+    describe: Callable[[int], str],
 ) -> list[str]:
     derived = []
     for number in np.flatnonzero(~boxes[:, 2:].any(axis=1)).tolist():
-        outline = Outline(segmentations[number].decode(), boxes[number])
+        outline = Outline(annotations.segmentations[numbers[number]].decode(), boxes[number])
         with contextlib.suppress(BadSample):  # it stays without a box, and is reported as that
             boxes[number] = outline.extent(tuple(sizes[number].tolist()))
         derived += [number] * bool(boxes[number, 2:].any())
@@ -153,18 +152,15 @@ def _derive_boxes(
 
 
 def _refuse_oriented(
-    annotations: list[Annotation], describe: Callable[[int], str], path: Path
+    is_turned: Array, has_angle: Array, describe: Callable[[int], str], path: Path
 ) -> None:
     """Detectron2 adds the angle to `bbox`. CVAT writes the box unturned, with a `rotation`."""
-    for number, each in enumerate(annotations):
-        rotation = _ROTATION.search(each.attributes)
-        is_turned = rotation and float(rotation[1]) % 180 and is_bare(segmentation_of(each))
-        if is_turned or len(each.bbox or ()) == 5:
-            sign = "it has a rotation" if is_turned else "its bbox has five values"
-            raise InvalidInput(
-                f"in {path}, {describe(number)} is an oriented box ({sign}), whose angle 'boxes' "
-                "cannot hold; write it as a polygon, or as an upright x, y, width and height"
-            )
+    for number in np.flatnonzero(is_turned | has_angle)[:1].tolist():
+        sign = "it has a rotation" if is_turned[number] else "its bbox has five values"
+        raise InvalidInput(
+            f"in {path}, {describe(number)} is an oriented box ({sign}), whose angle 'boxes' "
+            "cannot hold; write it as a polygon, or as an upright x, y, width and height"
+        )
 
 
 def _refuse_useless_boxes(boxes: Array, path: Path) -> None:

@@ -21,7 +21,7 @@ from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.poses.skeleton import Name, SkeletonOptions
 from batchwell_service.sources.checksums import Parts
-from batchwell_service.sources.coco.annotation_file import CocoFile, Image, plain_id, read_json
+from batchwell_service.sources.coco.annotation_file import CocoFile, Image, plain_id, read_coco
 from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
 from batchwell_service.sources.coco.detections import read_detections
 from batchwell_service.sources.coco.instances import gather_instances, other_splits
@@ -181,7 +181,7 @@ def _scan(
     annotate: Callable[[CocoOptions, CocoFile, Photos], Annotated],
 ) -> Scan:
     path = options.annotations
-    coco = read_json(path, CocoFile, "COCO annotation", "annotations", options.encoding)
+    coco = read_coco(path, options.encoding)
     images = _in_id_order(coco.images, path)
     requested = [image.file_name.replace("\0", "\\0") for image in images]
     photos = locate(options.images, requested)
@@ -245,9 +245,8 @@ def _scan(
 
 def _pack_captions(coco: CocoFile, items: Mapping[Any, int | None], count: int) -> dict[str, Array]:
     captions = collections.defaultdict(list)
-    for each in coco.annotations:
-        if isinstance(each.caption, str):
-            captions[items.get(plain_id(each.image_id))].append(each.caption)
+    for image_id, caption in coco.annotations.captions:
+        captions[items.get(plain_id(image_id))].append(caption)
     return (
         pack_texts("captions", (json.dumps(captions[at]) for at in range(count)))
         if captions

@@ -23,7 +23,7 @@ from batchwell_service.sources.files import (
     require_folder,
     stat_files,
 )
-from batchwell_service.sources.objects import ObjectSource, object_facts, object_targets
+from batchwell_service.sources.objects import ObjectSource, is_bare, object_facts, object_targets
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
 from batchwell_service.sources.pose_boxes import mend_objects, mend_people
@@ -127,9 +127,8 @@ class YoloObjects(ObjectSource, YoloSource):
                 "so they look like oriented boxes, whose angle 'boxes' cannot hold"
             )
         classes = list(data.classes.values())
-        facts = object_facts(
-            classes, numbers, skeleton, objections, labels.polygons, labels.describe
-        )
+        bare = is_bare(np.fromiter(map(len, labels.polygons), np.int64))
+        facts = object_facts(classes, numbers, skeleton, objections, bare, labels.describe)
         arrays = pack_texts("segmentations", labels.polygons)
         return _Annotated(arrays, facts, notices, object_targets(people))
 
