@@ -312,7 +312,24 @@ def test_check_prints_classes_and_empty_captions_for_every_source(gateway, figur
         f"    classes: emu ({own - owls}), owl ({owls})\n"
         f"    captions: {own} of {own} are empty\n"
     ) in printed
-    assert (
-        "classes of annotations: person ("
-        in run_batchwell("check", figures / "pipelines.yaml").stdout
+    printed = run_batchwell("check", figures / "pipelines.yaml").stdout
+    assert "classes of annotations: person (" in printed and "are empty" not in printed
+
+
+@pytest.mark.parametrize(
+    ("paired", "files", "expected"),
+    [
+        (False, {}, "captions: 2 of 2 are empty"),
+        (True, {}, "captions: none"),
+        (True, {"images/0.txt": "an owl"}, "captions: 1 of 2 are empty"),
+    ],
+)
+def test_pictures_with_partners_need_no_captions(tmp_path, paired, files, expected):
+    pictures = {f"{folder}/{n}.png": png(n) for folder in ("images", "targets") for n in range(2)}
+    source = {"type": "folder", "path": "images"}
+    source |= {"paired": {"target": {"path": "targets", "kind": "image"}}} if paired else {}
+    entry = {"source": source, "recipe": {"type": "image", "size": 8}}
+    pipeline = open_pipeline(
+        write_pipelines(write_files(tmp_path, pictures | files), it=entry), "it"
     )
+    assert expected in pipeline.census.lines(pipeline.default.selection.items)

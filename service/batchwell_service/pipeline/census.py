@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.columns import TEXT, Column, is_number, retyped
+from batchwell_service.data.geometry import FOLLOWING
 from batchwell_service.sources import Source
 from batchwell_service.sources.columns import columns_of
 
@@ -81,12 +82,15 @@ class Census:
             yield f"classes: {self._classes(items)}"
         else:
             yield "classes: none"
-        empty = self.empty_captions(items)
-        yield (
-            "captions: none"
-            if empty is None and "image" not in self._source.field_kinds
-            else f"captions: {len(items) if empty is None else empty} of {len(items)} are empty"
-        )
+        if (empty := self.empty_captions(items)) is None and not self._has_only_pictures():
+            yield "captions: none"
+        else:
+            yield f"captions: {len(items) if empty is None else empty} of {len(items)} are empty"
+
+    def _has_only_pictures(self) -> bool:
+        """With no boxes, keypoints or partners, their captions may be what a model learns from."""
+        kinds = self._source.field_kinds
+        return [name for name, kind in kinds.items() if isinstance(kind, FOLLOWING)] == ["image"]
 
     def _classes(self, items: Array) -> str:
         names = dict(enumerate(self._source.set_facts().get("classes", [])))
