@@ -15,7 +15,6 @@ from batchwell.wire.frames import MAX_FRAME, Buffer
 from batchwell.wire.messages import Request
 from batchwell_service.broker.redis.broker import RedisBroker
 from batchwell_service.broker.task import Manifest
-from batchwell_service.data.plan import Plan
 from batchwell_service.gateway.requests import resolve
 from batchwell_service.gateway.schedule import Schedule
 from benchmarks.measure import BATCH_SIZE
@@ -109,7 +108,7 @@ async def _store_an_epoch(file: Path, url: str) -> int:
     """Asks for it as a second gateway would, and never lets go."""
     pipeline, request = open_pipeline(file, "toy"), Request("toy", BATCH_SIZE)
     _, variant, plan, _ = resolve(request, {"toy": pipeline})
-    schedule = Schedule(request, pipeline, variant, plan, Plan.epoch)
+    schedule = Schedule(request, pipeline, variant, plan)
     tasks, broker = [(await schedule.next()).task for _ in range(_STEPS)], RedisBroker(url, 30)
     while not all(isinstance(state, Manifest) for state in await broker.want(tasks)):
         await asyncio.sleep(0.2)

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 import batchwell
 from batchwell_service.base.hashing import fingerprint
-from batchwell_service.data import draws
+from batchwell_service.data import draws, shuffle
 from batchwell_service.data.plan import Plan
-from batchwell_service.data.shuffle import permutation
+from batchwell_service.data.shuffle import hashed, permutation, permutation_at, salt_of
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
@@ -105,6 +105,19 @@ def test_every_row_is_equally_likely_in_every_place():
     assert len({tuple(permutation(50, seed, 3 - seed)) for seed in range(4)}) == 4
 
 
+@seeded
+@given(st.integers(1, 70_000), st.integers(0, 2**64 - 1), st.integers(0, 2**62), st.data())
+def test_any_places_of_the_shuffle_are_those_of_the_sorted_keys(count, seed, epoch, data):
+    whole = np.argsort(hashed(np.arange(count), salt_of(seed, epoch)))
+    assert np.array_equal(permutation(count, seed, epoch), whole)
+    start = data.draw(st.integers(0, count - 1) | st.just(count - 1))
+    end = data.draw(st.integers(start + 1, count) | st.sampled_from([start + 1, count]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shuffle, "_MARGIN", data.draw(st.sampled_from([0, 4])))  # 0 is too small
+        found = permutation_at(range(start, end), count, seed, epoch)
+    assert found.dtype == whole.dtype and np.array_equal(found, whole[start:end])
+
+
 # Stored checkpoints depend on the values below. They must never be edited.
 
 
@@ -112,6 +125,14 @@ def test_the_shuffle_is_pinned():
     assert permutation(10, 0, 0).tolist() == [7, 0, 8, 2, 3, 1, 6, 9, 4, 5]
     assert permutation(10, 2**64 - 1, 7).tolist() == [6, 7, 4, 2, 1, 3, 0, 8, 5, 9]
     assert fingerprint(permutation(100_000, 42, 3)) == "66f666029f7c94b8627c3d6ac52128e5"
+
+
+def test_a_stretch_of_a_long_shuffle_is_pinned():
+    plan, position = Plan(20_000_000, None, True, 42, 1000, False), 6_291_000
+    stretch = plan.stretch_at(position)
+    assert len(stretch) < len(plan) / 8 and position < stretch.stop < position + 1000
+    step = plan.epoch(3, stretch).step_at(position)
+    assert fingerprint(step.rows) == "90355b85be4b2536891096d1373f13b7"
 
 
 def test_the_grouped_order_is_pinned():

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from batchwell.wire.messages import Request
-from batchwell_service.data.plan import Plan
 from batchwell_service.gateway.requests import resolve
 from batchwell_service.gateway.schedule import Schedule
 from tests.harness.batches import open_pipeline, undisturbed
@@ -64,7 +63,7 @@ class Stream:
         """What a gateway asks for in one epoch, which must be as long as it was described."""
         request = Request("it", batch_size, **{"shuffle": True, **arguments})
         resolved = resolve(request, {"it": self.pipeline})
-        schedule = Schedule(request, *resolved[:3], Plan.epoch)
+        schedule = Schedule(request, *resolved[:3])
 
         async def one_epoch():
             planned = [await schedule.next()]

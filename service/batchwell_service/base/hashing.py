@@ -6,11 +6,18 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from batchwell_service.base.lazy_arrays import LazyArray, pieces
+
 
 def fingerprint(*parts: Any) -> str:
     """Hashes arrays, bytes and JSON values."""
     digest = xxhash.xxh3_128()
     for part in parts:
+        if isinstance(part, LazyArray):
+            digest.update((len(part) * part.dtype.itemsize).to_bytes(8, "little"))
+            for piece in pieces(part):
+                digest.update(np.ascontiguousarray(piece, "<i8").data)
+            continue
         if isinstance(part, np.ndarray):
             flat = np.ascontiguousarray(part, part.dtype.newbyteorder("<")).reshape(-1)
             data: bytes | memoryview = flat.view(np.uint8).data

@@ -44,11 +44,11 @@ def _code_digest(folder: Path) -> str:
     return xxhash.xxh32_hexdigest(b"".join(file.read_bytes() for file in files))
 
 
-def kernel(function: F, boundscheck: bool | None = None) -> F:
+def kernel(function: F, boundscheck: bool | None = None, nogil: bool = False) -> F:
     # numba's cache sees a change in the kernel's own file, but not in those of what it calls.
     function.__qualname__ += f"_{_code_digest(Path(function.__code__.co_filename).parent)}"
     # Python's check for division by zero would keep loops from being vectorised.
-    compiled: Any = numba.njit(error_model="numpy", boundscheck=boundscheck)(function)
+    compiled: Any = numba.njit(error_model="numpy", boundscheck=boundscheck, nogil=nogil)(function)
     with contextlib.suppress(RuntimeError):  # neither the package's folder nor home can be written
         compiled._cache = _KeptCode(function)  # type: ignore[no-untyped-call]
     return cast(F, compiled)
@@ -57,6 +57,11 @@ def kernel(function: F, boundscheck: bool | None = None) -> F:
 def checked_kernel(function: F) -> F:
     """One that raises IndexError where it would overstep an array."""
     return kernel(function, boundscheck=True)
+
+
+def threaded_kernel(function: F) -> F:
+    """A checked one that lets other threads run, such as a gateway's event loop."""
+    return kernel(function, boundscheck=True, nogil=True)
 
 
 def inner_kernel(function: F) -> F:

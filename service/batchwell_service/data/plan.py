@@ -12,7 +12,11 @@ import numpy as np
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.sampling import Sampling
-from batchwell_service.data.shuffle import permutation, ramps, stable_order
+from batchwell_service.data.shuffle import permutation_at, ramps, stable_order
+
+_WHOLE = 1 << 24  # so many rows are put in order quicker than a compiled kernel is loaded
+_STRETCH = 1 << 21
+_MOST_STRETCHES = 64  # each takes a pass over all rows' keys
 
 
 @dataclass(frozen=True)
@@ -119,10 +123,23 @@ class Plan:
             batches = int((-(-counts // self.batch_rows)).sum())
         return -(-batches // self.batches_per_step)
 
-    def _draw(self, epoch: int) -> "_Draws":
+    def stretch_at(self, position: int) -> range:
+        """The positions around this one that are put in order together."""
+        if self.sampling or self.groups is not None or len(self) <= _WHOLE:
+            return range(self.samples)
+        length = max(_STRETCH, -(-len(self) // _MOST_STRETCHES), self.global_batch_size)
+        start = min(position, len(self) - 1) // length * length
+        return range(start, min(start + length, len(self)))
+
+    def _draw(self, epoch: int, stretch: range | None = None) -> "_Draws":
         if not self.sampling:
+            places = range(len(self))
+            if stretch:  # whose last step may reach beyond it
+                places = places[stretch.start : stretch.stop + self.global_batch_size]
             order = (
-                permutation(len(self), self.seed, epoch) if self.shuffle else np.arange(len(self))
+                permutation_at(places, len(self), self.seed, epoch)
+                if self.shuffle
+                else np.arange(places.start, places.stop)
             )
             rows, groups = (
                 order if isinstance(self.rows, int) else self.rows[order],
@@ -137,8 +154,9 @@ class Plan:
         each: list[Any] = [self.groups_in(epoch, stretch) for stretch in stretches]
         return _Draws(rows, np.concatenate(each), windows)
 
-    def epoch(self, number: int) -> "Epoch":
-        drawn = self._draw(number)
+    def epoch(self, number: int, stretch: range | None = None) -> "Epoch":
+        """With a `stretch` from `stretch_at`, it has only the steps that begin in that."""
+        drawn = self._draw(number, stretch)
         if not (steps := self._count_steps(drawn.pools)):
             is_by_option = self.grouping.leftovers == "drop"
             cause = "leftovers: drop" if is_by_option else "drop_last or forever()"
@@ -146,7 +164,7 @@ class Plan:
                 f"an epoch has no steps: {self.samples} rows fill no global batch of "
                 f"{self.global_batch_size}, and {cause} leaves out the rest; lower batch_size"
             )
-        return Epoch(self, number, drawn, steps)
+        return Epoch(self, number, drawn, steps, stretch.start if stretch else 0)
 
 
 class _Draws(NamedTuple):
@@ -165,8 +183,9 @@ class _Draws(NamedTuple):
 
 
 class Epoch:
-    def __init__(self, plan: Plan, number: int, drawn: _Draws, steps: int) -> None:
-        self.number, self._steps = number, steps
+    def __init__(self, plan: Plan, number: int, drawn: _Draws, steps: int, first: int) -> None:
+        """`first` is the position of the first that is `drawn`."""
+        self.number, self._steps, self._first = number, steps, first
         self._plan, self._order, self._groups = plan, drawn.rows, drawn.groups
         self._least = plan.global_batch_size if plan.drops_leftovers else 1
         if (pools := drawn.pools) is not None:
@@ -177,13 +196,15 @@ class Epoch:
         """The step that begins after `position` samples, if the epoch has one. Constant time."""
         if self._groups is not None:
             return self._grouped_step_at(position, self._groups)
-        size, count = self._plan.global_batch_size, len(self._order)
+        size, count = self._plan.global_batch_size, self._plan.samples
         end = min(position + size, count)
         if end - position < self._least:
             return None
         number, draws = -(-position // size), np.arange(position, end)
         last = count - end < self._least
-        return Step(self.number, number, position, end, last, self._order[draws], draws, 0)
+        assert position >= self._first, "the step lies in an earlier stretch"
+        rows = self._order[draws - self._first]
+        return Step(self.number, number, position, end, last, rows, draws, 0)
 
     def _grouped_step_at(self, position: int, groups: Array) -> Step | None:
         starts, ranks = self._starts, self._plan.batches_per_step

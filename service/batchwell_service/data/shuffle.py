@@ -3,27 +3,46 @@
 A checkpoint is a position in such an order, so none of this may ever change.
 """
 
+import math
+
 import numpy as np
 
 from batchwell.wire.batch import Array
 
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+GOLDEN_RATIO = 0x9E3779B97F4A7C15
+SHIFTS, MULTIPLIERS = (30, 27, 31), (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _MIXED_AT_ONCE = 1 << 15  # so many stay in the CPU's cache
+_KEYS = 2**64
+_MARGIN = 4  # times the root of the count, which is eight standard deviations of a key's place
 
 
 def _mix(values: Array) -> Array:
     """SplitMix64's finaliser: a bijection on uint64, so distinct inputs never tie."""
-    values ^= values >> np.uint64(30)
-    values *= np.uint64(0xBF58476D1CE4E5B9)
-    values ^= values >> np.uint64(27)
-    values *= np.uint64(0x94D049BB133111EB)
-    values ^= values >> np.uint64(31)
+    values ^= values >> np.uint64(SHIFTS[0])
+    values *= np.uint64(MULTIPLIERS[0])
+    values ^= values >> np.uint64(SHIFTS[1])
+    values *= np.uint64(MULTIPLIERS[1])
+    values ^= values >> np.uint64(SHIFTS[2])
     return values
+
+
+def _unhashed(keys: Array, salt: Array) -> Array:
+    """Undoes `hashed`, in place. Sorting keys and undoing them is quicker than an argsort."""
+    inverses = [np.uint64(pow(each, -1, _KEYS)) for each in (GOLDEN_RATIO, *MULTIPLIERS)]
+    for start in range(0, len(keys), _MIXED_AT_ONCE):
+        some = keys[start : start + _MIXED_AT_ONCE]
+        for step in (2, 1, 0):
+            some ^= some >> np.uint64(SHIFTS[step])
+            some ^= some >> np.uint64(2 * SHIFTS[step])
+            if not step:
+                some -= salt
+            some *= inverses[step]
+    return keys.view(np.int64)
 
 
 def salt_of(seed: int, *words: int | Array) -> Array:
     """A word may be an array, which gives a salt for each of its numbers."""
-    salt = _mix(np.array([seed ^ _GOLDEN_RATIO], np.uint64))
+    salt = _mix(np.array([seed ^ GOLDEN_RATIO], np.uint64))
     for word in words:
         salt = _mix(salt + np.asarray(word, np.uint64))
     return salt
@@ -31,7 +50,7 @@ def salt_of(seed: int, *words: int | Array) -> Array:
 
 def hashed(numbers: Array, salt: Array) -> Array:
     keys = numbers.astype(np.uint64)
-    keys *= np.uint64(_GOLDEN_RATIO)
+    keys *= np.uint64(GOLDEN_RATIO)
     keys += salt
     for start in range(0, len(keys), _MIXED_AT_ONCE):
         _mix(keys[start : start + _MIXED_AT_ONCE])
@@ -39,9 +58,33 @@ def hashed(numbers: Array, salt: Array) -> Array:
 
 
 def permutation(count: int, seed: int, *words: int) -> Array:
-    return np.argsort(
-        hashed(np.arange(count, dtype=np.min_scalar_type(count)), salt_of(seed, *words))
-    )
+    """The numbers below `count`, in the order of their keys."""
+    salt = salt_of(seed, *words)
+    keys = hashed(np.arange(count, dtype=np.min_scalar_type(count)), salt)
+    keys.sort()
+    return _unhashed(keys, salt)
+
+
+def permutation_at(places: range, count: int, seed: int, *words: int) -> Array:
+    """These places of `permutation`, with memory for little more than them.
+
+    Keys are uniform, so a key's value tells its place to within a margin. The result is exact
+    all the same: the keys are counted, and a margin that was too small is widened.
+    """
+    if len(places) == count:
+        return permutation(count, seed, *words)
+    from batchwell_service.data.key_range import pick_keys
+
+    salt, margin = salt_of(seed, *words), _MARGIN * math.isqrt(count)
+    while True:
+        least = max((places.start - margin) * _KEYS // count, 0)
+        most = min((places.stop + margin) * _KEYS // count, _KEYS - 1)
+        keys = np.empty(len(places) + 4 * margin, np.uint64)
+        below, within = pick_keys(count, salt[0], np.uint64(least), np.uint64(most), keys)
+        if below <= places.start and places.stop <= below + within and within <= len(keys):
+            keys[:within].sort()
+            return _unhashed(keys[places.start - below : places.stop - below], salt)
+        margin = 2 * margin + 1
 
 
 def stable_order(numbers: Array) -> Array:

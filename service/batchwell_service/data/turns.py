@@ -3,7 +3,7 @@
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell_service.data.compiled import checked_kernel
+from batchwell_service.data.compiled import threaded_kernel
 
 
 def take_turns(weights: list[int], luck: Array) -> Array:
@@ -24,7 +24,7 @@ def take_turns(weights: list[int], luck: Array) -> Array:
     return heaviest_first.astype(np.uint8)[turns]
 
 
-@checked_kernel
+@threaded_kernel
 def _schedule(
     weights: Array,
     total: int,

@@ -19,21 +19,22 @@ class EpochCache:
         self._ordering: dict[object, asyncio.Task[Epoch]] = {}
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
 
-    async def get(self, plan_fingerprint: str, plan: Plan, number: int) -> Epoch:
+    async def get(self, plan_fingerprint: str, plan: Plan, number: int, stretch: range) -> Epoch:
         order = (plan.shuffle, plan.seed, plan.global_batch_size, plan.drop_last)
-        key = (plan_fingerprint, *order, plan.batches_per_step, number)
+        key = (plan_fingerprint, *order, plan.batches_per_step, number, stretch)
         if epoch := self._epochs.get(key):
             return epoch
         if key not in self._ordering:
-            self._ordering[key] = ordering = asyncio.create_task(self._order(key, plan, number))
+            ordering = asyncio.create_task(self._order(key, plan, number, stretch))
+            self._ordering[key] = ordering
             # Its streams may all have ended by the time that it fails.
             ordering.add_done_callback(lambda it: it.cancelled() or it.exception())
         return await asyncio.shield(self._ordering[key])
 
-    async def _order(self, key: object, plan: Plan, number: int) -> Epoch:
+    async def _order(self, key: object, plan: Plan, number: int, stretch: range) -> Epoch:
         try:
             async with self._large if plan.samples > _LARGE_SAMPLES else contextlib.nullcontext():
-                epoch = self._epochs[key] = await on_daemon_thread(plan.epoch, number)
+                epoch = self._epochs[key] = await on_daemon_thread(plan.epoch, number, stretch)
             return epoch
         finally:
             del self._ordering[key]

@@ -53,9 +53,7 @@ def schedule(pipeline: Pipeline, seed: int) -> Schedule:
     sampling = plan.sampling and dataclasses.replace(plan.sampling, size=None)
     # A small group is shown as it is, where an epoch might merge or drop it.
     plan = dataclasses.replace(plan, sampling=sampling, grouping=Grouping())
-    return Schedule(
-        request, pipeline, variant, plan, lambda plan, n: asyncio.to_thread(plan.epoch, n)
-    )
+    return Schedule(request, pipeline, variant, plan)
 
 
 async def fetch(schedule: Schedule, pipeline: Pipeline, tickets: Tickets) -> list[Buffer]:

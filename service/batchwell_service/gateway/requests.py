@@ -10,6 +10,7 @@ from batchwell.wire.batch import CODECS, Array
 from batchwell.wire.errors import Changed, InvalidInput, NotFound
 from batchwell.wire.messages import PROTOCOL, Description, Request
 from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.lazy_arrays import counting, taken
 from batchwell_service.base.options import suggest
 from batchwell_service.data.plan import Plan
 from batchwell_service.pipeline import Pipeline, Variant
@@ -51,7 +52,7 @@ class Resolved(NamedTuple):
 
     def column_page(self, request: Request) -> bytes:
         items, rows = self.variant.selection.items, self.plan.rows
-        items = items[:rows] if isinstance(rows, int) else items[rows]
+        items = taken(items, counting(rows) if isinstance(rows, int) else rows)
         return self.pipeline.census.page(request.column, items, request.position)
 
 

@@ -10,6 +10,7 @@ import pydantic
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.lazy_arrays import pieces, places_of
 from batchwell_service.base.options import Options, suggest
 from batchwell_service.data.index import Index
 from batchwell_service.data.sampling import MAX_EPOCH_SIZE, Sampling, by_source
@@ -83,18 +84,22 @@ class Choice:
         """The chosen rows, or None for all, and the count of those that `where` leaves out."""
         if not self._index or not (self._options.where or split):
             return None, {}
-        parts = self._index["parts"][items]
-        rows = np.flatnonzero(
-            parts == self._options.split_names.index(split) + 1 if split else parts
-        )
-        if not parts.any():
+        parts, kept = self._index["parts"], []
+        wanted = self._options.split_names.index(split) + 1 if split else None
+
+        def marks(some: Array) -> Array:
+            kept.append(np.count_nonzero(own := parts[some]))
+            return np.asarray(own == wanted if wanted else own)
+
+        rows = places_of(map(marks, pieces(items)))
+        if not any(kept):
             raise InvalidInput(f"'where' leaves none of the recipe's {len(items)} rows; loosen it")
         if not len(rows):
             key = f"values of {self._options.split_by!r}" if self._options.split_by else "pictures"
             raise InvalidInput(
                 f"the split {split!r} has no rows; raise its share, or add more {key}"
             )
-        return rows, {"rows that do not meet 'where'": int((parts == 0).sum())}
+        return rows, {"rows that do not meet 'where'": len(items) - int(sum(kept))}
 
     def sampling(self, items: Array, augment: bool, split: str) -> Sampling | None:
         """Without `augment` an epoch has each row once, as validation needs."""
@@ -126,9 +131,11 @@ def _refuse_what_gets_no_share(sampling: Sampling, among: str) -> None:
         sampling.size or len(sampling.items),
         sum(each.weight or 0 for each in sampling.shares),
     )
-    for place, is_own in enumerate(by_source(sampling.items, sampling.shares)):
-        share = sampling.shares[place]
-        if not is_own.any():
+    has_rows = np.zeros(len(sampling.shares), bool)
+    for items in pieces(sampling.items):
+        has_rows |= [is_own.any() for is_own in by_source(items, sampling.shares)]
+    for place, share in enumerate(sampling.shares):
+        if not has_rows[place]:
             raise InvalidInput(
                 f"sources[{place}] of the mix has no rows{among}; remove it, or change what "
                 "leaves them out. 'where' leaves out rows that lack its column, unless it has "

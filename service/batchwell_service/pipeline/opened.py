@@ -13,6 +13,7 @@ import numpy as np
 from batchwell import __version__
 from batchwell.wire.errors import InvalidInput, Unavailable
 from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.lazy_arrays import as_int64
 from batchwell_service.data import kinds
 from batchwell_service.data.index import Index
 from batchwell_service.data.reader import Reader
@@ -81,7 +82,7 @@ class Variant:
         items, groups = self.selection.items, self.selection.groups
         self.plan_fingerprint = fingerprint(
             self.source.index.identity,
-            np.asarray(items, np.int64),
+            as_int64(items),
             None if groups is None else np.asarray(groups, np.int64),
             self.selection.signature,
             *([pipeline.choice.signature(self.sampling)] if self.sampling else []),
