@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import functools
 import logging
 import secrets
 import time
@@ -15,7 +16,7 @@ from batchwell_service.app.outcomes import log_outcomes, outcomes_of
 from batchwell_service.base.threads import on_daemon_thread
 from batchwell_service.broker.notices import Answer, Ask, Notice, have_one_in_common
 from batchwell_service.pipeline.catalog import Catalog
-from batchwell_service.pipeline.config import file_fingerprint, read_entries
+from batchwell_service.pipeline.config import SCAN, file_fingerprint, read_entries
 from batchwell_service.worker.pool import Pool
 
 if TYPE_CHECKING:
@@ -62,6 +63,9 @@ class Reloader:
         self._file_versions.append(await on_daemon_thread(file_fingerprint, self._catalog.file))
         with contextlib.suppress(Unavailable):
             await self.look()
+        for ask in (each.ask for each in self._others):
+            if ask and self._heard and None in ask.found.values():  # it is not in the store yet
+                self._heard.pop(ask.token, None)
 
     def start(self) -> None:
         self._running = asyncio.create_task(self._run())
@@ -156,7 +160,7 @@ class Reloader:
     def _begin(self, token: str, is_asker: bool = False) -> None:
         self._answered[token] = time.monotonic()
         self._answered = dict(list(self._answered.items())[-_MOST_TOKENS:])
-        self._keep(self._reload(token if is_asker else None))
+        self._keep(self._reload(token, is_asker))
 
     def _keep(self, work: Any) -> None:
         self._work.add(task := asyncio.create_task(work))
@@ -169,12 +173,13 @@ class Reloader:
     async def _catch_up(self) -> None:
         """For a file that reaches this machine after the reload did, as a ConfigMap may."""
         asks = (each.ask for each in self._others if each.ask and each.ask.token in self._answered)
-        if missed := {ask.file for ask in asks}.difference(self._file_versions):
+        if missed := {ask.file: ask.token for ask in asks if ask.file not in self._file_versions}:
             now = await on_daemon_thread(file_fingerprint, self._catalog.file)
             if now in missed and not self._work:
-                self._keep(self._reload(None))
+                self._keep(self._reload(missed[now], is_asker=False))
 
-    async def _reload(self, own_token: str | None) -> None:
+    async def _reload(self, token: str, is_asker: bool) -> None:
+        askers = {it.id for it in self._others if it.ask and it.ask.token == token and not is_asker}
         log.info("reloading %s", self._catalog.file)
         async with self._reading:
             file = await on_daemon_thread(file_fingerprint, self._catalog.file)
@@ -185,17 +190,33 @@ class Reloader:
                 self._catalog.file_error = str(error)
                 log.error("the reload failed, and changed nothing: %s", error)
                 entries = None
-            if own_token:
-                self._ask = Ask(own_token, file, self._versions())
+            found = dict[str, str | None]()
+            if is_asker:
+                found |= dict.fromkeys(entries if entries and self._catalog.index_store else ())
+                self._ask = Ask(token, file, self._versions(), found)
                 with contextlib.suppress(Unavailable):
                     await self._post()
             if entries is None:
                 return
             self._catalog.file_error = None
-            self._catalog.load(entries)
-        while self._catalog.scanning:
+            self._catalog.load(entries, functools.partial(self._found_by, askers))
+        while self._catalog.scanning or None in found.values():
+            for name in found.keys() - self._catalog.scanning:
+                listing = self._catalog.listings[name]
+                found[name] = (
+                    listing.newest.version if listing.newest and not listing.error else SCAN
+                )
             await asyncio.sleep(0.05)
         log_outcomes(outcomes_of(self._catalog, self._pool, None))
+
+    async def _found_by(self, askers: set[str], name: str) -> str:
+        """Waits for the version that the asker publishes. One who is waited for never waits."""
+        while not (self._ask and None in self._ask.found.values()):
+            asks = [it.ask for it in self._others if it.ask and it.id in askers]
+            if (version := asks[0].found.get(name, SCAN) if asks else SCAN) is not None:
+                return version
+            await asyncio.sleep(0.05)
+        return SCAN
 
     def _answer(self) -> Answer:
         is_done = not self._work and (not self._pool or self._pool.is_settled)

@@ -32,8 +32,9 @@ async def serve(
     access: Access,
     grpc_port: int,
     http_port: int,
+    index_store: str | None = None,
 ) -> None:
-    signals, catalog = lifecycle.Signals(), Catalog(file, cache_dir, has_workers=workers > 0)
+    signals, catalog = lifecycle.Signals(), Catalog(file, cache_dir, workers > 0, index_store)
     gateway, runner = Gateway(catalog, budget), Runner(Pool(catalog, workers, url))
     pool = runner.pool if workers else None
     gateway.is_scanning = True

@@ -25,8 +25,10 @@ async def work(
     size: int,
     url: str,
     probe_socket: socket.socket | None = None,
+    index_store: str | None = None,
 ) -> None:
-    signals, probes, catalog = lifecycle.Signals(), Probes(url), Catalog(file, cache_dir)
+    signals, probes = lifecycle.Signals(), Probes(url)
+    catalog = Catalog(file, cache_dir, index_store=index_store)
     runner = Runner(pool := Pool(catalog, size, url))
     worker: RedisWorker | None = None
 

@@ -132,17 +132,27 @@ class Options(pydantic.BaseModel):
         """As JSON values, without the paths and URLs, which differ between machines."""
         return self.model_dump(mode="json", exclude=_locations(self))
 
+    def locations(self) -> list[Path | Url]:
+        return list(_each_location(self))
+
+
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, pydantic.BaseModel | dict):
+        return dict(value).items()
+    return enumerate(value) if isinstance(value, list | tuple) else ()
+
+
+def _each_location(value: Any) -> Iterable[Path | Url]:
+    if isinstance(value, Path | Url):
+        return [value]
+    return (each for _, part in _parts(value) for each in _each_location(part))
+
 
 def _locations(value: Any) -> Any:
     """Where in `value` the paths and URLs are, in the form of pydantic's `exclude`."""
     if isinstance(value, Path | Url):
         return True
-    parts: Iterable[tuple[Any, Any]] = ()
-    if isinstance(value, pydantic.BaseModel | dict):
-        parts = dict(value).items()
-    elif isinstance(value, list | tuple):
-        parts = enumerate(value)
-    return {key: found for key, part in parts if (found := _locations(part))}
+    return {key: found for key, part in _parts(value) if (found := _locations(part))}
 
 
 def _explain(problem: Any) -> str:

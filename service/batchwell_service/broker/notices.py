@@ -9,6 +9,8 @@ class Ask(msgspec.Struct):
     token: str
     file: str  # a fingerprint of the pipelines file
     versions: dict[str, list[str]]  # by pipeline, as they were before
+    # If the asker scans for all: the version that it has published, or None while it scans.
+    found: dict[str, str | None] = {}
 
 
 class Starts(msgspec.Struct):

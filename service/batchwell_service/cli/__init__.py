@@ -8,13 +8,14 @@ import typer
 
 from batchwell import Error, __version__
 from batchwell_service.app.logs import report_failure, set_up_logging
-from batchwell_service.cli import bench, check, demo, preview, reload, serve, status, vocab
+from batchwell_service.cli import bench, check, demo, index, preview, reload, serve, status, vocab
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     serve.serve,
     serve.worker,
     check.check,
+    index.index,
     preview.preview,
     status.status,
     reload.reload,

@@ -21,6 +21,12 @@ Workers = Annotated[int | None, flag("workers", "Worker processes. Default: one 
 CacheDir = Annotated[
     Path | None, flag("cache-dir", "Where indexes are kept. Default: ~/.cache/batchwell.")
 ]
+IndexStore = Annotated[
+    str | None,
+    flag(
+        "index-store", "A folder or a URL where all machines share indexes.", metavar="DIR_OR_URL"
+    ),
+]
 Token = Annotated[str | None, flag("token", "The gateway's bearer token.")]
 LogFormat = Annotated[str, flag("log-format", "plain, or json for one object a line.")]
 BatchSize = Annotated[int, flag("batch-size", "Samples in one rank's batch.", min=1)]
@@ -37,3 +43,12 @@ def cache_folder(chosen: Path | None) -> Path:
     from batchwell_service.data.index_cache import default_cache_dir
 
     return chosen or default_cache_dir()
+
+
+def store_address(chosen: str | None) -> str | None:
+    """Checked, and absolute if it is a folder."""
+    from batchwell_service.data.index_store import store_location
+
+    if not chosen:
+        return None
+    return str(location) if isinstance(location := store_location(chosen), Path) else location.root

@@ -25,6 +25,7 @@ def serve(
     http_port: Annotated[int, flag("http-port", "0 picks a free one.", min=0, max=65535)] = 8080,
     host: Annotated[str, flag("host", "The address to listen on.")] = "127.0.0.1",
     cache_dir: flags.CacheDir = None,
+    index_store: flags.IndexStore = None,
     budget: Annotated[str, flag("budget", "Bytes of batches held for all streams.")] = "512MiB",
     lease: Annotated[
         float, flag("lease", "Seconds of silence after which a worker loses its task.", min=1)
@@ -48,7 +49,7 @@ def serve(
         raise InvalidInput(f"--budget is {budget!r}; write a size such as 512MiB or 2GB")
     if most_bytes < 1 << 20:
         raise InvalidInput(f"--budget is {budget}; give at least 1MiB")
-    entries = _entries(file)
+    store, entries = flags.store_address(index_store), _entries(file)
 
     import uvloop
 
@@ -62,7 +63,19 @@ def serve(
     tuning.tune_service_process()
     cache, size = flags.cache_folder(cache_dir), usable_cores() if workers is None else workers
     uvloop.run(
-        run(file, entries, cache, size, redis, lease, most_bytes, access, grpc_port, http_port)
+        run(
+            file,
+            entries,
+            cache,
+            size,
+            redis,
+            lease,
+            most_bytes,
+            access,
+            grpc_port,
+            http_port,
+            store,
+        )
     )
 
 
@@ -71,6 +84,7 @@ def worker(
     redis: Annotated[str, flag("redis", _REDIS)],
     workers: flags.Workers = None,
     cache_dir: flags.CacheDir = None,
+    index_store: flags.IndexStore = None,
     probe_port: Annotated[
         int | None, flag("probe-port", "Answer /healthz and /readyz here.", min=0, max=65535)
     ] = None,
@@ -81,7 +95,7 @@ def worker(
     set_up_logging(log_format)
     if workers == 0:
         raise InvalidInput("--workers is 0; give at least 1")
-    entries = _entries(file)
+    store, entries = flags.store_address(index_store), _entries(file)
 
     import uvloop
 
@@ -94,7 +108,7 @@ def worker(
         probe_socket = access.bind(probe_port, "--probe-port")
     tuning.tune_service_process()
     size = workers or usable_cores()
-    uvloop.run(work(file, entries, flags.cache_folder(cache_dir), size, redis, probe_socket))
+    uvloop.run(work(file, entries, flags.cache_folder(cache_dir), size, redis, probe_socket, store))
 
 
 def _entries(file: Path) -> "Entries":

@@ -34,14 +34,22 @@ class Scan:
     # Fingerprints of the data's bytes, by what was looked at. Checkpoints hold them too, so a
     # fingerprint that comes to be made in another way takes another name.
     checksums: dict[str, str] = field(default_factory=dict)
+    content: str = field(default="", init=False)  # known only for one that came from an `Index`
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
 
+    def whole_fingerprint(self) -> str:
+        """Of one that came from an `Index`, with what differs between machines."""
+        local = sorted(name for name in self.arrays if name.startswith(LOCAL))
+        return fingerprint(self.content, local, *(self.arrays[name] for name in local))
+
     def write(self, file: IO[bytes]) -> None:
         shared = sorted(name for name in self.arrays if not name.startswith(LOCAL))
         fields = {"identity": self.identity, "facts": self.facts, "checksums": self.checksums}
-        fields["content"] = fingerprint(fields, shared, *(self.arrays[name] for name in shared))
+        fields["content"] = self.content or fingerprint(
+            fields, shared, *map(self.arrays.get, shared)
+        )
         table, size = {}, 0
         for name, array in self.arrays.items():
             table[name] = (array.dtype.str, array.shape, size)
@@ -77,6 +85,12 @@ class Index:
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
+
+    def as_scan(self) -> Scan:
+        """For one who would replace its local arrays, and no others."""
+        scan = Scan(self.identity, dict(self.arrays), self.facts, self.checksums)
+        scan.content = self.content
+        return scan
 
     def is_like(self, other: "Scan | Index") -> bool:
         """Also in what differs between machines, such as the files' times."""

@@ -35,8 +35,7 @@ def current_index(
     settings: list[Any], scanner: Callable[[Index | None], Scan | Index], cache_dir: Path
 ) -> Index:
     """`settings` names the index. `scanner` gets the last one, and returns it if it still holds."""
-    key = fingerprint(__version__, FORMAT, *settings)
-    path = cache_dir.expanduser() / "indexes" / f"{key}.index"
+    path = _path_of(settings, cache_dir)
     lock = filelock.FileLock(path.with_suffix(".lock"))
     notes = path.with_suffix(".journal")
     with contextlib.ExitStack() as stack:
@@ -57,6 +56,42 @@ def current_index(
         except OSError as error:
             raise unwritable(cache_dir, error) from None
         return index
+
+
+def time_of(settings: list[Any], cache_dir: Path) -> float | None:
+    """When the last index was made, if there is one."""
+    with contextlib.suppress(OSError):
+        return _path_of(settings, cache_dir).stat().st_mtime
+    return None
+
+
+def propose(index: Index, settings: list[Any], cache_dir: Path) -> None:
+    """Makes it the last index, for the next scan to go on from, unless one is under way."""
+    path = _path_of(settings, cache_dir)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(exist_ok=True)
+        with filelock.FileLock(path.with_suffix(".lock"), timeout=0):
+            link_index(index, path)
+
+
+def link_index(index: Index, target: Path) -> None:
+    """A new scan replaces an index's file and never writes into it, so a link keeps it."""
+    own = os.fstat(index.file.fileno())
+    if target.exists() and os.path.samestat(own, target.stat()):
+        return
+    draft = target.with_suffix(".link")
+    draft.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        os.link(index.file.name, draft)
+    if not (draft.exists() and os.path.samestat(own, draft.stat())):
+        draft.unlink(missing_ok=True)
+        draft.write_bytes(index.memory)
+    draft.replace(target)
+
+
+def _path_of(settings: list[Any], cache_dir: Path) -> Path:
+    key = fingerprint(__version__, FORMAT, *settings)
+    return cache_dir.expanduser() / "indexes" / f"{key}.index"
 
 
 def _store(scan: Scan, path: Path) -> Index:

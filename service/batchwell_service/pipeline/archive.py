@@ -14,12 +14,14 @@ import pydantic
 from batchwell.wire.errors import Changed
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import Index
+from batchwell_service.data.index_cache import link_index
 from batchwell_service.pipeline.config import PipelineSpec
 from batchwell_service.pipeline.opened import Pipeline
 
 log = logging.getLogger("batchwell")
 
 KEPT_DAYS, KEPT_USED, KEPT_UNUSED = 30, 100, 8
+VERSION = re.compile("[0-9a-f]{1,32}")
 _DAY = 24 * 3600
 _RECORD, _USED = "version.json", "used"
 
@@ -59,7 +61,7 @@ class Archive:
 
     def find(self, name: str, version: str) -> tuple[Record, list[Index]]:
         with contextlib.suppress(OSError, ValueError, KeyError):
-            if re.fullmatch("[0-9a-f]{1,32}", version):
+            if VERSION.fullmatch(version):
                 folder = self._folder(name, version)
                 record = Record.model_validate_json((folder / _RECORD).read_bytes())
                 files = (folder / f"{number}.index" for number in range(record.index_count))
@@ -96,9 +98,10 @@ def _touched(folder: Path) -> float:
 def _write(pipeline: Pipeline, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for number, index in enumerate(pipeline.indexes):
-        _link(index, folder / f"{number}.index")
+        link_index(index, folder / f"{number}.index")
     # What belongs to this process stays out: its command line may hold a token.
-    spec = pipeline.spec.model_copy(update={"import_path": None, "argv": [], "settings": {}})
+    own: dict[str, object] = {"import_path": None, "argv": [], "settings": {}, "store": None}
+    spec = pipeline.spec.model_copy(update=own)
     record = Record(
         spec=spec,
         code_files=pipeline.blueprint.code_files(),
@@ -110,18 +113,3 @@ def _write(pipeline: Pipeline, folder: Path) -> None:
     draft.touch(0o600)  # an entry may hold secrets from the environment
     draft.write_text(record.model_dump_json(), "utf-8")
     draft.replace(folder / _RECORD)
-
-
-def _link(index: Index, target: Path) -> None:
-    """A new scan replaces an index's file and never writes into it, so a link keeps it."""
-    own = os.fstat(index.file.fileno())
-    if target.exists() and os.path.samestat(own, target.stat()):
-        return
-    draft = target.with_name("draft")
-    draft.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        os.link(index.file.name, draft)
-    if not (draft.exists() and os.path.samestat(own, draft.stat())):
-        draft.unlink(missing_ok=True)
-        draft.write_bytes(index.memory)
-    draft.replace(target)

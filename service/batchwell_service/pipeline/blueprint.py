@@ -15,6 +15,7 @@ from batchwell_service.data.index_cache import current_index
 from batchwell_service.data.reader import Reader
 from batchwell_service.pipeline.arguments import Arguments
 from batchwell_service.pipeline.config import PipelineSpec, own_arguments
+from batchwell_service.pipeline.sharing import Sharing
 from batchwell_service.pipeline.sourcing import Sourcing, parse_part
 from batchwell_service.recipes import RECIPES, SAMPLES, Recipe
 from batchwell_service.recipes.indexed import IndexedRecipe
@@ -149,20 +150,34 @@ class Blueprint:
         code = code_fingerprint(own, self.spec.import_path or [], self._code_files)
         return fingerprint(code, self._listed_files)
 
+    def further_settings(self, is_portable: bool = False) -> dict[str, list[Any]]:
+        """All that names the recipe's index and the choice's, if they have one."""
+        key, further = self.source.settings(is_portable), {}
+        if issubclass(recipe := self.recipe_type, IndexedRecipe):
+            options = self.recipe_options
+            own = options.portable() if is_portable else recipe.index_settings(options)
+            further["recipe"] = [*key, recipe.__name__, recipe.index_version, self.recipe_code, own]
+        if settings := self.spec.entry.index_settings():
+            further["choice"] = [*key, settings]
+        return further
+
     def current_indexes(self, cache_dir: Path, **for_trial: Any) -> list[Index]:
         """Those of the sources, and then the recipe's and the choice's, if they have one."""
-        indexes, key = self.source.current_indexes(cache_dir, **for_trial), self.source.settings()
+        taken = {}
+        if self.spec.store:
+            with Sharing(self, cache_dir) as sharing:
+                taken = sharing.take()
+        indexes = self.source.current_indexes(cache_dir, taken, **for_trial)
         opened = functools.cache(functools.partial(self.source.open, indexes, Reader()))
-        if issubclass(recipe := self.recipe_type, IndexedRecipe):
+        further, recipe = self.further_settings(), self.recipe_type
+        if "recipe" in further:
             if recipe.source_needs:
                 recipe.source_needs.check(opened(), self.recipe_name)
-            own = [recipe.__name__, recipe.index_version, self.recipe_code]
-            own.append(recipe.index_settings(self.recipe_options))
             scanner = functools.partial(recipe.scan, self.recipe_options, opened())
-            indexes.append(current_index([*key, *own], scanner, cache_dir))
-        if settings := self.spec.entry.index_settings():
+            indexes.append(current_index(further["recipe"], scanner, cache_dir))
+        if "choice" in further:
             from batchwell_service.pipeline.choosing import scan_choice
 
             scanner = functools.partial(scan_choice, self.spec.entry, opened())
-            indexes.append(current_index([*key, settings], scanner, cache_dir))
+            indexes.append(current_index(further["choice"], scanner, cache_dir))
         return indexes

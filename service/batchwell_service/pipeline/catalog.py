@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from batchwell.wire.errors import Changed, Error, InvalidInput, NotFound, Unavailable
@@ -12,9 +12,9 @@ from batchwell_service.base.options import suggest
 from batchwell_service.base.threads import on_daemon_thread
 from batchwell_service.data.scanning import ScanWatch, current_watch
 from batchwell_service.pipeline import opening
-from batchwell_service.pipeline.archive import Archive
+from batchwell_service.pipeline.archive import Archive, NotKept
 from batchwell_service.pipeline.blueprint import Blueprint
-from batchwell_service.pipeline.config import PipelineSpec, only_pipeline
+from batchwell_service.pipeline.config import NEWEST, PipelineSpec, only_pipeline
 from batchwell_service.pipeline.listing import Listing
 from batchwell_service.pipeline.opened import Pipeline
 from batchwell_service.usercode.editions import note_edition
@@ -23,6 +23,7 @@ from batchwell_service.usercode.edits import edit_error, edited_file
 log = logging.getLogger("batchwell")
 
 Entries = Mapping[str, PipelineSpec | Blueprint | Error]
+Wanted = Callable[[str], Awaitable[str]]  # by a pipeline's name, what to take from the index store
 
 _SCANS_AT_ONCE, _SECONDS_OF_A_TURN = 2, 2.0  # a longer scan goes on beside the next
 _CHECKED_SECONDS, _REFUSED_SECONDS = 60.0, 2.0
@@ -32,13 +33,17 @@ _MOST_REMEMBERED = 256
 
 
 class Catalog:
-    def __init__(self, file: Path, cache_dir: Path, has_workers: bool = True) -> None:
+    def __init__(
+        self, file: Path, cache_dir: Path, has_workers: bool = True, index_store: str | None = None
+    ) -> None:
+        self.index_store = index_store
         self.file, self.listings = file, dict[str, Listing]()
         self.on_change: Callable[[], None] = lambda: None
         self.file_error: str | None = None  # why the last reload could not read the file
         self._cache_dir, self._has_workers = cache_dir, has_workers
         self._archive = Archive(cache_dir, file)
         self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
+        self._wanted: Wanted | None = None
         self._noted: dict[tuple[str, str], float] = {}
 
     @classmethod
@@ -57,8 +62,9 @@ class Catalog:
     def open_versions(self) -> list[Pipeline]:
         return [each for listing in self.listings.values() for each in listing.open_versions()]
 
-    def load(self, entries: Entries) -> None:
+    def load(self, entries: Entries, wanted: Wanted | None = None) -> None:
         """Begins to open these. Names that are not among them get no new loaders."""
+        self._wanted = wanted
         known = {name: self.listings.get(name) or Listing(name) for name in entries}
         gone = {name: each for name, each in self.listings.items() if name not in entries}
         self.listings = known | gone
@@ -175,13 +181,23 @@ class Catalog:
             listing.loading = None
 
     async def _open(self, listing: Listing, entry: PipelineSpec | Blueprint) -> Pipeline:
+        if self.index_store:
+            wanted = await self._wanted(listing.name) if self._wanted else NEWEST
+            if isinstance(entry, Blueprint):
+                entry.spec = entry.spec.with_store(self.index_store, wanted)
+            else:
+                entry = entry.with_store(self.index_store, wanted)
+
         def work() -> Pipeline:
+            began = time.time()
             if isinstance(entry, Blueprint):
                 note_edition(entry.code_files())
             if isinstance(entry, Blueprint) and len(self.listings) == 1:  # in nobody's way
                 pipeline = Pipeline.open(entry, self._cache_dir, self._has_workers)
             else:
                 pipeline = opening.open_anew(entry, self._cache_dir, self._has_workers)
+            if self.index_store:
+                opening.publish(pipeline, began)
             if listing.newest and listing.newest.is_like(pipeline):
                 pipeline = listing.newest
             else:
@@ -220,6 +236,16 @@ class Catalog:
         listing.error = None
         self.on_change()
 
+    def _open_old(self, listing: Listing, version: str) -> Pipeline:
+        try:
+            return opening.revive(self._archive, listing.name, version, self._cache_dir)
+        except NotKept:
+            if not (self.index_store and listing.newest):
+                raise
+        pipeline = opening.revive_from_store(listing.newest, version, self._cache_dir)
+        self._archive.keep(pipeline)
+        return pipeline
+
     def _revive(self, listing: Listing, version: str) -> asyncio.Task[None]:
         async def revive() -> None:
             refusal = None
@@ -227,9 +253,7 @@ class Catalog:
                 if pipeline := listing.old.get(version):
                     await on_daemon_thread(opening.checked, pipeline)
                 else:
-                    pipeline = await on_daemon_thread(
-                        opening.revive, self._archive, listing.name, version, self._cache_dir
-                    )
+                    pipeline = await on_daemon_thread(self._open_old, listing, version)
                 if not listing.open_version(version):
                     log.info("pipeline %r: version %s is opened again", listing.name, version)
                     listing.old[version] = pipeline

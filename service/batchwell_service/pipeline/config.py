@@ -20,6 +20,7 @@ from batchwell_service.pipeline.variables import expand
 from batchwell_service.transforms.base import Entries
 
 FORMAT_VERSION = 1
+NEWEST, SCAN = "newest", ""
 _LEAST_CACHE = 10**6
 _FACTORY = re.compile(r"[\w.-]+:(?!.*\.ya?ml$)[\w.]+")
 
@@ -52,6 +53,11 @@ class Findings(pydantic.BaseModel):
     modules: dict[str, tuple[str, str]] = {}  # imported as the code ran: their files and digests
 
 
+class StoreUse(pydantic.BaseModel):
+    location: str = pydantic.Field(repr=False)  # of the index store; it may hold a password
+    wanted: str  # NEWEST, SCAN, or the version whose indexes are to be taken
+
+
 class PipelineSpec(pydantic.BaseModel):
     """One entry as it was read, so that a restarted worker process never sees a later edit."""
 
@@ -65,6 +71,12 @@ class PipelineSpec(pydantic.BaseModel):
     settings: dict[str, str] = {}
     findings: Findings | None = None
     arguments: dict[str, Any] = {}  # that a trainer has set, in place of the factory's defaults
+    written_source: str = ""  # a fingerprint of it, with its variables not yet filled in
+    store: StoreUse | None = None
+
+    def with_store(self, location: str | None, wanted: str) -> "PipelineSpec":
+        store = StoreUse(location=location, wanted=wanted) if location else None
+        return self.model_copy(update={"store": store})
 
     @property
     def where(self) -> str:
@@ -118,7 +130,8 @@ def file_fingerprint(path: Path) -> str:
 def _spec(path: Path, name: str, entry: Any) -> PipelineSpec:
     where = f"{path}: pipelines.{name}"
     try:
-        return PipelineSpec(file=path, name=name, entry=Entry.parse(expand(entry, where), where))
+        parsed, written = Entry.parse(expand(entry, where), where), repr(entry["source"])
+        return PipelineSpec(file=path, name=name, entry=parsed, written_source=fingerprint(written))
     except RecursionError:
         raise InvalidInput(f"{where} contains itself; remove the alias") from None
 

@@ -1,18 +1,23 @@
 """Opens a version for a service that is at work, so whatever is slow or unsafe runs in a child."""
 
+import errno
+import logging
 import threading
 from pathlib import Path
 
-from batchwell.wire.errors import Changed, InvalidInput
-from batchwell_service.pipeline.archive import Archive
+from batchwell.wire.errors import Changed, InvalidInput, Unavailable
+from batchwell_service.data.index_store import Damaged
+from batchwell_service.pipeline.archive import VERSION, Archive, NotKept
 from batchwell_service.pipeline.blueprint import Blueprint
 from batchwell_service.pipeline.config import PipelineSpec
 from batchwell_service.pipeline.opened import Pipeline
+from batchwell_service.pipeline.sharing import Sharing
 from batchwell_service.pipeline.trial import check_apart, scan_apart
 from batchwell_service.usercode.editions import forget_other_editions
 from batchwell_service.usercode.edits import refuse_edited
 from batchwell_service.usercode.fingerprints import Digests
 
+log = logging.getLogger("batchwell")
 _importing = threading.Lock()
 
 
@@ -42,6 +47,33 @@ def revive(archive: Archive, name: str, version: str, cache_dir: Path) -> Pipeli
         raise Changed(str(error)) from error
     pipeline.version = version  # which an upgrade would change
     return checked(pipeline)
+
+
+def revive_from_store(newest: Pipeline, version: str, cache_dir: Path) -> Pipeline:
+    """One that differs from the newest only in its data. The store holds no options."""
+    lacking = NotKept("neither the cache folder nor the index store has it, with these options")
+    try:
+        with Sharing(newest.blueprint, cache_dir) as sharing:
+            indexes = sharing.indexes_of(version) if VERSION.fullmatch(version) else None
+        pipeline = Pipeline(newest.blueprint, indexes, cache_dir) if indexes else None
+    except OSError as error:
+        is_lasting = isinstance(error, Damaged) or error.errno == errno.EACCES
+        raise (NotKept if is_lasting else Unavailable)(f"the index store fails: {error}") from None
+    except InvalidInput as error:
+        raise lacking from error
+    if not pipeline or pipeline.version != version:
+        raise lacking
+    return checked(pipeline)
+
+
+def publish(pipeline: Pipeline, began: float) -> None:
+    """A service does without a store that it cannot write to."""
+    assert pipeline.cache_dir
+    try:
+        with Sharing(pipeline.blueprint, pipeline.cache_dir) as sharing:
+            sharing.publish(pipeline.version, pipeline.indexes, began)
+    except (InvalidInput, OSError) as error:
+        log.warning("the index of %r is not published for others: %s", pipeline.name, error)
 
 
 def checked(pipeline: Pipeline) -> Pipeline:

@@ -89,20 +89,25 @@ class Sourcing:
     def code_names(self) -> list[str]:
         return [name for each in self for name in each.type.code_names(each.options)]
 
-    def settings(self) -> list[Any]:
-        """All that names its index."""
+    def settings(self, is_portable: bool = False) -> list[Any]:
+        """All that names its index. What is portable lacks the paths."""
         own = [self.type.__name__, self.type.index_version, self.code]
         return [
             *own,
-            self.options.model_dump(mode="json"),
-            *(each.settings() for each in self.members),
+            self.options.portable() if is_portable else self.options.model_dump(mode="json"),
+            *(each.settings(is_portable) for each in self.members),
         ]
 
-    def current_indexes(self, cache_dir: Path, **for_trial: Any) -> list[Index]:
+    def current_indexes(
+        self, cache_dir: Path, taken: Mapping[str, Index], **for_trial: Any
+    ) -> list[Index]:
+        """Those that were `taken` from the index store, by `where`, need no scan."""
+        if not self.members and self.where in taken:
+            return [taken[self.where]]
         indexes = []
         for member in self.members:
             try:
-                indexes += member.current_indexes(cache_dir, **for_trial)
+                indexes += member.current_indexes(cache_dir, taken, **for_trial)
             except InvalidInput as error:
                 if not (place := member.where[len(self.where) + 1 :]):
                     raise

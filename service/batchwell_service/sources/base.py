@@ -3,6 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,10 +18,11 @@ from batchwell_service.data.items import Item, Photo, apart_from
 from batchwell_service.data.reader import Reader
 from batchwell_service.data.sampling import Share
 from batchwell_service.data.storage.ahead import Wish
+from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.checksums import BYTES, Parts, checksum_of
 from batchwell_service.sources.images import Images
 
-_DIGESTS = f"{LOCAL}digests"
+DIGESTS = f"{LOCAL}digests"
 
 
 class Source(ABC):
@@ -45,6 +47,14 @@ class Source(ABC):
     def parts(cls, options: Any, found: Scan | Index) -> Parts | None:
         """The bytes behind a scan, which tell its data from others of the same names and sizes."""
         return None
+
+    @classmethod
+    def settle(cls, options: Any, stored: Scan, cache_dir: Path) -> dict[str, Location]:
+        """Puts this machine's places into another's index, and gives the root of each FileTable.
+
+        With roots it stands in for a scan. Without, it is only the scan's `previous`.
+        """
+        return {}
 
     @classmethod
     def with_image_sizes(cls) -> type["Source"]:
@@ -217,9 +227,9 @@ def scan_with_checksum(
     found = source.scan(options, previous, **for_scan)
     if not (parts := source.parts(options, found)):
         return found
-    digests = parts.digests(previous[_DIGESTS] if previous else None)
+    digests = parts.digests(previous[DIGESTS] if previous else None)
     if isinstance(found, Scan):
-        found.arrays[_DIGESTS], found.checksums[BYTES] = digests, checksum_of(digests)
+        found.arrays[DIGESTS], found.checksums[BYTES] = digests, checksum_of(digests)
     elif found.checksums[BYTES] != checksum_of(digests):
         # Other data can have the old sizes and times, as in a container image's layer.
         return scan_with_checksum(source, options, None, **for_scan)

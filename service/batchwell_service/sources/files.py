@@ -1,6 +1,7 @@
 """A table of files under one root, each read only while it is as the scan found it."""
 
 import functools
+import itertools
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,15 +13,16 @@ from batchwell.wire.errors import BadSample, Changed, InvalidInput
 from batchwell_service.base.options import Url
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.reader import Reader
-from batchwell_service.data.scanning import reading_in_parallel
-from batchwell_service.data.storage import Entry, open_store
-from batchwell_service.data.storage.ahead import Wish
+from batchwell_service.data.scanning import in_parallel, in_parallel_if_slow
+from batchwell_service.data.storage import Entry, Store, open_store
+from batchwell_service.data.storage.ahead import CONCURRENT_READS, Wish
 from batchwell_service.data.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
 from batchwell_service.data.storage.base import MISSING as MISSING
 from batchwell_service.sources.checksums import Parts
 
 Span = tuple[int, int]  # start and length
 RESCAN = "to use the data as they are now, run `batchwell reload` or restart, and make a new loader"
+_STATS_AT_ONCE = 32
 _MOST_ASKED_ONE_BY_ONE = 1000  # of remote files; more are listed
 
 
@@ -37,9 +39,21 @@ def stat_files(root: Path | Url, names: Sequence[str]) -> tuple[Array, Array]:
     return sizes, mtimes
 
 
+def stat_in_parallel(store: Store, names: Iterable[str]) -> Iterator[int]:
+    """`stat_all`, on many threads if the disk is a slow one."""
+    remaining = iter(names)
+    chunks = iter(lambda: list(itertools.islice(remaining, _STATS_AT_ONCE)), [])
+    states = in_parallel_if_slow(lambda some: list(store.stat_all(some)), chunks)
+    return itertools.chain.from_iterable(states)
+
+
 def pack_files(table: str, names: Iterable[str], sizes: Array, mtimes: Array) -> dict[str, Array]:
-    stats = {f"{table}.sizes": sizes, f"{LOCAL}{table}.mtimes": mtimes}
+    stats = {f"{table}.sizes": sizes} | pack_stamps(table, mtimes)
     return pack_texts(f"{table}.names", names) | stats
+
+
+def pack_stamps(table: str, mtimes: Array) -> dict[str, Array]:
+    return {f"{LOCAL}{table}.mtimes": mtimes}
 
 
 def changed(where: str) -> Changed:
@@ -52,35 +66,55 @@ class FileTable:
     ) -> None:
         self.names = Texts(index.arrays, f"{table}.names")
         self.sizes = index[f"{table}.sizes"]
-        self._mtimes = index[f"{LOCAL}{table}.mtimes"]
-        self._table, self._root, self._store = table, root, open_store(root, is_patient)
+        self.stamps = index[f"{LOCAL}{table}.mtimes"]
+        self._table, self.root, self._store = table, root, open_store(root, is_patient)
 
     def is_current(self) -> bool:
-        sizes, mtimes = stat_files(self._root, self.names.all())
-        return np.array_equal(sizes, self.sizes) and np.array_equal(mtimes, self._mtimes)
+        sizes, mtimes = stat_files(self.root, self.names.all())
+        return np.array_equal(sizes, self.sizes) and np.array_equal(mtimes, self.stamps)
+
+    def where(self, number: int) -> str:
+        return self._store.where(self.names[number])
 
     def refuse_if_changed(self) -> None:
-        for (name, scanned), now in zip(self.entries(), self._entries_now(), strict=True):
-            if scanned.size != MISSING and scanned != now:
-                fate = "has changed" if now else "is gone"
-                raise Changed(f"{self._store.where(name)} {fate} since it was scanned")
+        states = self._states_now(self.names)
+        self._refuse(
+            np.arange(len(states)), states, states[:, 1] != self.stamps, " since it was scanned"
+        )
 
-    def _entries_now(self) -> Iterable[Entry | None]:
-        store = open_store(self._root, is_patient=True)
-        if not (store.is_remote and store.can_list and len(self.names) > _MOST_ASKED_ONE_BY_ONE):
-            return reading_in_parallel(store.stat, self.names, store.is_remote)
-        listed = {
-            folder + name: Entry(*state)
-            for folder, files in store.walk()
-            for name, *state in zip(files.names(), files.sizes, files.stamps, strict=True)
-        }
-        return (listed.get(name) or store.stat(name) for name in self.names)
+    def stamps_now(self, numbers: Array | None = None) -> Array:
+        """Of these files, or of all. Raises Changed if one is gone or has another size."""
+        names = self.names if numbers is None else [self.names[at] for at in numbers.tolist()]
+        states = self._states_now(names)
+        self._refuse(np.arange(len(states)) if numbers is None else numbers, states, False, "")
+        return states[:, 1].copy()
+
+    def _refuse(self, numbers: Array, states: Array, is_touched: Array | bool, since: str) -> None:
+        sizes = self.sizes[numbers]
+        for at in np.flatnonzero((sizes != MISSING) & ((states[:, 0] != sizes) | is_touched)):
+            fate = "is gone" if states[at, 0] == MISSING else "has changed"
+            raise Changed(f"{self.where(int(numbers[at]))} {fate}{since}")
+
+    def _states_now(self, names: Texts | list[str]) -> Array:
+        """A size and a stamp for each."""
+        store = open_store(self.root, is_patient=True)
+        if not store.is_remote:
+            return np.fromiter(stat_in_parallel(store, names), np.int64).reshape(-1, 2)
+        entries: Iterable[Entry | None] = in_parallel(store.stat, names, CONCURRENT_READS)
+        if store.can_list and len(names) > _MOST_ASKED_ONE_BY_ONE:
+            listed = {
+                folder + name: Entry(*state)
+                for folder, files in store.walk()
+                for name, *state in zip(files.names(), files.sizes, files.stamps, strict=True)
+            }
+            entries = (listed.get(name) or store.stat(name) for name in names)
+        return np.fromiter((each or (MISSING, 0) for each in entries), np.dtype((np.int64, 2)))
 
     def entry(self, number: int) -> Entry:
-        return Entry(int(self.sizes[number]), int(self._mtimes[number]))
+        return Entry(int(self.sizes[number]), int(self.stamps[number]))
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
-        states = map(Entry, self.sizes.tolist(), self._mtimes.tolist())
+        states = map(Entry, self.sizes.tolist(), self.stamps.tolist())
         return zip(self.names.all(), states, strict=True)
 
     def read(self, reader: Reader, number: int) -> bytes:
@@ -155,7 +189,7 @@ class FileTable:
                 where = self._store.where(posixpath.dirname(name))
                 raise OSError(f"{where} is gone or empty; is its disk mounted?") from None
             raise BadSample("the file is missing") from None
-        scanned = (size, self._mtimes[number])
+        scanned = (size, self.stamps[number])
         if (len(data), *entry) != (length, *scanned):
             # An answer without a length ends alike whether it is whole or was broken off.
             if len(data) < length and self._store.stat(name) == scanned:

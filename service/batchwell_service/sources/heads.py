@@ -7,6 +7,7 @@ import numpy as np
 import xxhash
 
 from batchwell.wire.batch import Array
+from batchwell.wire.errors import Changed
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.imaging.header import UNKNOWN, upright_size
 from batchwell_service.data.index import LOCAL, Index
@@ -23,7 +24,21 @@ def read_head(read: Callable[[int], bytes], file_size: int) -> tuple[int, int, i
         return *UNKNOWN, 0
     first = read(length := min(file_size, HASHED_BYTES))
     size = upright_size(lambda n: first[:n] if n <= length else read(n), file_size)
-    return *size, xxhash.xxh3_64_intdigest(first) & 0xFFFFFFFF
+    return *size, _hash(first)
+
+
+def _hash(first: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(first) & 0xFFFFFFFF
+
+
+def refuse_other_head(picture: bytes, scanned: int, name: Callable[[], str]) -> bytes:
+    """Sizes and times cannot tell a copy on this machine from the file that another scanned."""
+    if picture and _hash(picture[:HASHED_BYTES]) != scanned:
+        raise Changed(
+            f"{name()} is not what it was when it was scanned; copy it again, or give its file a "
+            "new time and run `batchwell reload`"
+        )
+    return picture
 
 
 def read_file_head(store: Store, name: str, file_size: int) -> tuple[int, int, int]:

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import ssl
 import subprocess
@@ -12,6 +13,8 @@ from batchwell import BadSample, Loader
 from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.data.reader import ReadLog
 from batchwell_service.data.storage import ahead
+from batchwell_service.pipeline import Blueprint, Pipeline
+from batchwell_service.pipeline.config import NEWEST, read_pipelines
 from tests.harness.batches import digests, open_pipeline, undisturbed
 from tests.harness.image_sets import (
     column,
@@ -23,7 +26,7 @@ from tests.harness.image_sets import (
     tar_bytes,
     write_files,
 )
-from tests.harness.processes import environment, free_port
+from tests.harness.processes import environment, free_port, run_batchwell
 from tests.harness.storage import BUCKET, KEY, SECRET, Seaweed, WebServer, use_endpoint
 from tests.harness.toy import write_pipelines
 
@@ -95,6 +98,25 @@ def test_worker_processes_stream_from_s3_what_they_would_from_disk(s3, tmp_path)
     queue = open_pipeline(file, "s3").queue
     file = write_pipelines(tmp_path, s3=image_entry("folder", "set"))
     assert open_pipeline(file, "s3").queue == queue
+
+
+def test_a_bucket_holds_the_index_of_shards_for_all_machines(s3, tmp_path):
+    file = write_pipelines(tmp_path, it=image_entry("tar", s3.upload("shared/shards", SHARDS)))
+    store = f"s3://{BUCKET}/shared/an index+é"
+    done = run_batchwell("index", file, "--index-store", store, "--cache-dir", tmp_path / "first")
+    assert done.returncode == 0, done.stderr
+    s3.upload("shared/shards", {"later.tar": SHARDS["0.tar"]})
+    (spec,) = read_pipelines(file)
+    joined = Pipeline.open(Blueprint(spec.with_store(store, NEWEST)), tmp_path / "second")
+    assert f"version {joined.version}, published" in done.stdout
+    assert joined.source.read(0) == IMAGES["cat/a b.jpg"]
+
+    inside = run_batchwell("index", file, "--index-store", f"s3://{BUCKET}/shared/shards/index")
+    assert "lies inside the data" in inside.stderr
+    public = write_pipelines(tmp_path, it=image_entry("tar", s3.upload("it", SHARDS, "public")))
+    flags = ("--index-store", "s3://public/index")
+    refused = run_batchwell("index", public, *flags, AWS_SKIP_SIGNATURE="true")
+    assert refused.returncode == 1 and re.search("cannot write s3://public/.*403", refused.stderr)
 
 
 def test_changed_deleted_and_vanished_objects_are_told_apart(s3):

@@ -21,7 +21,7 @@ from batchwell_service.data.storage.endpoint import Endpoint, is_set
 
 # Near their end botocore fetches new keys at every call, so it isn't asked for each request.
 _HOLD_SECONDS, _LEAST_HOLD_SECONDS = 30, 1
-_ALGORITHM, _NO_BODY = "AWS4-HMAC-SHA256", hashlib.sha256().hexdigest()
+_ALGORITHM = "AWS4-HMAC-SHA256"
 _SERVICE_MODELS = create_loader()  # shared, since each session would parse megabytes again
 
 
@@ -47,7 +47,7 @@ class AwsEndpoint(Endpoint):
         self._keys: Any = None
         self._found_at = self._asked_at = -math.inf
 
-    def authorize(self, method: str, url: str) -> dict[str, str]:
+    def authorize(self, method: str, url: str, body: bytes = b"") -> dict[str, str]:
         """Signature version 4. botocore's signer would take a third of a read's CPU time."""
         if self._is_public:
             return {}
@@ -55,13 +55,14 @@ class AwsEndpoint(Endpoint):
         parts, scope = urlsplit(url), f"{now[:8]}/{self._region}/s3/aws4_request"
         port = ":443" if parts.scheme == "https" else ":80"
         host = parts.netloc.rpartition("@")[2].lower().removesuffix(port)
-        headers = {"host": host, "x-amz-content-sha256": _NO_BODY, "x-amz-date": now}
+        digest = hashlib.sha256(body).hexdigest()
+        headers = {"host": host, "x-amz-content-sha256": digest, "x-amz-date": now}
         if keys.token:
             headers["x-amz-security-token"] = keys.token.strip()
         pairs = sorted(pair.partition("=") for pair in parts.query.split("&") if pair)
         query, names = "&".join(f"{key}={value}" for key, _, value in pairs), ";".join(headers)
         lines = "".join(f"{name}:{value}\n" for name, value in headers.items())
-        request = "\n".join([method, parts.path, query, lines, names, _NO_BODY])
+        request = "\n".join([method, parts.path, query, lines, names, digest])
         text = f"{_ALGORITHM}\n{now}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
         signature = hmac.digest(_signing_key(keys.secret_key, scope), text.encode(), "sha256")
         headers["Authorization"] = (

@@ -83,5 +83,9 @@ class Store(ABC):
         """The whole file or a part, and the state of the file that the bytes came from."""
 
     @abstractmethod
+    def write(self, name: str, data: bytes) -> None:
+        """For the index store, never for data. A reader sees the old file or the new, whole."""
+
+    @abstractmethod
     def open(self, name: str, size: int, reads_ahead: bool = True) -> BinaryIO:
         """Reading ahead suits a reader that goes from front to back, with skips."""

@@ -33,6 +33,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _LONGEST_RETRY_AFTER = 300
 _SECONDS_BETWEEN_WARNINGS = 10
 _MAX_REDIRECTS = 10
+_SENT_AT_ONCE = 1 << 16
 # S3 and its imitators send some passing faults with a status such as 400 or 403.
 _PASSING = re.compile(
     r"<Code>(RequestTimeout|PriorRequestNotComplete|SlowDown|TooManyRequests|\w*Throttl"
@@ -72,6 +73,7 @@ class Connection:
         where: str,
         headers: dict[str, str] | None = None,
         query: dict[str, str] | None = None,
+        body: bytes = b"",
     ) -> Result:
         """`take` reads a successful answer, and is called again if the connection breaks."""
         url = f"{self._endpoint.base}/{quote(key, errors='surrogateescape')}"
@@ -79,17 +81,18 @@ class Connection:
             url += f"?{tail}"
         pause, failed_at, may_renew = _FIRST_PAUSE, None, True
         wait, reason, started = 0.0, self._why_quiet, time.monotonic()
+        failure = f"cannot {'write' if method == 'PUT' else 'read'} {where}"
         while True:
             if (wait := max(wait, self._quiet_until - time.monotonic())) > 0:
                 failed_at = failed_at or time.monotonic()
-                self._wait(wait, started, failed_at, f"cannot read {where}: {reason}")
+                self._wait(wait, started, failed_at, f"{failure}: {reason}")
             try:
-                with self._answer(method, url, headers or {}) as answer:
+                with self._answer(method, url, headers or {}, body) as answer:
                     self._check(answer)
                     return take(answer)
             except Refused as refusal:
                 if not (refusal.status in (400, 401, 403) and may_renew and self._endpoint.renew()):
-                    raise Refused(f"cannot read {where}: {refusal}", refusal.status) from None
+                    raise Refused(f"{failure}: {refusal}", refusal.status) from None
                 may_renew, wait, reason = False, 0.0, str(refusal)
             except LocationValueError:
                 raise InvalidInput(f"{where} has no valid address; correct it") from None
@@ -97,7 +100,7 @@ class Connection:
                 reason = _plain(error)
                 wait, pause = pause * random.uniform(0.5, 1), min(2 * pause, _LONGEST_PAUSE)
             except OSError as error:
-                raise OSError(f"cannot read {where}: {error}") from None
+                raise OSError(f"{failure}: {error}") from None
 
     def _wait(self, seconds: float, started: float, failed_at: float, trouble: str) -> None:
         now = time.monotonic()
@@ -135,18 +138,28 @@ class Connection:
         raise Refused(reason, status)
 
     @contextlib.contextmanager
-    def _answer(self, method: str, url: str, headers: dict[str, str]) -> Iterator[Response]:
+    def _answer(
+        self, method: str, url: str, headers: dict[str, str], body: bytes
+    ) -> Iterator[Response]:
+        headers = headers | {"Content-Length": str(len(body))} if body else headers
         home = urlsplit(url)[:2]
         for _ in range(_MAX_REDIRECTS):
             parts = urlsplit(url)
             origin, path = parts[:2], f"{parts.path or '/'}?{parts.query}".removesuffix("?")
             if origin[0] != "https" and (home[0], origin[0]) != ("http", "http"):
                 raise OSError("the server redirects to an address that is not https://")
-            login = self._endpoint.authorize(method, url) if origin == home else {}
+            login = self._endpoint.authorize(method, url, body) if origin == home else {}
             pool = self._pool(origin)
             target = url if isinstance(pool, urllib3.ProxyManager) else path
+            # In pieces, since the time limit holds for each.
+            pieces = [body[at : at + _SENT_AT_ONCE] for at in range(0, len(body), _SENT_AT_ONCE)]
             answer = pool.urlopen(
-                method, target, redirect=False, headers=headers | login, preload_content=False
+                method,
+                target,
+                body=pieces or None,
+                redirect=False,
+                headers=headers | login,
+                preload_content=False,
             )
             try:
                 if not (location := answer.get_redirect_location()):

@@ -1,8 +1,10 @@
 """Files on a local or mounted disk."""
 
+import contextlib
 import errno
 import glob
 import os
+import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -102,5 +104,25 @@ class DiskStore(Store):
             os.close(descriptor)
         return data, Entry(status.st_size, status.st_mtime_ns)
 
+    def write(self, name: str, data: bytes) -> None:
+        with replacing(self._root / name) as file:
+            file.write(data)
+
     def open(self, name: str, size: int, reads_ahead: bool = True) -> BinaryIO:
         return open(self._prefix + name, "rb", buffering=-1 if reads_ahead else 0)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the path's place once it is whole. Many may write one path at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

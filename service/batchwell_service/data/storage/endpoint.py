@@ -18,7 +18,7 @@ class Endpoint:
         login = get_auth_from_url(address)
         self._login = make_headers(basic_auth=":".join(login)) if any(login) else {}
 
-    def authorize(self, method: str, url: str) -> dict[str, str]:
+    def authorize(self, method: str, url: str, body: bytes = b"") -> dict[str, str]:
         """The headers that a request needs. Raises ConnectionError for a failure that may pass."""
         return self._login
 

@@ -24,7 +24,7 @@ class GoogleEndpoint(Endpoint):
         self._lock = threading.Lock()
         self._credentials: Any = None
 
-    def authorize(self, method: str, url: str) -> dict[str, str]:
+    def authorize(self, method: str, url: str, body: bytes = b"") -> dict[str, str]:
         headers: dict[str, str] = {}
         if self._is_public:
             return headers

@@ -155,6 +155,12 @@ class RemoteStore(Store):
             data, entry = b"", None
         return data[:length], entry or self._head(name) or self._measure(name)
 
+    def write(self, name: str, data: bytes) -> None:
+        if not self.can_list:
+            raise PermissionError(f"{self._shown} is a web server, which can only be read")
+        key, where = self._prefix + name, self.where(name)
+        self._connection.request("PUT", key, lambda answer: None, where, body=data)
+
     def open(self, name: str, size: int, reads_ahead: bool = True) -> BinaryIO:
         return io.BufferedReader(_RemoteFile(self, name, size), _BLOCK_BYTES if reads_ahead else 1)
 

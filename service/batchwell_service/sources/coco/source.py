@@ -20,6 +20,7 @@ from batchwell_service.data.imaging.decode import decode_image
 from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.poses.skeleton import Name, SkeletonOptions
+from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.coco.annotation_file import CocoFile, Image, plain_id, read_coco
 from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
@@ -107,6 +108,10 @@ class CocoSource(PoseSource):
     def parts(cls, options: CocoOptions, found: Scan | Index) -> Parts:
         """The photos alone, so that a checkpoint outlasts a change of masks."""
         return FileTable(found, "photos", options.images).parts()
+
+    @classmethod
+    def settle(cls, options: CocoOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
+        return {"photos": options.images, **({"masks": options.masks} if options.masks else {})}
 
     def __init__(self, options: CocoOptions, index: Index) -> None:
         super().__init__(options, index, options.images)

@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ import numpy as np
 from batchwell_service.data.index import Index, Scan, Texts
 from batchwell_service.data.items import Captions, NoLabel
 from batchwell_service.data.storage.ahead import Wish
+from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.annotations import Annotations
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable
 from batchwell_service.sources.folder.classes import kohya_parts
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.folder.scan import LOOKALIKES, scan_folders
+from batchwell_service.sources.heads import refuse_other_head
 from batchwell_service.sources.image_set import ImageSet
 from batchwell_service.sources.lookalikes import lookalikes_near
 
@@ -32,6 +35,10 @@ class FolderSource(ImageSet):
     @classmethod
     def parts(cls, options: FolderOptions, found: Scan | Index) -> Parts:
         return Parts.joined([table.parts() for table in _tables(options, found, is_patient=True)])
+
+    @classmethod
+    def settle(cls, options: FolderOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
+        return {f"folder{number}": root for number, root in enumerate(options.roots)}
 
     def __init__(self, options: FolderOptions, index: Index) -> None:
         super().__init__(options, index)
@@ -55,7 +62,9 @@ class FolderSource(ImageSet):
 
     def read(self, item: int) -> bytes:
         folder, number = self._locate(item)
-        return self._tables[folder].read(self.item_reader, number)
+        table = self._tables[folder]
+        picture = table.read(self.item_reader, number)
+        return refuse_other_head(picture, self.index["heads"][item], lambda: table.where(number))
 
     def item_version(self, item: int, is_cached: bool) -> bytes:
         folder, number = self._locate(item)

@@ -11,6 +11,7 @@ from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable, Span
+from batchwell_service.sources.heads import refuse_other_head
 from batchwell_service.sources.table.options import TableOptions
 from batchwell_service.sources.table.unpacking import WINDOWS_ON_DISK, Unpacked
 
@@ -46,7 +47,8 @@ class Pictures:
             return self._unpacked.read(reader, int(item))
         files, number, span = place
         if not span:
-            return files.read(reader, number)
+            head = self._index["heads"][number]
+            return refuse_other_head(files.read(reader, number), head, lambda: files.where(number))
         return reader.logged(
             "spans", int(item), functools.partial(files.read_unlogged, reader, number, span)
         )

@@ -79,6 +79,11 @@ def scan_table(options: TableOptions, previous: Index | None, need: Need) -> Sca
     return scan
 
 
+def unpacking_folder(options: TableOptions, leaf: str, cache_dir: Path) -> dict[str, Array]:
+    name = fingerprint(options.model_dump(mode="json", include={"path", "split", "max_disk"}), leaf)
+    return pack_texts(FOLDER, [str(cache_dir.expanduser().absolute() / "unpacked" / name)])
+
+
 def _version(file: TableFile) -> str:
     state = repr(file.entry).encode() if file.store.is_remote else file.store.version(file.name)
     return fingerprint(file.name, state)[:16]
@@ -278,10 +283,7 @@ class _Scanner:
                 f"'max_disk' must hold {WINDOWS_ON_DISK} row groups; raise it to "
                 f"{-(-least // 10**6)}MB or more"
             )
-        name = fingerprint(
-            options.model_dump(mode="json", include={"path", "split", "max_disk"}), leaf
-        )
-        self._scan.arrays |= pack_texts(FOLDER, [str(scans_cache_dir() / "unpacked" / name)])
+        self._scan.arrays |= unpacking_folder(options, leaf, scans_cache_dir())
 
     def _find_files(
         self, names: Column, is_inside: Array, store: Store, previous: Index | None

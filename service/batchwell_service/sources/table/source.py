@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from batchwell_service.data.items import Captions, Item, NoLabel, apart_from
 from batchwell_service.data.sampling import Share
 from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.data.storage.base import MISSING
+from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.annotations import free_name, tidy
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.checksums import Parts
@@ -23,7 +25,13 @@ from batchwell_service.sources.lookalikes import lookalikes_near
 from batchwell_service.sources.table.options import TableOptions
 from batchwell_service.sources.table.pictures import Pictures
 from batchwell_service.sources.table.rows import Rows
-from batchwell_service.sources.table.scan import Need, root_of, scan_table, size_in
+from batchwell_service.sources.table.scan import (
+    Need,
+    root_of,
+    scan_table,
+    size_in,
+    unpacking_folder,
+)
 
 
 def _own_columns(rows: Rows) -> dict[str, Callable[[], Any]]:
@@ -41,6 +49,17 @@ class TableSource(ImageSet):
     @classmethod
     def parts(cls, options: TableOptions, found: Scan | Index) -> Parts:
         return Pictures(found, root_of(options), options, is_patient=True).parts()
+
+    @classmethod
+    def settle(cls, options: TableOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
+        holder, roots = stored.facts["holder"], {}
+        if holder:
+            roots["tables"] = root_of(options)
+        if holder == "Parquet":
+            stored.arrays |= unpacking_folder(options, stored.facts["leaf"], cache_dir)
+        if "file_of" in stored.arrays:
+            roots["pictures"] = options.images or root_of(options)
+        return roots
 
     @classmethod
     def with_image_sizes(cls) -> type[Source]:

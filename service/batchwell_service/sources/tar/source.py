@@ -1,15 +1,18 @@
 """The `tar` source."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from batchwell_service.data.index import Index, Scan, Texts
 from batchwell_service.data.storage.ahead import Wish
+from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.annotations import Annotations
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable, Span
+from batchwell_service.sources.heads import refuse_other_head
 from batchwell_service.sources.image_set import ImageSet
 from batchwell_service.sources.lookalikes import lookalikes_near
 from batchwell_service.sources.patterns import split_pattern
@@ -34,6 +37,10 @@ class TarSource(ImageSet):
         numbers = np.repeat(np.arange(len(shards.sizes), dtype=np.int32), np.diff(found["starts"]))
         return shards.parts_within(numbers, found["spans"])
 
+    @classmethod
+    def settle(cls, options: TarOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
+        return {"shards": split_pattern(options.path, SUFFIXES)[0]}
+
     def __init__(self, options: TarOptions, index: Index) -> None:
         super().__init__(options, index)
         self._shards = FileTable(index, "shards", split_pattern(options.path, SUFFIXES)[0])
@@ -53,7 +60,8 @@ class TarSource(ImageSet):
     def read(self, item: int) -> bytes:
         reader, place = self.item_reader, self._locate(item)
         read = functools.partial(self._shards.read_unlogged, reader, *place)
-        return reader.logged("members", int(item), read)
+        picture = reader.logged("members", int(item), read)
+        return refuse_other_head(picture, self.index["heads"][item], lambda: self.name(item))
 
     def item_version(self, item: int, is_cached: bool) -> bytes:
         shard, span = self._locate(item)

@@ -15,6 +15,7 @@ from batchwell_service.base.options import DataPath
 from batchwell_service.base.text import Encoding, read_text
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.poses.skeleton import NO_SKELETON, Name, SkeletonOptions
+from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import (
     MISSING,
@@ -32,6 +33,7 @@ from batchwell_service.sources.yolo.labels import Labels, first_oriented, read_l
 from batchwell_service.sources.yolo.layout import Layout, find_layout
 
 _FOLDER, _STAMP = f"{LOCAL}folder", f"{LOCAL}stamp"
+_WAY = f"{LOCAL}way"  # to the folder, from the options' path
 
 
 class YoloOptions(SkeletonOptions):
@@ -53,7 +55,7 @@ class _Annotated(NamedTuple):
 
 class YoloSource(PoseSource):
     options_type = YoloOptions
-    index_version = 6
+    index_version = 7
 
     @classmethod
     def scan(cls, options: YoloOptions, previous: Index | None) -> Scan | Index:
@@ -70,6 +72,9 @@ class YoloSource(PoseSource):
             return previous
         scan = _scan(options, data, layout, photos, labels[0] != MISSING, cls._annotate)
         scan.arrays |= pack_texts(_STAMP, [stamp]) | pack_texts(_FOLDER, [str(layout.folder)])
+        scan.arrays |= pack_texts(
+            _WAY, [os.path.relpath(layout.folder, options.root or options.path)]
+        )
         return scan
 
     @classmethod
@@ -97,6 +102,13 @@ class YoloSource(PoseSource):
     @classmethod
     def parts(cls, options: YoloOptions, found: Scan | Index) -> Parts:
         return FileTable(found, "photos", Path(Texts(found.arrays, _FOLDER)[0])).parts()
+
+    @classmethod
+    def settle(cls, options: YoloOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
+        folder = os.path.normpath((options.root or options.path) / Texts(stored.arrays, _WAY)[0])
+        if folder != Texts(stored.arrays, _FOLDER)[0]:
+            stored.arrays |= pack_texts(_FOLDER, [folder]) | pack_texts(_STAMP, [""])
+        return {"photos": Path(folder)}
 
     def __init__(self, options: YoloOptions, index: Index) -> None:
         super().__init__(options, index, Path(Texts(index.arrays, _FOLDER)[0]))

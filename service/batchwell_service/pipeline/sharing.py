@@ -1,0 +1,228 @@
+"""Takes a pipeline's indexes from the index store, and publishes them there.
+
+The store holds indexes and fingerprints only. Options, paths to read and code come from each
+machine's own pipelines file.
+"""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from batchwell import __version__
+from batchwell.wire.errors import Changed, InvalidInput
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.options import Url
+from batchwell_service.data import index_cache
+from batchwell_service.data.index import FORMAT, Index, Scan
+from batchwell_service.data.index_store import Blob, Damaged, IndexStore, Record, store_location
+from batchwell_service.data.storage.locations import Location
+from batchwell_service.pipeline.config import NEWEST, SCAN
+from batchwell_service.pipeline.sourcing import Sourcing
+from batchwell_service.sources.fitting import copied_tables, fit
+
+if TYPE_CHECKING:
+    from batchwell_service.pipeline.blueprint import Blueprint
+
+log = logging.getLogger("batchwell")
+
+_PATTERN = re.compile(r"[^/]*[*?\[{].*")
+_MEND = "run `batchwell index` to mend that"
+
+
+class _Slot(NamedTuple):
+    """One of a pipeline's indexes."""
+
+    key: str | None  # in a record; None where the user's code makes it, and may hold any path
+    settings: list[object]  # which name it in the cache folder
+    source: Sourcing | None  # None for the recipe's and the choice's
+
+
+class Sharing(contextlib.AbstractContextManager["Sharing"]):
+    def __init__(self, blueprint: "Blueprint", cache_dir: Path) -> None:
+        assert blueprint.spec.store
+        self._name, self._wanted = blueprint.spec.name, blueprint.spec.store.wanted
+        self._store = IndexStore(store_location(blueprint.spec.store.location), cache_dir)
+        self._cache_dir, self._slots = cache_dir, list(_slots(blueprint))
+        self._places = [place for each in blueprint.source for place in each.options.locations()]
+        patterns = [_PATTERN.findall(str(place)) for place in self._places]
+        self._written = fingerprint(blueprint.spec.written_source, patterns)
+        self._folder = fingerprint(self._name)
+        source = [__version__, blueprint.source.settings(is_portable=True)]
+        self._newest = f"{self._folder}/newest-{fingerprint(source, self._written)}"
+        self._last = f"{self._folder}/last-{fingerprint(source)}"  # however its paths are spelt
+
+    def __exit__(self, *_: object) -> None:
+        self._store.close()
+
+    def take(self) -> dict[str, Index]:
+        """The indexes that need no scan, by their source's `where`.
+
+        Others are left in the cache folder, so that a scan reads only what they lack.
+        """
+        taken = {}
+        try:
+            record, is_trusted = self._choose()
+            for slot in self._slots if record else ():
+                assert record
+                if index := self._take(slot, record, is_trusted):
+                    assert slot.source
+                    taken[slot.source.where] = index
+        except OSError as error:
+            self._warn(f"{error}; {_MEND}" if isinstance(error, Damaged) else str(error))
+        if taken and record:
+            when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(record.began))
+            log.info("pipeline %r takes the index of %s from %s", self._name, when, self._where)
+        return taken
+
+    def indexes_of(self, version: str) -> list[Index] | None:
+        """None unless the store has them all. Raises Changed if they do not fit the files."""
+        if not (record := self._store.record(f"{self._folder}/{version}")):
+            return None
+        if not all(slot.key in record.indexes for slot in self._slots):
+            return None
+        indexes = []
+        for slot in self._slots:
+            index, stored, roots = self._fetch(slot, record.indexes[str(slot.key)])
+            if slot.source and roots:
+                fit(slot.source.type, slot.source.options, stored, copied_tables(stored, roots))
+            indexes.append(self._as_index(stored, index))
+        return indexes
+
+    def publish(self, version: str, indexes: Sequence[Index], began: float) -> None:
+        """Only a scan that was asked for replaces anything.
+
+        A machine that starts may see half a copy of the data, which must not become everyone's.
+        """
+        replaces = self._wanted == SCAN
+        pairs = zip(self._slots, indexes, strict=True)
+        own = {slot.key: index for slot, index in pairs if slot.key}
+        newest = self._whole(self._newest)
+        # A scan that began after ours has ended before it. A time to come is a wrong clock's.
+        is_overtaken = newest and began < newest.began <= time.time()
+        names = [self._last, self._newest] * (not newest or (replaces and not is_overtaken))
+        if replaces or not self._whole(f"{self._folder}/{version}"):
+            names.insert(0, f"{self._folder}/{version}")
+        if not (own and names):
+            return
+        self.refuse_data_folder()
+        known = newest.indexes if newest and not replaces else {}
+        blobs = {
+            key: known[key]
+            if key in known and known[key].content == index.content
+            else self._store.upload(index)
+            for key, index in own.items()
+        }
+        if newest and not replaces:  # or it would count as a later scan than the newest
+            began = min(began, newest.began)
+        for name in names:
+            self._store.write_record(name, Record(self._written, began, blobs))
+
+    @property
+    def has_indexes(self) -> bool:
+        return any(slot.key for slot in self._slots)
+
+    def refuse_data_folder(self) -> None:
+        for place in self._places:
+            if _resolved(self._store.location).startswith(_resolved(place)):
+                raise InvalidInput(
+                    f"--index-store {self._where} lies inside the data at {place}, which are "
+                    "never written to; choose a place outside them"
+                )
+
+    @property
+    def _where(self) -> str:
+        return str(self._store.location)
+
+    def _choose(self) -> tuple[Record | None, bool]:
+        """And whether it stands in for a scan."""
+        newest = self._store.record(self._newest)
+        if self._wanted == NEWEST and newest:
+            return newest, True
+        if self._wanted not in (NEWEST, SCAN) and (
+            agreed := self._store.record(f"{self._folder}/{self._wanted}")
+        ):
+            if agreed.written != self._written:
+                return agreed, False
+            # One who was cut off may hear of a reload after the one that followed it.
+            return newest if newest and newest.began > agreed.began else agreed, True
+        if self._wanted != SCAN and self.has_indexes:
+            log.info(
+                "pipeline %r: %s has no index of this source, as it is written here, from "
+                "Batchwell %s, so this machine scans",
+                *(self._name, self._where, __version__),
+            )
+        return newest or self._store.record(self._last), False
+
+    def _take(self, slot: _Slot, record: Record, is_trusted: bool) -> Index | None:
+        if not (blob := record.indexes.get(slot.key or "")):
+            return None
+        own_time = index_cache.time_of(slot.settings, self._cache_dir)
+        is_newer = own_time is None or own_time < record.began
+        if not (is_trusted or is_newer):
+            return None
+        index, stored, roots = self._fetch(slot, blob)
+        if own_time is None:
+            index_cache.propose(self._as_index(stored, index), slot.settings, self._cache_dir)
+        try:
+            copied = copied_tables(stored, roots)
+            if own_time is not None and is_newer and not copied:
+                index_cache.propose(self._as_index(stored, index), slot.settings, self._cache_dir)
+            if not (is_trusted and roots and slot.source):
+                return None
+            fit(slot.source.type, slot.source.options, stored, copied)
+        except Changed as error:
+            if is_trusted:
+                self._warn(f"{error}; if the data have changed for all, {_MEND}")
+            return None
+        if copied:
+            log.info(
+                "pipeline %r: its files have other times than the stored index, but the same "
+                "sizes and checksum, so they count as a copy",
+                self._name,
+            )
+        return self._as_index(stored, index)
+
+    def _fetch(self, slot: _Slot, blob: Blob) -> tuple[Index, Scan, dict[str, Location]]:
+        """The index as it is stored, the same with this machine's places, and its files' roots."""
+        stored, source = (index := self._store.fetch(blob)).as_scan(), slot.source
+        roots = source.type.settle(source.options, stored, self._cache_dir) if source else {}
+        return index, stored, roots
+
+    def _as_index(self, stored: Scan, fetched: Index) -> Index:
+        is_as_fetched = all(it is fetched[name] for name, it in stored.arrays.items())
+        return fetched if is_as_fetched else self._store.keep(stored)
+
+    def _whole(self, name: str) -> Record | None:
+        with contextlib.suppress(Damaged):
+            return self._store.record(name)
+        return None
+
+    def _warn(self, reason: str) -> None:
+        log.warning(
+            "pipeline %r is scanned here, since its index in %s cannot be used: %s",
+            *(self._name, self._where, reason),
+        )
+
+
+def _slots(blueprint: "Blueprint") -> Iterator[_Slot]:
+    for place, each in enumerate(blueprint.source):
+        key = fingerprint(FORMAT, place, each.settings(is_portable=True))
+        is_users = ":" in each.name or each.type.scans_in_trial
+        yield _Slot(None if is_users else key, each.settings(), each)
+    portable = blueprint.further_settings(is_portable=True)
+    for part, settings in blueprint.further_settings().items():
+        is_users = part == "recipe" and ":" in blueprint.recipe_name
+        yield _Slot(None if is_users else fingerprint(FORMAT, portable[part]), settings, None)
+
+
+def _resolved(location: Location) -> str:
+    """With a slash at its end. A pattern stands for the folder that it begins in."""
+    if isinstance(location, Url):
+        return re.sub("/+", "/", f"{_PATTERN.sub('', str(location))}/")
+    fixed = location if location.exists() else _PATTERN.sub("", str(location))
+    return os.path.join(os.path.realpath(fixed), "")
