@@ -1,8 +1,11 @@
 """Lightning and Accelerate treat a dataset's loader as torch's, and can also resume it."""
 
+import itertools
 import json
 
 import pytest
+import torch
+from torch.utils import data
 
 from batchwell.torch import DataLoader
 from tests.harness.vision import import_torchvision
@@ -58,3 +61,66 @@ def test_lightning_goes_on_from_each_checkpoint_as_if_it_had_not_stopped(tmp_pat
         assert (
             dataset_runs.fit(DataLoader, checkpoint=path, **going_on) == whole[int(path.stem) :]
         ), path
+
+
+@pytest.fixture
+def accelerate():
+    import_torchvision()
+    import accelerate
+
+    yield accelerate
+    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+    accelerate.state.GradientState._reset_state()
+
+
+def test_data_that_a_sampler_has_split_are_not_split_again(accelerate):
+    from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+
+    from batchwell._dataset.with_accelerate import take_over
+
+    sampler = data.DistributedSampler(range(8), 2, 0)
+    loader = DataLoader(range(8), sampler=sampler)
+    prepared = accelerate.data_loader.prepare_data_loader(loader, None, 2, 0)
+    take_over(prepared, DataLoader)
+    wrapped = DataLoader(range(8), sampler=DistributedSamplerWrapper(sampler, 2, 0))
+    for loader, advice in ((prepared, "accelerator.prepare"), (wrapped, "use_distributed_sampler")):
+        with pytest.raises(ValueError, match=f"DistributedSampler splits .* again.*{advice}"):
+            list(loader)
+
+
+def test_a_sampler_inside_lightnings_resumes_with_its_own_generator():
+    import_torchvision()
+    from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
+
+    def make(rank):
+        generator = torch.Generator().manual_seed(0)
+        inner = data.WeightedRandomSampler([1] * 20, 20, False, generator)
+        return DataLoader(range(20), None, sampler=DistributedSamplerWrapper(inner, 2, rank))
+
+    loaders = [make(0), make(1)]
+    runs = [itertools.chain(loader, loader, loader) for loader in loaders]
+    assert [len(list(itertools.islice(run, 13))) for run in runs] == [13, 13]
+    state = loaders[0].state_dict()
+    for rank, run in enumerate(runs):
+        (resumed := make(rank)).load_state_dict(state)
+        assert [*resumed, *resumed] == list(run)
+
+
+@pytest.mark.parametrize("before", ["a look", "a short pass", "set_epoch"])
+def test_accelerate_resumes_where_its_count_of_epochs_is_not_that_of_the_passes(accelerate, before):
+    def prepared():
+        torch.manual_seed(0)
+        config = accelerate.DataLoaderConfiguration(use_seedable_sampler=True)
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
+        return accelerator.prepare(DataLoader(range(9), shuffle=True))
+
+    loader, resumed = prepared(), prepared()
+    if before == "set_epoch":
+        loader.set_epoch(5)
+    else:
+        list(itertools.islice(loader, 1 if before == "a look" else 3))
+    batches = iter(loader)
+    seen = [next(batches) for _ in range(4)]
+    resumed.load_state_dict(loader.state_dict())
+    assert resumed.epoch == {"a look": 0, "a short pass": 1, "set_epoch": 5}[before]
+    assert loader.step == 4 and sorted(torch.cat([*seen, *resumed]).tolist()) == list(range(9))

@@ -167,6 +167,86 @@ def test_another_ranks_state_does_not_give_it_that_ranks_generator():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.parametrize("kind", ["torch", "numpy", "global"])
+@pytest.mark.parametrize("are_apart", [False, True])
+def test_rank_zeros_state_keeps_generators_apart_or_together(monkeypatch, caplog, kind, are_apart):
+    class Drawn:
+        def __init__(self, rng):
+            self.rng = rng
+
+        def __iter__(self):
+            return iter(self.rng.permutation(22).tolist())
+
+    def on_rank(rank):
+        monkeypatch.setattr("batchwell._dataset.course.share_of", lambda _: (rank, 2))
+        torch.manual_seed(0)
+        np.random.seed(seed := rank * are_apart)
+        sampler = {
+            "torch": data.RandomSampler(range(22), generator=torch.Generator().manual_seed(seed)),
+            "numpy": Drawn(np.random.default_rng(seed)),
+            "global": Drawn(np.random),
+        }[kind]
+        return DataLoader(range(22), None, sampler=sampler)
+
+    first = on_rank(0)
+    batches = itertools.chain(first, first, first)
+    assert len(list(itertools.islice(batches, 25))) == 25
+    state, rest = first.state_dict(), list(batches)
+    second = on_rank(1)
+    second.load_state_dict(state)
+    rows = [*second, *second]
+    assert len(rows) == len(rest) and (rows[-22:] != rest[-22:]) == (rows != rest) == are_apart
+    assert ("each rank's own state" in caplog.text) == are_apart
+
+
+def test_a_look_at_one_batch_is_no_epoch():
+    loader = DataLoader(range(4), None)
+    assert next(iter(loader)) == 0
+    assert [loader.state_dict()["epoch"] for _ in range(2) for _ in loader] == [0] * 4 + [1] * 4
+
+
+@pytest.mark.parametrize("told", ["loader", "sampler", "neither"])
+def test_a_look_at_one_batch_does_not_use_up_a_checkpoint_unnoticed(caplog, told):
+    arguments = ARGUMENTS["distributed" if told == "sampler" else "shuffled"]
+    loader, _ = _stopped(**arguments())
+    state, runs = loader.state_dict(), []
+    for looks in (False, True):
+        loader = DataLoader(Noisy(), **arguments())
+        loader.load_state_dict(state)
+        if looks:
+            next(iter(loader))
+        runs.append([])
+        for epoch in range(loader.epoch, 2):
+            if told != "neither":
+                (loader if told == "loader" else loader.sampler).set_epoch(epoch)
+            runs[-1] += plain(loader)
+    assert len(runs[0]) == 10
+    assert (runs[0] != runs[1]) == ("left after one batch" in caplog.text) == (told == "neither")
+
+
+def test_a_look_in_the_middle_of_a_pass_is_not_what_a_checkpoint_holds():
+    loader = DataLoader(range(9), None, shuffle=True)
+    batches = iter(loader)
+    seen = [next(batches) for _ in range(4)]
+    next(iter(loader))
+    resumed = DataLoader(range(9), None, shuffle=True)
+    resumed.load_state_dict(loader.state_dict())
+    assert resumed.epoch == 0 and sorted([*seen, *resumed]) == list(range(9))
+
+
+@pytest.mark.parametrize("seed", [0, None])
+def test_an_iterable_dataset_that_resumes_in_another_order_is_reported(caplog, seed):
+    class Shuffled(data.IterableDataset):
+        def __iter__(self):
+            return ({"row": row} for row in np.random.default_rng(seed).permutation(1000))
+
+    loader = DataLoader(Shuffled(), 8)
+    assert len(list(itertools.islice(loader, 3))) == 3
+    loader.load_state_dict(loader.state_dict())
+    assert len(list(loader)) == 122
+    assert ("repeats some rows" in caplog.text) == (seed is None)
+
+
 def test_other_data_or_batches_are_refused_unless_strict_is_off():
     state = _stopped(batch_size=4)[0].state_dict()
     for loader, words in (

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import inspect
+import mmap
 import pickle
 
 import numpy as np
@@ -173,6 +174,31 @@ def test_what_a_collate_fn_keeps_of_earlier_batches_stays_intact():
     dataset = Made(4, lambda index: torch.full((20_000,), index))
     loader = DataLoader(dataset, num_workers=1, collate_fn=with_the_last)
     assert [batch.unique().item() for batch in list(loader)] == [0, 1, 102, 203]
+
+
+def test_an_array_at_the_address_of_a_dropped_stack_is_not_taken_for_it():
+    def collate(samples):
+        small = data.default_collate([torch.ones(1 << 20, dtype=torch.uint8)])
+        large = data.default_collate([torch.ones(8 << 20, dtype=torch.uint8)])
+        del small  # which frees the 4 MB that were mapped for it
+        return large, [np.frombuffer(mmap.mmap(-1, 4 << 20), np.uint8, 1 << 20) for _ in range(8)]
+
+    ((large, zeros),) = DataLoader([0], num_workers=1, collate_fn=collate)
+    assert large.all() and not np.any(zeros)
+
+
+def test_a_read_only_array_arrives_writable():
+    arrays = [np.frombuffer(bytes(size)) for size in (8, 80_000)]
+    for kind in (data.DataLoader, DataLoader):
+        (batch,) = kind(arrays, 2, num_workers=1, collate_fn=list)
+        assert_same(batch, arrays)
+        assert all(array.flags.writeable for array in batch)
+
+
+def test_an_index_that_is_a_tensor_travels_without_the_tensor_that_it_is_from():
+    dataset = Made(0, lambda index: (index, index.untyped_storage().nbytes()))
+    loader = DataLoader(dataset, 4, sampler=torch.arange(1000)[:4], num_workers=1)
+    assert plain(loader) == [[[0, 1, 2, 3], [8] * 4]]
 
 
 def test_getitems_and_indices_of_any_kind():

@@ -75,12 +75,29 @@ def test_errors_of_worker_init_fn_and_of_pickling_reach_the_trainer():
         list(DataLoader(Made(1, lambda _: threading.Lock()), None, num_workers=1))
 
 
-def test_a_timeout_names_the_indices_and_the_stuck_worker_is_ended(monkeypatch):
+def test_batches_with_more_indices_than_a_pipe_holds(tmp_path):
+    def text(index):
+        if index == 40_000 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return str(index)
+
+    batches = DataLoader(Made(90_000, text), 30_000, num_workers=1)
+    assert [row for batch in batches for row in batch] == list(map(str, range(90_000)))
+    wait_until(
+        lambda: all(each.name != "batchwell-tasks" for each in threading.enumerate()),
+        "the threads that sent the tasks to end",
+    )
+
+
+@pytest.mark.parametrize("size", [1, 30_000])
+def test_a_timeout_names_the_indices_and_the_stuck_worker_is_ended(monkeypatch, size):
     monkeypatch.setattr("batchwell._dataset.child.GRACE_SECONDS", 0.1)
     before = set(multiprocessing.active_children())
-    batches = iter(DataLoader(Made(1, lambda _: signal.pause()), num_workers=1, timeout=0.05))
+    dataset = Made(2 * size, lambda _: signal.pause())
+    batches = iter(DataLoader(dataset, size, num_workers=1, timeout=0.05))
     (worker,) = set(multiprocessing.active_children()) - before
-    with pytest.raises(RuntimeError, match=r"timed out after 0.05 seconds.*\[0\]"):
+    with pytest.raises(RuntimeError, match=r"timed out after 0.05 seconds.*\[0[],]"):
         next(batches)
     del batches
     assert _gone([worker.pid])
@@ -155,6 +172,7 @@ from batchwell.torch import DataLoader
 print("the script runs", flush=True)
 context = multiprocessing.get_context(sys.argv[1])
 Pair = collections.namedtuple("Pair", "row draw")
+Key = collections.namedtuple("Key", "row")
 rng, scale, calls = np.random.default_rng(), 1, context.Value("i", 0)
 
 @dataclasses.dataclass
@@ -163,14 +181,16 @@ class Batch:
 
 class Rows:
     def __len__(self): return 4
-    def __getitem__(self, row):
-        calls.value += 1
+    def __getitem__(self, key):
+        assert type(key) is Key
+        calls.value, row = calls.value + 1, key.row
         return Pair(torch.full((9000,), row * scale), rng.random())
 
 def run(**arguments):
     torch.manual_seed(0)
     collate = lambda samples: Batch(torch.utils.data.default_collate(samples))
-    batches = list(DataLoader(Rows(), 2, collate_fn=collate, **arguments))
+    keys = list(map(Key, torch.arange(4)))
+    batches = list(DataLoader(Rows(), 2, sampler=keys, collate_fn=collate, **arguments))
     assert all(type(each) is Batch and type(each.pairs) is Pair for each in batches)
     return [(each.pairs.row[:, -1].tolist(), each.pairs.draw.tolist()) for each in batches]
 

@@ -19,6 +19,8 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from batchwell._dataset import worker
 from batchwell._dataset.making import Job, Maker, Task
+from batchwell._dataset.outbox import Outbox
+from batchwell._dataset.parcels import pack
 from batchwell._dataset.shelf import Memories, copy_off
 from batchwell._dataset.worker import Ends, Identity, close_end
 from batchwell.wire.batch import Array
@@ -64,6 +66,7 @@ class Child:
         memory, self._memories = memories.take(), memories
         theirs = Ends(tasks[0], results[1], receipts[0], memory)
         self._ends = Ends(tasks[1], results[0], receipts[1], memory)
+        self._outbox, self._is_forked = Outbox(tasks[1]), isinstance(cargo, Maker)
         self._writing_receipt = threading.Lock()
         self._thread: threading.Thread | None = None
         self._parent = os.getpid()
@@ -81,13 +84,17 @@ class Child:
 
     @property
     def takes_tasks(self) -> bool:
-        return not self._ends.tasks.closed
+        return self._outbox.is_open
 
     def send(self, ticket: int, task: Task) -> None:
-        message = pickle.dumps(tuple(task))
+        if self._is_forked:
+            message, _ = pack(tuple(task), None, None)
+        else:
+            from batchwell._dataset.spawning import pack_task
+
+            message = pack_task(task)
         self.tickets.append(ticket)
-        with contextlib.suppress(OSError):  # its death is on the way
-            self._ends.tasks.send_bytes(message)
+        self._outbox.send(message, len(self.tickets))
 
     def listen(self, events: "queue.SimpleQueue[tuple[Child, Any]]", landing: Landing) -> None:
         if self._thread is None:
@@ -99,10 +106,11 @@ class Child:
             )
             self._thread.start()
             _listened_to.add(self)
+        self._outbox.flush()
 
     def retire(self) -> None:
         """It ends after the tasks that it has."""
-        close_end(self._ends.tasks)
+        self._outbox.close()
 
     def stop(self) -> None:
         """It ends after the batch that it is making, which may hold a lock or be writing a file."""

@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
-import logging
+import math
 import weakref
 from typing import Any
 
-import torch
 from torch.utils.data import IterableDataset
 
 from batchwell._dataset.passes import IndexedPass, IterablePass, job_of
-from batchwell._dataset.pool import Pool, choose_context
+from batchwell._dataset.pool import Pool, choose_context, log
+from batchwell._dataset.shares import refuse_second_split, samplers_share, share_of
 from batchwell._dataset.shelf import Memories
 from batchwell._dataset.snapshots import Chance, samplers_of
-from batchwell._dataset.state import State, share_of, sizes_of
+from batchwell._dataset.state import State, sizes_of
 from batchwell._stats import WaitClock
 from batchwell.wire.errors import InvalidInput
 
@@ -28,35 +28,50 @@ class Course:
         self.clock = WaitClock()
         self.restores = 0
         self.is_loaded = False  # and no pass has begun since
+        self.batches_ahead = 0  # which a framework has taken, and not yet handed over
         self._is_strict = True
+        self._resumed: tuple[State, State] | None = None  # as loaded, and of the pass that went on
         self._chosen_epoch: int | None = None
         self._epochs_as_loaded: list[Any] = []
         self._chance = Chance(loader)
         self._memories = Memories()
         self._kept_pool: Pool | None = None
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept_pool": None, "_pools": None}
+        return vars(self) | {"_kept_pool": None, "_pools": None, "_passes": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _pools=weakref.WeakSet())
+        vars(self).update(state, _pools=weakref.WeakSet(), _passes=weakref.WeakSet())
 
     @property
     def epoch(self) -> int:
         return self.place.epoch if self._chosen_epoch is None else self._chosen_epoch
 
+    @property
+    def step(self) -> int:
+        return max(self.place.step - (0 if self.is_loaded else self.batches_ahead), 0)
+
     def choose_epoch(self, epoch: int) -> None:
         self._chosen_epoch = epoch
 
     def begin(self, loader: Any) -> Pass:
+        is_second_try = self._reload_after_a_look(loader)
+        before, resumed = self.place, None
         if self._goes_on(loader):
-            begun = self._resume(loader, self.place)
+            begun = self._resume(loader, before)
+            resumed = None if is_second_try else (before, begun.state)
         else:
-            coming = self.place.epoch + self.place.is_under_way
-            epoch = coming if self._chosen_epoch is None else self._chosen_epoch
-            begun = self._open(loader, epoch, self.place.seed)
-        self.place, self.is_loaded, self._chosen_epoch = begun.state, False, None
+            counts = before.is_under_way and (self.is_loaded or not self._is_a_look(before))
+            epoch = before.epoch + counts if self._chosen_epoch is None else self._chosen_epoch
+            begun = self._open(loader, epoch, before.seed)
+        for other in self._passes:
+            if other.state is before and not self._is_a_look(before):
+                weakref.finalize(begun, self._return_to, weakref.ref(other), begun.state)
+        self._passes.add(begun)
+        self.place, self._resumed = begun.state, resumed
+        self.is_loaded, self._chosen_epoch = False, None
         begun.prefetch()
         return begun
 
@@ -73,14 +88,15 @@ class Course:
             place = self._signed(loader, place)
             if self._chosen_epoch is not None:
                 place.epoch = self._chosen_epoch
-        return dataclasses.replace(place, now=now).dump()
+        step = self.step if place.is_under_way else 0
+        return dataclasses.replace(place, step=step, now=now).dump()
 
     def load(self, loader: Any, saved: State, strict: bool) -> None:
         if strict and saved.is_under_way:
             saved.check_sizes(sizes_of(loader))
         self._chance.restore(loader, saved.at_start | saved.now, *self._trust(loader, saved))
         self.place, self.is_loaded, self._is_strict = saved, True, strict
-        self._chosen_epoch, self._epochs_as_loaded = None, _epochs(loader)
+        self._chosen_epoch, self._epochs_as_loaded = None, epochs_of(loader)
         self.restores += 1
 
     def close(self) -> None:
@@ -91,14 +107,42 @@ class Course:
             pool.join()
         self._memories.clear()
 
-    def _goes_on(self, loader: Any) -> bool:
-        """Whether a pass was loaded, and the trainer has not asked for another epoch since."""
-        if not (self.is_loaded and self.place.is_under_way):
+    def _is_a_look(self, state: State, first_step: int = 0) -> bool:
+        """Whether the pass has given no more than `next(iter(loader))` takes."""
+        step = state.step - self.batches_ahead
+        has_more = step < state.sizes.get("batches", math.inf)
+        return state.is_under_way and step <= first_step + 1 and has_more
+
+    def _return_to(self, interrupted: "weakref.ref[Pass]", dropped: State) -> None:
+        if self.place is dropped and self._is_a_look(dropped) and (other := interrupted()):
+            self.place = other.state
+
+    def _reload_after_a_look(self, loader: Any) -> bool:
+        """So that a look at one batch does not use up a checkpoint."""
+        if self._resumed is None or self.place is not self._resumed[1]:
             return False
+        saved, chosen = self._resumed[0], self._chosen_epoch
+        if not (self._is_a_look(self.place, saved.step) and self._is_in_loaded_epoch(loader)):
+            return False
+        if chosen is None and not self._epochs_as_loaded:  # or the trainer has cut the epoch short
+            log.warning(
+                "the pass that went on from the checkpoint was left after one batch, and this is a "
+                "whole new one. If that was a look at a batch, take it before load_state_dict, or "
+                "call loader.set_epoch(epoch) before each pass"
+            )
+            return False
+        self.load(loader, saved, self._is_strict)
+        return True
+
+    def _goes_on(self, loader: Any) -> bool:
+        return self.is_loaded and self.place.is_under_way and self._is_in_loaded_epoch(loader)
+
+    def _is_in_loaded_epoch(self, loader: Any) -> bool:
         is_chosen = self._chosen_epoch in (None, self.place.epoch)
-        return is_chosen and _epochs(loader) == self._epochs_as_loaded
+        return is_chosen and epochs_of(loader) == self._epochs_as_loaded
 
     def _open(self, loader: Any, epoch: int, seed_before: int) -> Pass:
+        refuse_second_split(loader)
         state = self._signed(loader, State(epoch, is_under_way=True, seed_before=seed_before))
         state.at_start = self._chance.of_generators(loader) | self._chance.of_attributes(loader)
         state.sizes = sizes_of(loader)
@@ -108,20 +152,27 @@ class Course:
 
     def _resume(self, loader: Any, saved: State) -> Pass:
         """Draws the pass again from its start, and then leaves the generators as they are now."""
-        is_own, with_globals = self._trust(loader, saved)
+        is_own, apart = self._trust(loader, saved)
         now = self._chance.of_generators(loader)
-        self._chance.restore(loader, saved.at_start, is_own, with_globals)
-        if isinstance(loader.dataset, IterableDataset) and saved.step:
-            logging.getLogger("batchwell").warning(
-                "an IterableDataset cannot seek, so %d batches are read again and dropped",
-                saved.step,
-            )
+        self._chance.restore(loader, saved.at_start, is_own, apart)
         try:
             begun = self._open(loader, saved.epoch, saved.seed_before)
+            # Each pass takes its seed from one of these two, whatever its order.
+            opened = self._chance.of_generators(loader)
+            before = now | {path: opened[path] for path in opened.keys() & {"torch", "generator"}}
             differs = begun.skip_to(saved)
+            after = self._chance.of_generators(loader)
         finally:
             if saved.draws or saved.step:  # else the sampler has yet to draw its order
-                self._chance.restore(loader, now, with_globals=with_globals)
+                self._chance.restore(loader, now, True, apart)
+        if saved.step and any(before.get(path) != after.get(path) for path in apart):
+            log.warning(
+                "this rank draws its order under another seed than rank %d, whose state it has "
+                "loaded, so the rest of epoch %d may repeat some rows and miss others. Save and "
+                "load each rank's own state",
+                saved.rank,
+                saved.epoch,
+            )
         if differs and is_own and self._is_strict:
             raise InvalidInput(
                 f"the first {saved.step} batches of epoch {saved.epoch} are not those that the "
@@ -144,19 +195,20 @@ class Course:
 
     def _signed(self, loader: Any, state: State) -> State:
         rank, ranks = share_of(loader)
-        seed = str(torch.initial_seed())
-        return dataclasses.replace(state, rank=rank, ranks=ranks, torch_seed=seed)
+        return dataclasses.replace(state, rank=rank, ranks=ranks, origins=self._chance.origins())
 
-    def _trust(self, loader: Any, saved: State) -> tuple[bool, bool]:
-        """Whether this rank saved it, and whether its global generators are meant for this one.
+    def _trust(self, loader: Any, saved: State) -> tuple[bool, set[str]]:
+        """Whether this rank saved it, and which of its generators are not meant for this one.
 
         Ranks that were seeded apart must stay apart.
         """
         rank, ranks = share_of(loader)
-        is_seeded_alike = saved.torch_seed == str(torch.initial_seed())
-        return (rank, ranks) == (saved.rank, saved.ranks), rank == saved.rank or is_seeded_alike
+        if rank == saved.rank:
+            return ranks == saved.ranks, set()
+        return False, self._chance.seeded_apart(loader, saved.origins, bool(samplers_share(loader)))
 
 
-def _epochs(loader: Any) -> list[Any]:
-    samplers = samplers_of(loader).values()
-    return [vars(each).get(name) for each in samplers for name in ("epoch", "_epoch")]
+def epochs_of(loader: Any) -> list[Any]:
+    """Of the samplers that have one."""
+    found = (vars(each) for each in samplers_of(loader).values())
+    return [each[name] for each in found for name in ("epoch", "_epoch") if name in each]

@@ -34,7 +34,7 @@ class DatasetLoader(torch.utils.data.DataLoader[T_co], Generic[T_co]):
     """As a subclass of torch's, it is split over ranks by whatever would split that one."""
 
     epoch = _Reading("_course.epoch")
-    step = _Reading("_course.place.step")
+    step = _Reading("_course.step")
 
     # Lightning reads the signature, to make the loader again with a sampler of its own.
     @functools.wraps(torch.utils.data.DataLoader.__init__, assigned=())  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Pickles a batch, whatever its types, for the pipe from a worker to the trainer that made it."""
+"""Pickles a batch or its indices, whatever their types, between a worker and its own trainer."""
 
 import functools
 import io
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from batchwell._dataset.shelf import SMALLEST, Shelf, Spot
@@ -17,9 +18,11 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is torch.Tensor and not vars(value):
-            return _reduce_tensor(value)
+            return reduce_tensor(value)
         if isinstance(value, torch.Tensor):
             return _reduce_subclass(value)
+        if type(value) is np.ndarray and not value.flags.writeable:  # torch's arrive writable
+            return value.copy("K").__reduce_ex__(5)
         if not isinstance(value, type):
             return NotImplemented
         if self.addresses is not None and id(value) in self.addresses:
@@ -50,7 +53,7 @@ def pack(
     return file.getvalue(), spots
 
 
-def _reduce_tensor(tensor: torch.Tensor) -> Any:
+def reduce_tensor(tensor: torch.Tensor) -> Any:
     """torch's own way is slow, and would send all of the storage that a tensor is a slice of."""
     is_special = tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided
     if is_special or not tensor.is_cpu or not tensor.numel():

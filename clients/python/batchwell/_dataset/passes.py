@@ -1,19 +1,23 @@
 """One pass over a dataset: where its batches come from, for each kind of dataset."""
 
 import collections
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
+import xxhash
 
 from batchwell._dataset.child import Landing
 from batchwell._dataset.making import PROBE, Job, Maker, Task
 from batchwell._dataset.order import Order
-from batchwell._dataset.pool import Pool
+from batchwell._dataset.pool import Pool, log
+from batchwell._dataset.shares import samplers_share
 from batchwell._dataset.shelf import Memories
-from batchwell._dataset.state import State, samplers_share
+from batchwell._dataset.state import State
 
 
 def job_of(loader: Any) -> Job:
@@ -124,13 +128,43 @@ class IterablePass:
         self._batches: Iterator[Any] = torch.utils.data.DataLoader.__iter__(loader)
 
     def skip_to(self, saved: State) -> bool:
-        self.state.step = sum(1 for _ in itertools.islice(self._batches, saved.step))
-        return self.state.step != saved.step
+        state = self.state
+        if saved.step:
+            log.warning(
+                "an IterableDataset cannot seek, so %d batches are read again and dropped",
+                saved.step,
+            )
+        with contextlib.suppress(StopIteration):
+            while state.step < saved.step:
+                self.take()
+        # No refusal, since the rows may be the same and only their augmentation another.
+        if saved.step and state.rank == saved.rank and state.digest != saved.digest:
+            log.warning(
+                "the IterableDataset began epoch %d with another batch than before the checkpoint. "
+                "If its order has changed, this epoch repeats some rows and misses others. Have "
+                "its order follow from the epoch's number, as with a set_epoch method",
+                saved.epoch,
+            )
+        return state.step != saved.step
 
     def prefetch(self) -> None:
         """torch's iterator does so by itself."""
 
     def take(self) -> Any:
         batch = next(self._batches)
+        if not self.state.step:
+            self.state.digest = xxhash.xxh3_64_hexdigest(ascii(_glimpse(batch)).encode())
         self.state.step += 1
         return batch
+
+
+def _glimpse(batch: Any) -> Any:
+    """Some of its plain values, from all over it."""
+    if isinstance(batch, Mapping):
+        return [_glimpse(batch[key]) for key in sorted(batch, key=str)]
+    if isinstance(batch, list | tuple):
+        return [_glimpse(part) for part in batch[:64]]
+    if isinstance(batch, torch.Tensor | np.ndarray):
+        with contextlib.suppress(RuntimeError):  # a sparse or nested tensor
+            return _glimpse((flat := batch.reshape(-1))[:: len(flat) // 61 + 1].tolist())
+    return batch if isinstance(batch, int | float | str | bytes) else None

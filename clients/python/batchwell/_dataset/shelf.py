@@ -100,8 +100,9 @@ class Shelf:
     def put(self, data: memoryview) -> Spot:
         source = np.frombuffer(data, np.uint8)
         address = source.ctypes.data
-        for _, start, spot in self._lent:
-            if start <= address and address + source.size <= start + spot.size:
+        for array, start, spot in self._lent:
+            is_mapped = array() is not None  # else other data may have taken its address
+            if is_mapped and start <= address and address + source.size <= start + spot.size:
                 return Spot(spot.offset + address - start, source.size)
         target, spot = self._reserve(source.size)
         np.copyto(target, source)

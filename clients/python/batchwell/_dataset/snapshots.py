@@ -2,7 +2,7 @@
 
 import base64
 import random
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import msgpack
@@ -54,6 +54,8 @@ def samplers_of(loader: Any) -> dict[str, Any]:
                 for name, part in vars(sampler).items()
                 if isinstance(part, Sampler) or name.endswith("sampler")
             ]
+            if type(inner := vars(sampler).get("dataset")).__name__ == "_DatasetSamplerWrapper":
+                waiting.append((f"{path}.dataset", vars(inner).get("_sampler")))  # Lightning's
     return found
 
 
@@ -62,6 +64,21 @@ class Chance:
 
     def __init__(self, loader: Any) -> None:
         self._as_made = {path: _digest(packed) for path, packed in self._attributes(loader)}
+        self._origins = {path: _origin(each) for path, each in self._generators(loader).items()}
+
+    def origins(self) -> Snapshot:
+        return self._origins | {"torch": _origin(torch.default_generator)}
+
+    def seeded_apart(self, loader: Any, theirs: Snapshot, is_split: bool) -> set[str]:
+        """The generators that are not seeded as another rank's were, which had these origins."""
+        apart = {path for path, own in self.origins().items() if theirs.get(path, own) != own}
+        if "torch" in apart:
+            apart.update(_GLOBALS)
+        elif is_split:  # the ranks must agree on an order, and these show no seed to tell by
+            apart.difference_update(_GLOBALS)
+        if any(type(each).__name__ == "BatchSamplerShard" for each in samplers_of(loader).values()):
+            apart &= {*_GLOBALS, "generator"}  # Accelerate gives each sampler rank 0's generator
+        return apart
 
     def of_generators(self, loader: Any) -> Snapshot:
         found = self._generators(loader).items()
@@ -76,14 +93,14 @@ class Chance:
         }
 
     def restore(
-        self, loader: Any, snapshot: Snapshot, is_own: bool = True, with_globals: bool = True
+        self, loader: Any, snapshot: Snapshot, is_own: bool, apart: Collection[str]
     ) -> None:
         """What another rank saved may list that rank's rows, so only its numbers are taken."""
         generators, samplers = self._generators(loader), samplers_of(loader)
         for path, text in snapshot.items():
             value, (owner, _, name) = _unpack(base64.b64decode(text)), path.rpartition(".")
             if path in generators:
-                if with_globals or path not in _GLOBALS:
+                if path not in apart:
                     set_generator_state(generators[path], value)
             elif owner in samplers and name == "generator":  # the sampler makes it at first use
                 samplers[owner].generator = torch.Generator()
@@ -132,6 +149,12 @@ def _assign(owner: Any, name: str, value: Any) -> None:
         present.update(value)
     else:
         vars(owner)[name] = value
+
+
+def _origin(generator: Any) -> str:
+    if isinstance(generator, torch.Generator):
+        return str(generator.initial_seed())
+    return str(_digest(_pack(generator_state(generator))))
 
 
 def _digest(packed: bytes) -> int:

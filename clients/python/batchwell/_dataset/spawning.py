@@ -11,8 +11,10 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
+import torch
 
-from batchwell._dataset.making import Job
+from batchwell._dataset.making import Job, Task
+from batchwell._dataset.parcels import reduce_tensor
 from batchwell.wire.errors import InvalidInput
 
 
@@ -33,6 +35,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type) and reduced is not NotImplemented:
             self.copied[id(value)] = value
         return reduced
+
+
+class _TaskPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:
+            return reduce_tensor(value)
+        return super().reducer_override(value)
+
+
+def pack_task(task: Task) -> bytes:
+    """An index too may be of a class that the script defines."""
+    _TaskPickler(file := io.BytesIO(), 5).dump(tuple(task))
+    return file.getvalue()
 
 
 class Luggage:

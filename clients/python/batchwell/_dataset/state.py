@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch.utils.data import IterableDataset
 
 from batchwell._dataset.snapshots import Snapshot, samplers_of
@@ -15,7 +14,7 @@ from batchwell.wire.errors import InvalidInput
 
 _FORMAT = 1
 # Tools that restore into a template need the same keys in every state.
-_AS_TEXT = ("at_start", "now", "sizes")
+_AS_TEXT = ("at_start", "now", "sizes", "origins")
 
 
 @dataclass
@@ -25,7 +24,7 @@ class State:
     # A pass is under way until it is asked for a batch more than it has.
     is_under_way: bool = False
     draws: int = 0  # from the sampler, which is ahead of `step`
-    digest: str = ""  # of those draws
+    digest: str = ""  # of those draws, or of an IterableDataset's first batch
     seed: int = -1  # of the latest pass
     seed_before: int = -1
     at_start: Snapshot = field(default_factory=dict)  # of the pass
@@ -33,7 +32,7 @@ class State:
     sizes: dict[str, int] = field(default_factory=dict)
     rank: int = 0
     ranks: int = 1
-    torch_seed: str = ""
+    origins: Snapshot = field(default_factory=dict)  # which tell how each generator was seeded
 
     def dump(self) -> dict[str, Any]:
         texts = {name: json.dumps(getattr(self, name)) for name in _AS_TEXT}
@@ -93,22 +92,3 @@ def sizes_of(loader: Any) -> dict[str, int]:
         with contextlib.suppress(TypeError):
             sizes["batches"] = len(loader)
     return sizes
-
-
-def samplers_share(loader: Any) -> tuple[int, int] | None:
-    """The rank and the number of ranks for which a sampler splits the data, if one does."""
-    for sampler in samplers_of(loader).values():
-        for names in (("rank", "num_replicas"), ("process_index", "num_processes")):
-            rank, ranks = (getattr(sampler, name, None) for name in names)
-            if type(rank) is int and type(ranks) is int:
-                return rank, ranks
-    return None
-
-
-def share_of(loader: Any) -> tuple[int, int]:
-    """It only tells states apart, and never splits data."""
-    if share := samplers_share(loader):
-        return share
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return 0, 1

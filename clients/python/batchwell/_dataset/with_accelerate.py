@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from batchwell._dataset.course import epochs_of
+
 
 def stay_on_when_prepared(kind: type) -> None:
     accelerator: Any = getattr(sys.modules.get("accelerate.accelerator"), "Accelerator", None)
@@ -32,10 +34,12 @@ def stay_on_when_prepared(kind: type) -> None:
 def take_over(prepared: Any, kind: type) -> None:
     """Has a loader of this kind do the work inside one that Accelerate has made."""
     if type(prepared).__name__ == "DataLoaderShard" and not isinstance(prepared, kind):
-        prepared.base_dataloader = _made_like(prepared.base_dataloader, kind)
-        prepared.state_dict = functools.partial(_state_dict, prepared)
+        loader = prepared.base_dataloader = _made_like(prepared.base_dataloader, kind)
+        loader._course.batches_ahead = 1
+        prepared.state_dict = loader.state_dict
         prepared.load_state_dict = functools.partial(_load_state_dict, prepared)
-        prepared._update_state_dict()
+        prepared.set_epoch = functools.partial(_set_epoch, prepared)
+        prepared._update_state_dict = _note_nothing
 
 
 def _made_like(theirs: Any, kind: type) -> Any:
@@ -48,15 +52,18 @@ def _made_like(theirs: Any, kind: type) -> Any:
     return kind(**{name: getattr(theirs, name) for name in names - left_out})
 
 
-def _state_dict(prepared: Any) -> dict[str, Any]:
-    """Accelerate is a batch ahead in a pass, so it noted the position before it took that one."""
-    current: dict[str, Any] = prepared.base_dataloader.state_dict()
-    noted = prepared.dl_state_dict
-    if not current["is_under_way"] or prepared.base_dataloader._course.is_loaded:
-        return current
-    return current | {"step": noted["step"]}
+def _note_nothing() -> None:
+    """Accelerate would take a whole state at each batch."""
+
+
+def _set_epoch(prepared: Any, epoch: int) -> None:
+    if epoch != prepared.iteration:  # else Accelerate may be the caller, as at each pass's start
+        prepared.base_dataloader._course.choose_epoch(epoch)
+    type(prepared).set_epoch(prepared, epoch)
 
 
 def _load_state_dict(prepared: Any, state: dict[str, Any], strict: bool = True) -> None:
     prepared.base_dataloader.load_state_dict(state, strict)
-    prepared.iteration = state["epoch"]  # which it gives the samplers at the start of a pass
+    # A pass gives this to the samplers. It is behind the loader's epoch if passes were cut short.
+    own = epochs_of(prepared.base_dataloader) if state["is_under_way"] else []
+    prepared.iteration = own[0] if own else state["epoch"]
