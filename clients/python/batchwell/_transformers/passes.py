@@ -92,7 +92,7 @@ class Scoring(_Passes):
         gathered: torch.Tensor = accelerator.gather(padded.contiguous())
         if not tensor.ndim or len(gathered) != processes * most:  # it has no item for each row
             return gathered
-        return gathered[(self._rows[:, :most] >= 0).ravel()]
+        return gathered[torch.from_numpy(self._rows[:, :most] >= 0).ravel()]
 
     def _from_all(self, numbers: Any) -> Array:
         own = torch.as_tensor(numbers, dtype=torch.int64, device=self._accelerator.device)
