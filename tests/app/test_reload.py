@@ -5,9 +5,11 @@ import signal
 
 import psutil
 import pytest
+import typer
 
-from batchwell import Loader
+from batchwell import Loader, gateway_reload
 from batchwell.wire.errors import Changed, InvalidInput, NotFound, Timeout
+from batchwell_service.cli import reload as reload_command
 from tests.harness.albums import Album
 from tests.harness.batches import digests, undisturbed
 from tests.harness.processes import BATCHWELL, Process, is_running, run_batchwell, wait_until
@@ -52,6 +54,9 @@ def test_running_loaders_keep_their_version_and_new_ones_get_the_newest(fleet, a
         write_pipelines(album.folder, second=album.entry())
         gateway.signal_group(signal.SIGHUP)
         wait_until(lambda: listed(gateway)["version"] is None)
+        removed = listed(gateway)
+        assert (removed["error"], removed["workers"]) == (None, 1)
+        assert "only running loaders" in removed["note"]
         with pytest.raises(NotFound, match="no pipeline 'album'"):
             len(Loader(gateway.grpc, "album", 4))
         assert passes(running, 4) == before[15:]
@@ -112,11 +117,144 @@ def test_a_version_waits_for_a_worker_whose_file_comes_late(fleet, album, tmp_pa
     assert "new loaders do not get version" in said and "the versions differ" in said
     with Loader(gateway.grpc, "album", 4) as loader:
         assert next(iter(loader))["image"].shape[2] == 8
-    assert "its options or code differ" in listed(gateway)["error"]
+    assert "its options or code differ" in listed(gateway)["note"] and not listed(gateway)["error"]
+    shown = run_batchwell("status", gateway.grpc).stdout
+    assert "album: new loaders do not get" in shown and "failed" not in shown
     shutil.copy(album.file, copy)
-    wait_until(lambda: not listed(gateway)["error"])
+    wait_until(lambda: not listed(gateway)["note"])
     with Loader(gateway.grpc, "album", 4) as loader:
         assert next(iter(loader))["image"].shape[2] == 16
+
+    album.write()  # the edit is taken back
+    assert "the versions differ" in reload(gateway.grpc, 1)
+    shutil.copy(album.file, copy)
+    wait_until(lambda: worker.log.count("reloaded: album changed") == 2)
+
+
+def test_reloads_that_overlap_or_that_a_worker_joins_late_come_to_an_end(fleet, album):
+    redis = fleet.redis()
+    worker = fleet.worker(album.file, redis.url, wait=False)
+    gateway = fleet.gateway(album.file, redis.url)
+    worker.ready()
+
+    def has_all(name, count):
+        report = gateway_reload(gateway.http, name, None)
+        return report["is_done"] and len(report["answers"]) == count
+
+    for name in "abc":
+        gateway_reload(gateway.http, name, None)
+    wait_until(lambda: all(has_all(name, 2) for name in "abc"))
+    fleet.worker(album.file, redis.url, wait=False)
+    wait_until(lambda: has_all("c", 3))
+
+
+def test_the_command_names_one_who_never_answers(monkeypatch, capsys):
+    answer = {"id": "g", "role": "gateway", "is_done": True, "error": None, "outcomes": []}
+    report = {"is_done": False, "answers": [answer], "silent": ["old-worker"]}
+    monkeypatch.setattr(reload_command, "gateway_reload", lambda *_: report)
+    monkeypatch.setattr(reload_command, "_SECONDS_FOR_THE_SILENT", 0)
+    with pytest.raises(typer.Exit) as end:
+        reload_command.reload("grpc://127.0.0.1:1")
+    assert end.value.exit_code == 1 and "old-worker did not answer" in capsys.readouterr().out
+
+
+FILES = """
+import os
+
+class Data:
+    def __init__(self, split="train"):
+        self.names = sorted(os.listdir(os.path.join(os.path.dirname(__file__), split)))
+    def __len__(self): return len(self.names)
+    def __getitem__(self, index): return int(self.names[index])
+"""
+
+
+@pytest.fixture
+def numbers(project):
+    """A dataset of the names of files."""
+    for name, text in (("mine.py", FILES), ("train/1", ""), ("val/7", "")):
+        project.write(name, text)
+    return project.file({"overridable": {"split": ["train", "val"]}})
+
+
+def values(loader):
+    return sorted(int(value) for batch in loader for value in batch)
+
+
+@pytest.mark.slow
+def test_all_keep_a_version_that_is_in_use_and_none_one_that_never_was(fleet, project, numbers):
+    redis = fleet.redis()
+    worker = fleet.worker(numbers, redis.url, wait=False)
+    first, second = [fleet.gateway(numbers, redis.url, wait=False) for _ in range(2)]
+    for each in (worker, first, second):
+        each.ready()
+    with Loader([first.grpc, second.grpc], "it", 4) as running:
+        assert values(running) == [1]
+        for name in "23":
+            project.write(f"train/{name}", "")
+            reload(first.grpc)
+        wait_until(lambda: all(listed(each, "it")["old_versions"] <= 1 for each in (first, second)))
+        wait_until(lambda: len(worker.children()) == 2)
+        first.kill()
+        assert [values(running) for _ in range(12)] == [[1]] * 12
+
+
+def test_a_reload_renews_datasets_under_a_trainers_arguments(fleet, project, numbers):
+    gateway = fleet.gateway(numbers)
+
+    def load():
+        return Loader(gateway.grpc, "it", 4, options={"split": "val"})
+
+    with load() as running:
+        assert values(running) == [7]
+        reload(gateway.grpc)
+        assert [values(running) for _ in range(12)] == [[7]] * 12
+        project.write("val/8", "")
+        reload(gateway.grpc)
+        with load() as new:
+            assert values(new) == [7, 8]
+        with pytest.raises(Changed, match="has changed since this loader began"):
+            while values(running) == [7]:
+                pass
+
+
+def test_a_gateway_that_starts_on_other_data_still_belongs_to_the_rest(fleet, album, tmp_path):
+    redis, before = fleet.redis(), digests(undisturbed(album.file, "album", 4))
+    old = fleet.gateway(album.file, redis.url, 1)
+    with Loader(old.grpc, "album", 4) as loader:
+        state = loader.state_dict()
+    album.add()
+    new = fleet.gateway(album.file, redis.url, 1, "--cache-dir", tmp_path / "empty")
+    with Loader([new.grpc, old.grpc], "album", 4) as loader:
+        loader.load_state_dict(state)
+        assert digests(loader) == before
+    first, second = (
+        Loader(gateway.grpc, "album", 2, rank=rank, world_size=2)
+        for rank, gateway in enumerate((old, new))
+    )
+    with first, second, pytest.raises(Changed, match="begun on different versions"):
+        for _ in zip(first.forever(), second.forever(), strict=True):
+            pass
+
+
+def test_ranks_that_move_to_the_newest_on_either_side_of_a_reload(fleet, album):
+    gateway = fleet.gateway(album.write(parts=album.entry(splits={"a": 0.5, "b": 0.5})))
+    first, second = (Loader(gateway.grpc, "album", 2, rank=n, world_size=2) for n in range(2))
+    with first, second, Loader(gateway.grpc, "parts", 4, split="b") as part:
+        assert len(digests(first)) == len(digests(second)) == 3
+        rows = digests(part)
+        album.write(parts=album.entry(splits={"a": 0.5, "c": 0.5}))
+        assert "parts: changed" in reload(gateway.grpc)
+        part.set_epoch(0)
+        assert digests(part) == rows
+
+        first.load_state_dict(state := first.state_dict(), strict=False)
+        album.add()
+        reload(gateway.grpc)
+        second.load_state_dict(state, strict=False)
+        with pytest.raises(Changed, match="begun on different versions"):
+            for _ in zip(first, second, strict=False):
+                pass
 
 
 def test_a_broken_pipeline_fails_alone_and_a_failed_reload_changes_nothing(fleet, album):
@@ -138,6 +276,7 @@ def test_a_broken_pipeline_fails_alone_and_a_failed_reload_changes_nothing(fleet
     album.file.write_text("pipelines: [")
     assert "nothing was reloaded" in reload(gateway.grpc, 1, *flags)
     assert "pipelines.yaml, line 1" in listed(gateway)["error"]
+    assert "epoch_size" in listed(gateway, "typo")["error"]
     album.write(-1, missing=missing)
     shutil.copytree(album.folder / "photos", album.folder / "later")
     said = reload(gateway.grpc, 1, *flags)
@@ -171,6 +310,9 @@ def test_edits_to_code(fleet, album, project):
             with Loader(gateway.grpc, "marked", 4, seed=len(code)) as meanwhile:
                 assert marks(meanwhile) == {1}
 
+        project.write("helper.py", "import time; open(__file__ + '.hangs', 'w'); time.sleep(1e6)")
+        gateway.popen.send_signal(signal.SIGHUP)
+        wait_until((album.folder / "helper.py.hangs").exists)
         project.write("helper.py", "MARK = 2")
         assert "its code was edited" in reload(gateway.grpc)
         with pytest.raises(Changed, match=r"cannot be kept: .*helper\.py was edited"):
@@ -231,3 +373,9 @@ def test_a_long_scan_delays_no_other_pipeline_and_shows_its_progress(fleet, albu
     album.write()
     assert "slow: removed" in reload(gateway.grpc) and command.popen.wait() == 0
     assert scans and not any(map(is_running, scans))
+
+    album.write(slow=slow)
+    gateway.popen.send_signal(signal.SIGHUP)
+    wait_until(lambda: listed(gateway, "slow")["scanning"])
+    with pytest.raises(Timeout, match="'slow' is being scanned"):
+        len(Loader(gateway.grpc, "slow", 4, timeout=0.2))

@@ -50,10 +50,54 @@ def test_other_jobs_and_ranks_that_only_reconnect_do_not_count():
     assert not any(cohorts.is_refused(start(number, 0)) for number in range(4))
 
 
+def confer(first, second):
+    first.hear([second.starts(["it"])])
+    second.hear([first.starts(["it"])])
+
+
 def test_gateways_notice_it_between_them():
     first, second = Cohorts(), Cohorts()
     first.admit(start(0, 0), "a")
     second.admit(start(1, 1), "b")
-    second.hear(first.starts(["it"]))
+    confer(first, second)
     with pytest.raises(Changed, match="rank 0 on version a and rank 1 on version b"):
         second.admit(start(1, 1, is_first=False), "b")
+
+
+def test_a_refusal_reaches_the_other_gateway_and_hides_no_later_mix():
+    first, second = Cohorts(), Cohorts()
+    second.admit(start(0, 1), "b")
+    confer(first, second)
+    with pytest.raises(Changed):
+        first.admit(start(1, 0), "a")
+    confer(first, second)
+    assert second.is_refused(start(0, 1))
+    second.admit(start(2, 0), "b")
+    with pytest.raises(Changed, match="rank 0 on version b and rank 1 on version c"):
+        second.admit(start(3, 1), "c")
+
+
+def test_a_whole_job_at_another_gateway_goes_on():
+    first, second = Cohorts(), Cohorts()
+    for number, gateway, rank in ((0, first, 0), (1, first, 1), (2, second, 0)):
+        gateway.admit(start(number, rank), "a")
+    second.admit(start(4, 0, seed=1), "a")
+    with pytest.raises(Changed):
+        second.admit(start(3, 1), "b")
+    confer(first, second)
+    confer(second, first)
+    assert [number for number in range(5) if first.is_refused(start(number, 0))] == [2, 3]
+
+
+def test_a_rank_that_tries_two_gateways_counts_once():
+    first, second = Cohorts(), Cohorts()
+    for number, gateway, rank in ((0, first, 0), (1, first, 1), (1, second, 1), (2, first, 0)):
+        gateway.admit(start(number, rank), "a")
+    confer(first, second)
+    with pytest.raises(Changed, match="rank 0 on version a and rank 1 on version b"):
+        second.admit(start(3, 1), "b")
+
+
+def test_a_gateway_by_itself_forgets_old_starts(monkeypatch):
+    monkeypatch.setattr("batchwell_service.gateway.cohorts._REMEMBERED_SECONDS", 0)
+    assert refused("a0 b1") == []

@@ -5,9 +5,12 @@ import shutil
 
 import pytest
 
+from batchwell import Loader
+from tests.harness.albums import Album
 from tests.harness.batches import coco_entry
 from tests.harness.image_sets import image_entry, png, write_files
 from tests.harness.pictures import folder_entry, write_photos
+from tests.harness.processes import run_batchwell
 from tests.harness.toy import toy_entry, write_pipelines
 from tests.harness.watching import MARKUP, awkward_photos, training
 
@@ -106,6 +109,51 @@ def test_the_preview_follows_the_data_and_the_gateway(page, fleet, tmp_path):
     page.expect("#samples").to_contain_text("new.png")
     page.expect("#preview-notes").to_be_empty()
     page.expect("#previewed option").to_have_count(3)
+
+
+def test_a_reload_and_then_a_broken_edit(page, fleet, tmp_path):
+    album = Album(tmp_path / "album", 3)
+    gateway = fleet.gateway(album.file)
+
+    def reload():
+        return run_batchwell("reload", gateway.http).returncode
+
+    def cell(title):
+        return page.expect(f"#pipelines tr:nth-child(2) td[data-title={title}]")
+
+    page.goto(gateway.http)
+    with Loader(gateway.grpc, "album", 2) as running:
+        cell("Version").to_have_text(running.version)
+        page.expect("#samples").to_contain_text("999.png")
+        page.expect("#samples").not_to_contain_text("996.png")
+        album.add(1)
+        assert reload() == 0
+        with Loader(gateway.grpc, "album", 2) as new:
+            versions = f"{new.version} (+1 old)"
+        cell("Version").to_have_text(versions)
+        cell("Rows").to_have_text("4")
+        page.expect("#samples").to_contain_text("996.png")
+        page.expect("#standings").to_be_empty()
+
+        album.write(-1, typo=album.entry(epochsize=3))
+        assert reload() == 1
+        page.expect("#standings").to_contain_text(
+            "album keeps its version, since its reload failed"
+        )
+        page.expect("#standings p >> nth=0").to_contain_text("size")
+        page.expect("#standings p >> nth=1").to_contain_text("typo is broken")
+        cell("Version").to_have_text(versions)
+        page.select_option("#previewed", "typo")
+        page.expect("#preview-notes").to_contain_text("epoch_size")
+
+        write_pipelines(album.folder, typo=album.entry())
+        assert reload() == 0
+        page.expect("#standings").to_have_text(
+            "album: it is no longer in the pipelines file, so only running loaders get it"
+        )
+        page.expect("#pipelines").not_to_contain_text("broken")
+        page.expect("#samples").to_contain_text("996.png")
+        assert sum(len(batch["image"]) for batch in running) == 3
 
 
 def test_versions_scans_and_errors(page, gateway):

@@ -49,7 +49,6 @@ class Connection:
         self.timeout = timeout
         self.pid = os.getpid()
         self.trainer = os.urandom(8).hex()  # lets a gateway tell which streams are one trainer's
-        self.is_starting = True  # until a batch has come
         self.closed = threading.Event()
         self._transports = {each: connect(each, pipeline, token, workers) for each in addresses}
         self._directory = Directory(addresses)
@@ -122,7 +121,7 @@ class Connection:
             return self.gateway
 
     def open(self, gateway: Gateway, request: Request) -> Call:
-        request = dataclasses.replace(request, trainer=self.trainer, is_first=self.is_starting)
+        request = dataclasses.replace(request, trainer=self.trainer)
         return self._transport(gateway).open(request, self.patience)
 
     def may_be_elsewhere(self, gateway: Gateway, request: Request) -> bool:

@@ -208,7 +208,9 @@ class Feed:
 
     def _deliver(self, delivery: Delivery) -> None:
         self.connection.succeeded()
-        self.connection.is_starting, self._has_delivered = False, True
+        self._has_delivered = True
+        if self.request.is_first:
+            self.request = dataclasses.replace(self.request, is_first=False)
         self._fetched_to, self._reason = delivery.header.following, None
         with self._changed:
             if not self._failure:

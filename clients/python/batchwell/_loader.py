@@ -41,6 +41,7 @@ class Loader:
     """
 
     _checked_in: int | None = None  # a process id
+    _is_starting = True  # the next pass is one at which gateways compare the job's ranks
     _rows: Sequence[int] = ()  # of the batch that a pass gave last
     _valid: Sequence[bool] = ()
 
@@ -189,7 +190,7 @@ class Loader:
             )
         if not self._described or self._described[1].version != description.version:
             self._described = self._template, description
-            self._open_session().connection.is_starting = True
+        self._is_starting = True
         self._progress.restore(place)
 
     def stats(self, reset: bool = False) -> dict[str, Any]:
@@ -233,8 +234,9 @@ class Loader:
         if start.finished and not endless:
             self._progress.end_pass(self._progress.begin_pass(start))
             return False
+        drop_last = request.drop_last or endless
         request = self._pinned(
-            dataclasses.replace(request, drop_last=request.drop_last or endless), start
+            dataclasses.replace(request, drop_last=drop_last, is_first=self._is_starting), start
         )
         tally = BadSampleTally(self._max_bad, request, self._known())
         session = self._open_session()
@@ -244,7 +246,7 @@ class Loader:
                 if session.is_inherited:
                     raise Error("a pass cannot go on in a forked process; iterate the loader again")
                 delivery = self._stopwatch.take(feed)
-                header = delivery.header
+                header, self._is_starting = delivery.header, False
                 # Only now, so that after an error the next pass tries the same start again.
                 token = token or self._progress.begin_pass(start)
                 overran = not endless and header.epoch != start.epoch

@@ -1,18 +1,19 @@
 """Reads the file and the data again, when this process is told to or another has been."""
 
 import asyncio
-import collections
 import contextlib
 import functools
 import logging
+import os
 import secrets
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from batchwell.wire.errors import Error, Unavailable
 from batchwell_service.app.outcomes import log_outcomes, outcomes_of
+from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.threads import on_daemon_thread
 from batchwell_service.broker.notices import Answer, Ask, Notice, have_one_in_common
 from batchwell_service.pipeline.catalog import Catalog
@@ -27,9 +28,11 @@ log = logging.getLogger("batchwell")
 
 _TICK_SECONDS = 0.5
 _HEARING_SECONDS = 3 * _TICK_SECONDS  # in which all that are well hear of a reload
-_ANSWERING_SECONDS = 60.0
-_SECONDS_BETWEEN_TRIES = 30.0  # to open a version that a gateway wants
-_MOST_TOKENS = 16
+# After the last question, for which all keep their answers up.
+_AWAITED_SECONDS, _AWAITED_SECONDS_WHEN_DONE = 60.0, 5.0
+_MOST_AWAITED, _MOST_REMEMBERED = 16, 1024
+
+T = TypeVar("T")
 
 
 class Reloader:
@@ -42,7 +45,7 @@ class Reloader:
         redis_url: str | None,
     ) -> None:
         self._id, self._catalog, self._pool = own_id, catalog, pool
-        self._gateway = gateway
+        self._gateway, self._path = gateway, fingerprint(os.fsencode(catalog.file.absolute()))
         self._board: Board | None = None
         if redis_url:
             from batchwell_service.broker.redis import board
@@ -53,14 +56,15 @@ class Reloader:
         self._ask: Ask | None = None
         self._heard: dict[str, Ask] | None = None  # by token; None before the first look
         self._answered: dict[str, float] = {}  # when each token was taken up
-        self._file_versions: collections.deque[str] = collections.deque(maxlen=_MOST_TOKENS)
+        self._unasked: set[str] = set()  # the tokens whose asks have yet to be posted
+        self._awaited: dict[str, float] = {}  # until when each token is
+        self._files_read: dict[str, float] = {}  # when each fingerprint last was
         self._reading = asyncio.Lock()
         self._work: set[asyncio.Task[None]] = set()
-        self._answer_until = 0.0
 
     async def prepare(self) -> None:
         """Before the first scan, which answers all that has been asked so far."""
-        self._file_versions.append(await on_daemon_thread(file_fingerprint, self._catalog.file))
+        await self._note_file()
         with contextlib.suppress(Unavailable):
             await self.look()
         for ask in (each.ask for each in self._others):
@@ -70,7 +74,7 @@ class Reloader:
     def start(self) -> None:
         self._running = asyncio.create_task(self._run())
         if self._gateway:
-            self._gateway.reloading, self._gateway.versions.peers = self.report, self.look
+            self._gateway.reloading, self._gateway.versions.notices = self.report, self.look
 
     async def close(self) -> None:
         for task in filter(None, (self._running, *self._work)):
@@ -91,50 +95,60 @@ class Reloader:
 
     def ask(self, token: str | None = None) -> None:
         """Reloads here, and has all others of the deployment do so."""
-        self._begin(token or secrets.token_hex(8), is_asker=True)
+        self._unasked.add(token := token or secrets.token_hex(8))
+        self._begin(token, is_asker=True)
 
     async def report(self, token: str) -> dict[str, Any]:
         """Asks for this reload unless it is under way, and says how far all have come."""
         await self.look()  # behind a balancer, another gateway may have been asked
         if token not in self._answered:
             self.ask(token)
+        waited = time.monotonic() - self._answered[token]
+        self._await(token, _AWAITED_SECONDS)
         answers = [self._answer()]
         if self._board:
             answers += [it for it in await self._board.answers.read() if it.id != self._id]
         answers = [answer for answer in answers if token in answer.tokens]
         silent = sorted(self._fellows() - {answer.id for answer in answers})
-        waited = time.monotonic() - self._answered[token]
         is_heard = not self._board or (waited > _HEARING_SECONDS and not silent)
-        return {
-            "is_done": is_heard and all(answer.is_done for answer in answers),
-            "answers": msgspec.to_builtins(answers),
-            "silent": silent,
-        }
+        if is_done := is_heard and all(answer.is_done for answer in answers):
+            self._await(token, _AWAITED_SECONDS_WHEN_DONE)
+        return {"is_done": is_done, "answers": msgspec.to_builtins(answers), "silent": silent}
 
     async def look(self) -> list[Notice]:
-        """Follows what the others have posted, and returns those of this deployment."""
+        """Follows what the others have posted, and returns that."""
         if not self._board:
             return []
         self._others = [each for each in await self._board.notices.read() if each.id != self._id]
+        self._follow_asks()
+        for notice in self._others:
+            for versions, is_used in ((notice.used, True), (notice.offered, False)):
+                for name in versions:
+                    for version in versions[name]:
+                        self._catalog.hold(name, version, is_used)
+        if self._gateway:
+            self._gateway.cohorts.hear(each.starts for each in self._sharing_trainers())
+        return self._others
+
+    def _follow_asks(self) -> None:
         asks = {each.ask.token: each.ask for each in self._others if each.ask}
-        heard = asks if self._heard is None else self._heard
+        heard, ours = asks if self._heard is None else self._heard, self._versions()
         # One that is missed for a moment, as after a flush, is not new when it is back.
-        self._heard = dict([*heard.items(), *asks.items()][-64 * _MOST_TOKENS :])
+        self._heard = _last(heard | asks, _MOST_REMEMBERED)
+        # An awaited one may have been asked before this process began, or replaced by a later one.
+        for notice in self._others if self._running else ():
+            if have_one_in_common(notice.versions, ours):
+                for token in sorted(notice.awaited, key=asks.__contains__):
+                    self._begin(token)
         for token in asks.keys() - heard.keys() - self._answered.keys():
-            if have_one_in_common(asks[token].versions, self._versions()):
+            if have_one_in_common(asks[token].versions, ours):
                 self._begin(token)
             else:
                 self._keep(self._follow_if_same_file(asks[token]))
-        for notice in self._others if self._pool else ():
-            for name, versions in notice.versions.items():
-                for version in versions:
-                    self._catalog.hold(name, version, _SECONDS_BETWEEN_TRIES)
-        peers = self._peers()
-        if self._gateway:
-            self._gateway.cohorts.hear([starts for peer in peers for starts in peer.starts])
-            for reason, trainers in (each for peer in peers for each in peer.refused.items()):
-                self._gateway.cohorts.refuse(trainers, reason)
-        return peers
+
+    def _await(self, token: str, seconds: float) -> None:
+        self._awaited.pop(token, None)
+        self._awaited = _last(self._awaited | {token: time.monotonic() + seconds}, _MOST_AWAITED)
 
     def _versions(self) -> dict[str, list[str]]:
         listings = self._catalog.listings.items()
@@ -146,9 +160,14 @@ class Reloader:
             each
             for each in self._others
             if have_one_in_common(each.versions, ours)
-            or each.file in self._file_versions
             or (each.ask and each.ask.token in self._answered)
         ]
+
+    def _sharing_trainers(self) -> list[Notice]:
+        """A gateway that was restarted on other data has no version in common with the rest."""
+        peers = {each.id for each in self._peers()}
+        ours = {self._path, *self._files_read}
+        return [each for each in self._others if each.id in peers or ours.intersection(each.file)]
 
     def _fellows(self) -> set[str]:
         """The gateways and workers that are sure to follow a reload."""
@@ -158,9 +177,9 @@ class Reloader:
         return {*(it.id for it in self._peers()), *(it.id for it in serving)} - {self._id}
 
     def _begin(self, token: str, is_asker: bool = False) -> None:
-        self._answered[token] = time.monotonic()
-        self._answered = dict(list(self._answered.items())[-_MOST_TOKENS:])
-        self._keep(self._reload(token, is_asker))
+        if token not in self._answered:
+            self._answered = _last(self._answered | {token: time.monotonic()}, _MOST_REMEMBERED)
+            self._keep(self._reload(token, is_asker))
 
     def _keep(self, work: Any) -> None:
         self._work.add(task := asyncio.create_task(work))
@@ -173,7 +192,11 @@ class Reloader:
     async def _catch_up(self) -> None:
         """For a file that reaches this machine after the reload did, as a ConfigMap may."""
         asks = (each.ask for each in self._others if each.ask and each.ask.token in self._answered)
-        if missed := {ask.file: ask.token for ask in asks if ask.file not in self._file_versions}:
+        if missed := {
+            ask.file: ask.token
+            for ask in asks
+            if self._files_read.get(ask.file, -float("inf")) < self._answered[ask.token]
+        }:
             now = await on_daemon_thread(file_fingerprint, self._catalog.file)
             if now in missed and not self._work:
                 self._keep(self._reload(missed[now], is_asker=False))
@@ -182,8 +205,7 @@ class Reloader:
         askers = {it.id for it in self._others if it.ask and it.ask.token == token and not is_asker}
         log.info("reloading %s", self._catalog.file)
         async with self._reading:
-            file = await on_daemon_thread(file_fingerprint, self._catalog.file)
-            self._file_versions.append(file)
+            file = await self._note_file()
             try:
                 entries = await on_daemon_thread(read_entries, self._catalog.file)
             except Error as error:
@@ -194,6 +216,7 @@ class Reloader:
             if is_asker:
                 found |= dict.fromkeys(entries if entries and self._catalog.index_store else ())
                 self._ask = Ask(token, file, self._versions(), found)
+                self._unasked.discard(token)
                 with contextlib.suppress(Unavailable):
                     await self._post()
             if entries is None:
@@ -218,6 +241,12 @@ class Reloader:
             await asyncio.sleep(0.05)
         return SCAN
 
+    async def _note_file(self) -> str:
+        file = await on_daemon_thread(file_fingerprint, self._catalog.file)
+        self._files_read.pop(file, None)
+        self._files_read = _last(self._files_read | {file: time.monotonic()}, _MOST_REMEMBERED)
+        return file
+
     def _answer(self) -> Answer:
         is_done = not self._work and (not self._pool or self._pool.is_settled)
         versions = self._gateway.versions if self._gateway else None
@@ -225,29 +254,35 @@ class Reloader:
             [] if self._catalog.file_error else outcomes_of(self._catalog, self._pool, versions)
         )
         role = "gateway" if self._gateway else "worker"
-        return Answer(
-            self._id, role, list(self._answered), is_done, self._catalog.file_error, outcomes
-        )
+        awaited = {*self._awaited, *(token for each in self._others for token in each.awaited)}
+        tokens = sorted(awaited & self._answered.keys())
+        return Answer(self._id, role, tokens, is_done, self._catalog.file_error, outcomes)
 
     async def _post(self) -> None:
         if not self._board:
             return
-        if self._gateway:
-            wanted = self._gateway.versions.wanted()
-            everywhere = [self._versions(), *(peer.versions for peer in self._peers())]
-            mixed = (
+        now = time.monotonic()
+        self._awaited = {token: until for token, until in self._awaited.items() if until > now}
+        file = [self._path, *_last(self._files_read, 1)]
+        notice = Notice(
+            self._id, file, ask=self._ask, awaited=list(self._awaited.keys() - self._unasked)
+        )
+        if gateway := self._gateway:
+            notice.versions = self._versions()
+            notice.offered, notice.used = gateway.versions.offered(), gateway.versions.used()
+            everywhere = [each.versions for each in (notice, *self._sharing_trainers())]
+            notice.starts = gateway.cohorts.starts(
                 name
-                for name in wanted
+                for name in notice.versions
                 if len({version for each in everywhere for version in each.get(name, ())}) > 1
             )
-            starts = self._gateway.cohorts.starts(mixed)
-            refused, file = self._gateway.cohorts.refusals(), self._file_versions[-1]
-            notice = Notice(self._id, wanted, self._ask, starts, refused, file)
+        if gateway or self._ask:
             await self._board.notices.report(notice)
-        elif self._ask:
-            await self._board.notices.report(Notice(self._id, {}, self._ask))
-        if self._work or (self._answered and self._pool and not self._pool.is_settled):
-            self._answer_until = time.monotonic() + _ANSWERING_SECONDS
-        last_asked = max(self._answered.values(), default=-float("inf"))
-        if time.monotonic() < max(self._answer_until, last_asked + _ANSWERING_SECONDS):
-            await self._board.answers.report(self._answer())
+        if any(each.awaited for each in (notice, *self._others)):
+            answer = self._answer()
+            if answer.tokens:
+                await self._board.answers.report(answer)
+
+
+def _last(entries: dict[str, T], count: int) -> dict[str, T]:
+    return dict(list(entries.items())[-count:])

@@ -13,23 +13,27 @@ class Ask(msgspec.Struct):
     found: dict[str, str | None] = {}
 
 
-class Starts(msgspec.Struct):
-    """The ranks of one job that have lately begun on one version."""
+class Start(msgspec.Struct, array_like=True):
+    """One rank's beginning."""
 
-    job: str
     version: str
-    ranks: list[int]
+    rank: int
+    time: float  # in a notice, counted from when it was posted, since clocks need not agree
+    refusal: str | None = None
 
 
 class Notice(msgspec.Struct):
     """Every gateway keeps one up, and so does a worker that has asked for a reload."""
 
     id: str
-    versions: dict[str, list[str]]  # by pipeline, those that the gateway needs workers for
-    ask: Ask | None = None
-    starts: list[Starts] = []
-    refused: dict[str, list[str]] = {}  # by the reason, the trainers of jobs found to be mixed
-    file: str = ""  # a fingerprint of its pipelines file
+    file: list[str] = []  # fingerprints of the pipelines file's path and of its content
+    # By pipeline: all that are open, those meant for new loaders, and those that loaders use.
+    versions: dict[str, list[str]] = {}
+    offered: dict[str, list[str]] = {}
+    used: dict[str, list[str]] = {}
+    ask: Ask | None = None  # the last one
+    awaited: list[str] = []  # the tokens of reloads whose answers someone is waiting for
+    starts: dict[str, dict[str, Start]] = {}  # by job and trainer
 
 
 class Outcome(msgspec.Struct):

@@ -14,6 +14,7 @@ from batchwell_service.cli.tables import say
 
 _POLL_SECONDS, _SECONDS_BETWEEN_LINES = 0.25, 2.0
 _PATIENCE_SECONDS = 15.0  # with a gateway that has answered before
+_SECONDS_FOR_THE_SILENT = 30.0  # after all others have finished
 _SECONDS_FOR_WORKERS = 3.0  # until a gateway has heard that they serve the new version
 
 
@@ -41,6 +42,9 @@ def reload(
     for name in (name for name, found in versions.items() if len(found) > 1):
         say(f"{name}: the versions differ; give all the same file and data, and reload again")
         is_sound = False
+    for member in report["silent"]:
+        say(f"{member} did not answer; see its log, and restart it")
+        is_sound = False
     roles = collections.Counter(answer["role"] for answer in report["answers"])
     counted = " and ".join(f"{n} {role}{'s' * (n > 1)}" for role, n in sorted(roles.items()))
     say(f"{counted} answered")
@@ -50,12 +54,16 @@ def reload(
 def _follow(url: str, token: str | None) -> Any:
     name, shown = secrets.token_hex(8), ""
     report, heard = gateway_reload(url, name, token), time.monotonic()
-    undone = shown_at = heard
+    undone = shown_at = at_work = heard
     while True:
         now = time.monotonic()
         undone = undone if report["is_done"] else now
         is_waiting = any(_having(answer, "waiting") for answer in report["answers"])
         if report["is_done"] and (not is_waiting or now - undone > _SECONDS_FOR_WORKERS):
+            return report
+        if not (report["silent"] and all(answer["is_done"] for answer in report["answers"])):
+            at_work = now
+        elif now - at_work > _SECONDS_FOR_THE_SILENT:
             return report
         if now - shown_at > _SECONDS_BETWEEN_LINES and (line := _progress(report)) != shown:
             say(shown := line)

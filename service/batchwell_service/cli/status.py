@@ -84,6 +84,8 @@ def _show_standing(pipeline: dict[str, Any]) -> None:
     name = pipeline["name"]
     if progress := pipeline.get("scanning"):
         say(f"{name} is being scanned: {progress}")
+    if note := pipeline.get("note"):
+        say(f"{name}: {note}")
     if error := pipeline.get("error"):
         first, *rest = error.split("\n")
         state = "keeps its version, since its reload failed" if pipeline["version"] else "is broken"

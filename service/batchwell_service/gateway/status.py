@@ -27,11 +27,17 @@ class Standing(NamedTuple):
     """How one entry of the pipelines file fares."""
 
     name: str
-    pipeline: Pipeline | None  # its newest version, or None if nothing is served
+    pipeline: Pipeline | None  # what a new loader gets
     version: str | None
     error: str | None = None  # why it is broken, or why its last reload failed
+    note: str | None = None  # why new loaders get no version, or not the newest, though it is sound
     scanning: str | None = None
-    old_versions: int = 0
+    old: Sequence[Pipeline] = ()
+
+    @property
+    def served(self) -> Pipeline | None:
+        """One that was removed still has its running loaders."""
+        return self.pipeline or (self.old[-1] if self.old else None)
 
 
 def describe(
@@ -52,7 +58,7 @@ def describe(
         trainers += [_trainer(trainer, supply, demand) for trainer, demand in readers[name]]
     verdicts = [each["verdict"] | {"pipeline": each["name"]} for each in listed if each["trainers"]]
     idle = verdict.IDLE.described() | {"pipeline": None}
-    pipelines = [each.pipeline for each in standings if each.pipeline]
+    pipelines = [each.served for each in standings if each.served]
     return {
         "version": __version__,
         "verdict": min(
@@ -71,7 +77,7 @@ def describe(
 
 
 def _supply(standing: Standing, meter: Meter, tickets: Tickets, monitor: Monitor) -> verdict.Supply:
-    workers, recent, pipeline = tickets.survey.workers, meter.recent(), standing.pipeline
+    workers, recent, pipeline = tickets.survey.workers, meter.recent(), standing.served
     return verdict.Supply(
         recent=recent,
         work=recent if recent["made_samples"] else meter.since((0.0, {})),
@@ -91,8 +97,9 @@ def _pipeline(
     return {
         "name": standing.name,
         "version": standing.version,
-        "old_versions": standing.old_versions,
+        "old_versions": len(standing.old),
         "error": standing.error,
+        "note": standing.note,
         "scanning": standing.scanning,
         "rows": len(standing.pipeline.default) if standing.pipeline else None,
         "workers": supply.processes,

@@ -14,13 +14,13 @@ from batchwell_service.pipeline.archive import NotKept
 from batchwell_service.pipeline.catalog import Catalog
 from batchwell_service.pipeline.listing import Listing
 
-_WANTED_SECONDS = 10.0  # after its last use here, for which a version is asked of the workers
+_USED_SECONDS = 10.0  # after its last use here, for which the others are told of a version's use
 
 
 class Versions:
     def __init__(self, catalog: Catalog, workers: Callable[[], Sequence[WorkerInfo]]) -> None:
         self.catalog, self._workers = catalog, workers
-        self.peers: Callable[[], Awaitable[list[Notice]]] = _no_peers  # the other gateways, now
+        self.notices: Callable[[], Awaitable[list[Notice]]] = _none  # of the other gateways, now
         self._defaults: dict[str, str] = {}
         self._used: dict[tuple[str, str], float] = {}
 
@@ -61,28 +61,30 @@ class Versions:
             self.note_use(pipeline)
         for listing in self.catalog.listings.values():
             if (default := self.default(listing)) and default is not listing.newest:
-                self.note_use(default)
-        since = time.monotonic() - _WANTED_SECONDS
+                listing.claim(default.version)
+        since = time.monotonic() - _USED_SECONDS
         self._used = {key: when for key, when in self._used.items() if when > since}
 
     def standings(self) -> list[Standing]:
         """A removed pipeline is listed for as long as it has versions."""
-        standings, file_error = [], self.catalog.file_error
+        standings = []
         for name, listing in self.catalog.listings.items():
-            pipeline, problem = self.default(listing), self.why_waiting(listing)
-            if listing.change == "removed" and not listing.loading:
+            pipeline, note = self.default(listing), self.why_waiting(listing)
+            error = (pipeline and self.catalog.file_error) or listing.error
+            if listing.change == "removed":
                 if not listing.old:
                     continue
-                problem = "it is no longer in the pipelines file, so only running loaders get it"
+                note = "it is no longer in the pipelines file, so only running loaders get it"
             progress = listing.watch and listing.watch.progress
             standings.append(
                 Standing(
                     name,
                     pipeline,
                     pipeline.version if pipeline else None,
-                    (file_error and f"the reload failed: {file_error}") or listing.error or problem,
+                    error,
+                    note,
                     (progress or "starting") if listing.loading else None,
-                    len(listing.old),
+                    tuple(listing.old.values()),
                 )
             )
         return standings
@@ -91,15 +93,18 @@ class Versions:
         listings = self.catalog.listings.items()
         return {name: {each.queue for each in it.open_versions()} for name, it in listings}
 
-    def wanted(self) -> dict[str, list[str]]:
+    def offered(self) -> dict[str, list[str]]:
+        """What new loaders get, or will once workers have it."""
         return {
-            name: [
-                each.version
-                for each in listing.open_versions()
-                if each is listing.newest or (name, each.version) in self._used
-            ]
-            for name, listing in self.catalog.listings.items()
+            name: list({each.version for each in (it.newest, self.default(it)) if each})
+            for name, it in self.catalog.listings.items()
         }
+
+    def used(self) -> dict[str, list[str]]:
+        used: dict[str, list[str]] = {}
+        for name, version in self._used:
+            used.setdefault(name, []).append(version)
+        return used
 
     async def _named(self, listing: Listing, request: Request) -> Pipeline:
         version, is_running = request.version, bool(request.output_fingerprint)
@@ -109,8 +114,8 @@ class Versions:
         except Changed as error:
             lacks = f"version {version:.32} of {listing.name!r}"
             if isinstance(error, NotKept):
-                peers = await self.peers()  # which may begin a reload that has been asked for
-                is_elsewhere = any(version in it.versions.get(listing.name, ()) for it in peers)
+                others = await self.notices()  # which may begin a reload that has been asked for
+                is_elsewhere = any(version in it.versions.get(listing.name, ()) for it in others)
                 if listing.loading or is_elsewhere:
                     raise Unavailable(f"only another gateway has {lacks}") from None
             if is_running and not listing.newest:  # another gateway may have it whole
@@ -123,5 +128,5 @@ class Versions:
             ) from None
 
 
-async def _no_peers() -> list[Notice]:
+async def _none() -> list[Notice]:
     return []

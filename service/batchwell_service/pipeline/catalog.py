@@ -27,6 +27,7 @@ Wanted = Callable[[str], Awaitable[str]]  # by a pipeline's name, what to take f
 
 _SCANS_AT_ONCE, _SECONDS_OF_A_TURN = 2, 2.0  # a longer scan goes on beside the next
 _CHECKED_SECONDS, _REFUSED_SECONDS = 60.0, 2.0
+_SECONDS_BETWEEN_TRIES = 30.0  # to open a version that is needed elsewhere
 _ANSWER_SECONDS = 1.5  # within a client's patience
 _SECONDS_BETWEEN_NOTES = 3600.0
 _MOST_REMEMBERED = 256
@@ -103,19 +104,20 @@ class Catalog:
             if refusal and age < _REFUSED_SECONDS:
                 raise type(refusal)(*refusal.args)
             if not has_waited:
-                await asyncio.wait([self._revive(listing, version)], timeout=_ANSWER_SECONDS)
+                reviving = self._revive(listing, version, is_used=True)
+                await asyncio.wait([reviving], timeout=_ANSWER_SECONDS)
         raise Unavailable(f"version {version:.32} of {listing.name!r} is being checked")
 
-    def hold(self, name: str, version: str, patience: float) -> None:
-        """Keeps a version open that is in use elsewhere. A failed try stands for `patience`."""
+    def hold(self, name: str, version: str, is_used: bool) -> None:
+        """Keeps a version open that loaders use elsewhere, or that new ones are offered."""
         if not (listing := self.listings.get(name)):
             return
         if listing.open_version(version):
-            self.note_use(name, version)
+            self._keep_open(listing, version, is_used)
         elif not listing.loading and listing.change != "removed":
             _, when = listing.tried.get(version, (None, -float("inf")))
-            if time.monotonic() - when > patience:
-                self._revive(listing, version)
+            if time.monotonic() - when > _SECONDS_BETWEEN_TRIES:
+                self._revive(listing, version, is_used)
 
     def note_use(self, name: str, version: str) -> None:
         now = self.listings[name].used[version] = time.monotonic()
@@ -136,6 +138,12 @@ class Catalog:
             if listing.watch:
                 listing.watch.stop()
 
+    def _keep_open(self, listing: Listing, version: str, is_used: bool) -> None:
+        if is_used:
+            self.note_use(listing.name, version)
+        else:
+            listing.claim(version)
+
     def _why_unserved(self, listing: Listing) -> Error:
         if listing.loading:
             progress = listing.watch and listing.watch.progress
@@ -152,6 +160,8 @@ class Catalog:
         if not listing.loading:
             listing.rows_before = len(listing.newest.default) if listing.newest else None
             listing.ended = []
+        if entry and listing.change == "removed":
+            listing.change = "scanning"
         listing.spec = spec if isinstance(spec, PipelineSpec) else None
         listing.loading = asyncio.create_task(self._follow(listing, entry, listing.loading))
 
@@ -169,14 +179,12 @@ class Catalog:
         try:
             if isinstance(entry, Error):
                 raise entry
-            pipeline = await self._open(listing, entry) if entry else None
+            await self._adopt(listing, await self._open(listing, entry) if entry else None, before)
         except Exception as error:
             if not isinstance(error, Error):
                 log.exception("pipeline %r could not be opened", listing.name)
             if listing.loading is asyncio.current_task():
                 listing.change, listing.error = "failed", str(error) or repr(error)
-        else:
-            await self._adopt(listing, pipeline, before)
         if listing.loading is asyncio.current_task():
             listing.loading = None
 
@@ -200,6 +208,7 @@ class Catalog:
                 opening.publish(pipeline, began)
             if listing.newest and listing.newest.is_like(pipeline):
                 pipeline = listing.newest
+                pipeline.siblings.renew(lambda old, new: old.content == new.content)
             else:
                 _announce(pipeline)
             self._archive.keep(pipeline)
@@ -246,7 +255,7 @@ class Catalog:
         self._archive.keep(pipeline)
         return pipeline
 
-    def _revive(self, listing: Listing, version: str) -> asyncio.Task[None]:
+    def _revive(self, listing: Listing, version: str, is_used: bool) -> asyncio.Task[None]:
         async def revive() -> None:
             refusal = None
             try:
@@ -258,7 +267,7 @@ class Catalog:
                     log.info("pipeline %r: version %s is opened again", listing.name, version)
                     listing.old[version] = pipeline
                     self.on_change()
-                self.note_use(listing.name, version)
+                self._keep_open(listing, version, is_used)
             except Error as error:
                 refusal = error
             except Exception as error:

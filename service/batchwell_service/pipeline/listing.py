@@ -11,7 +11,7 @@ from batchwell_service.pipeline.config import PipelineSpec
 from batchwell_service.pipeline.opened import Pipeline
 
 IDLE_SECONDS = 30 * 60.0  # after which an old version is closed
-_SECONDS_TO_CLAIM = 5.0  # a version that nobody has used may yet be some gateway's default
+_CLAIMED_SECONDS = 5.0
 
 Change = Literal["added", "changed", "unchanged", "removed", "failed", "scanning"]
 
@@ -44,13 +44,15 @@ class Listing:
     def replace_newest(self, pipeline: Pipeline | None) -> None:
         if self.newest:
             self.old[self.newest.version] = self.newest
-            soon_idle = time.monotonic() - IDLE_SECONDS + _SECONDS_TO_CLAIM
-            self.used[self.newest.version] = max(
-                self.used.get(self.newest.version, soon_idle), soon_idle
-            )
+            self.claim(self.newest.version)
         self.newest = pipeline
         if pipeline:
             self.old.pop(pipeline.version, None)
+
+    def claim(self, version: str) -> None:
+        """Keeps it for a moment, since some gateway may still give it to new loaders."""
+        soon_idle = time.monotonic() - IDLE_SECONDS + _CLAIMED_SECONDS
+        self.used[version] = max(self.used.get(version, soon_idle), soon_idle)
 
     def idle_versions(self) -> list[str]:
         since = time.monotonic() - IDLE_SECONDS

@@ -189,9 +189,12 @@ class Pipeline:
         self.default = Variant(self, blueprint.recipe_options, blueprint.step_lists)
         # Workers of another release, or with other data or options, read another queue. The name
         # counts too, since not every byte of a large set does.
-        own_queue = fingerprint(self.default.output_fingerprint, __version__, self.name)
+        own = self.default.output_fingerprint
+        if entry.splits or entry.epoch_size:  # which may show only under a loader's own options
+            own = fingerprint(own, entry.split_names, entry.epoch_size)
+        own_queue = fingerprint(own, __version__, self.name)
         self.queue: str = origin.queue if origin else own_queue
-        self.version: str = origin.version if origin else self.default.output_fingerprint[:12]
+        self.version: str = origin.version if origin else own[:12]
         self._variant = functools.lru_cache(16)(self._make_variant)
 
     @functools.cached_property

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
-from batchwell.wire.errors import Unavailable
+from batchwell.wire.errors import Error, Unavailable
 
 T = TypeVar("T")
 
@@ -36,6 +36,27 @@ class Siblings(Generic[T]):
             future = self._kept.pop(key, None) or self._begin(key)
             self._kept[key] = future
             return future
+
+    def renew(self, is_same: Callable[[T, T], bool]) -> None:
+        """Opens each again, since its data may have changed. Meanwhile the old one serves."""
+        with self._lock:
+            ready = {key: each for key, each in self._kept.items() if each.done()}
+        for key, old in ready.items():
+            new: Future[T] | None = None  # whoever asks next then hears why it fails
+            try:
+                opened = self._open_with(json.loads(key))
+            except Unavailable:
+                raise
+            except Error:
+                pass
+            else:
+                if is_same(old.result(), opened):
+                    continue
+                (new := Future[T]()).set_result(opened)
+            with self._lock:
+                if self._kept.get(key) is old:
+                    del self._kept[key]
+                    self._kept |= {key: new} if new else {}
 
     def _begin(self, key: str) -> Future[T]:
         if sum(not each.done() for each in self._kept.values()) >= MOST_SIBLINGS:

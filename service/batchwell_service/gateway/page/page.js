@@ -83,9 +83,13 @@ function showRate() {
   byId("history").setAttribute("points", points.join(" "));
 }
 
-function standing({ name, version, error, scanning }) {
+function standing({ name, version, error, note, scanning }) {
   const state = version ? "keeps its version, since its reload failed" : "is broken";
-  return [scanning && `${name} is being scanned: ${scanning}`, error && `${name} ${state}: ${error}`].filter(Boolean);
+  return [
+    scanning && `${name} is being scanned: ${scanning}`,
+    note && `${name}: ${note}`,
+    error && `${name} ${state}: ${error}`,
+  ].filter(Boolean);
 }
 
 function showPipelines({ pipelines, verdict }) {

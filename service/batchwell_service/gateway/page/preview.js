@@ -36,8 +36,8 @@ function shortened(name) {
 const chosenPipeline = () => pipelines.find((each) => each.name === byId("previewed").value);
 
 function subject() {
-  const { name, version, error } = chosenPipeline() ?? {};
-  return JSON.stringify([name, version ?? error]);
+  const { name, version, error, note } = chosenPipeline() ?? {};
+  return JSON.stringify([name, version ?? error ?? note]);
 }
 
 function sampleCard({ row, name, panels, more_panels: more }) {
@@ -52,7 +52,7 @@ function sampleCard({ row, name, panels, more_panels: more }) {
 
 function fetchPreview(pipeline, seed) {
   if (!pipeline) return { error: { message: "there is no pipeline" } };
-  if (!pipeline.version) return { error: { message: pipeline.error ?? "its data are being scanned" } };
+  if (!pipeline.version) return { error: { message: pipeline.error ?? pipeline.note ?? "its data are being scanned" } };
   const query = new URLSearchParams({ pipeline: pipeline.name, seed });
   // Without a code, the refusal is a proxy's or the network's.
   return ask(`v1/preview?${query}`, 40).catch((error) =>

@@ -25,6 +25,7 @@ from batchwell_service.pipeline.trial.messages import (
     At,
     Done,
     Failed,
+    Loaded,
     Note,
     Order,
     Progress,
@@ -91,7 +92,7 @@ def _run_once(
     with watch.starting:
         _refuse_if_stopped(watch)
         process, channel = start_child(module, order.index_descriptors, order.job == "scan")
-        watch.child, watch.runs_user_code = process, order.job == "try"
+        watch.child, watch.runs_user_code = process, True
     with channel:
         try:
             channel.sendall(pack(order))
@@ -126,6 +127,8 @@ def _follow(
                     logging.getLogger(logger).log(level, "%s", text)
                 case Progress(text):
                     watch.show(text)
+                case Loaded():
+                    watch.runs_user_code = False
                 case Failed(kind, message):
                     raise error_from_code(kind, message)
                 case Done():

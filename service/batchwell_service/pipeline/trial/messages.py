@@ -28,6 +28,10 @@ class Progress(msgspec.Struct, tag=True):
     text: str
 
 
+class Loaded(msgspec.Struct, tag=True):
+    """The user's modules have been imported, and the scan begins."""
+
+
 class Failed(msgspec.Struct, tag=True):
     code: str
     message: str
@@ -39,4 +43,4 @@ class Done(msgspec.Struct, tag=True):
     code_files: dict[str, str] = {}
 
 
-Report = At | Note | Progress | Failed | Done
+Report = At | Note | Progress | Loaded | Failed | Done

@@ -23,6 +23,7 @@ from batchwell_service.pipeline.trial.messages import (
     At,
     Done,
     Failed,
+    Loaded,
     Note,
     Order,
     Progress,
@@ -60,6 +61,7 @@ class Trial(logging.Handler, ScanWatch):
     def _scan(self) -> Done:
         os.nice(_NICENESS)
         blueprint, cache_dir = Blueprint.afresh(self._order.spec), Path(self._order.cache_dir)
+        self.send(Loaded())
         indexes = [] if blueprint.scans_in_trial else blueprint.current_indexes(cache_dir)
         return Done([os.fsencode(each.file.name) for each in indexes], "", blueprint.code_files())
 
