@@ -18,10 +18,12 @@ _LINKS_A_FILE = 50_000  # file systems allow about 65,000
 _CAPTION = "a small picture of smooth colours, with a caption about as long as most are"
 
 
-def fill(root: Path, files: int, classes: int, captions: str) -> None:
+def fill(root: Path, files: int, classes: int, captions: str, picture: bytes = b"") -> None:
     """Hard links, so that a million files take little time and room."""
     root.mkdir(parents=True)
-    contents = {"jpg": jpeg()} | ({"txt": _CAPTION.encode()} if captions == "txt" else {})
+    contents = {"jpg": picture or jpeg()} | (
+        {"txt": _CAPTION.encode()} if captions == "txt" else {}
+    )
     for number in range(classes):
         (root / f"class_{number:04d}").mkdir()
     with contextlib.ExitStack() as stack:

@@ -16,7 +16,7 @@ class Proxy(contextlib.AbstractContextManager):
         self._upstreams = itertools.cycle(("127.0.0.1", port) for port in ports)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self.connections = 0
+        self.connections, self.replied, self._counting = 0, 0, threading.Lock()
         self.struck = threading.Event()
         self._sockets, self._fault, self._countdown = [self._listener], None, 0
         threading.Thread(target=self._accept, daemon=True).start()
@@ -63,6 +63,8 @@ class Proxy(contextlib.AbstractContextManager):
                         elif callable(fault):
                             fault()
                         break
+                with self._counting:
+                    self.replied += len(data) if may_strike else 0
                 target.sendall(data)
                 if may_strike and self._bytes_per_second:
                     time.sleep(len(data) / self._bytes_per_second)

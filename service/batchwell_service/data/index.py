@@ -133,6 +133,9 @@ class TextPacker:
         self._bytes += text.encode("utf-8", "surrogateescape") if isinstance(text, str) else text
         self._starts.append(len(self._bytes))
 
+    def add_empty(self, count: int) -> None:
+        self._starts.extend(itertools.repeat(len(self._bytes), count))
+
     def arrays(self, name: str) -> dict[str, Array]:
         return {
             f"{name}.bytes": np.frombuffer(self._bytes, np.uint8),

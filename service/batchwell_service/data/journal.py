@@ -5,7 +5,7 @@ import contextvars
 import os
 import struct
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -36,16 +36,23 @@ class Journal:
 
     def recall(self, key: int, work: Callable[[], bytes]) -> bytes:
         """An earlier scan's result, else that of `work`. `key` hashes all that it depends on."""
+        if (result := self.find(key)) is None:
+            self.note([(key, result := work())])
+        return result
+
+    def find(self, key: int) -> bytes | None:
         if len(self._keys):
             at = int(self._keys.searchsorted(np.uint64(key)))
             if at < len(self._keys) and int(self._keys[at]) == key:
                 start, descriptor = int(self._starts[at]), self._file.fileno()
                 _, length, _ = _HEAD.unpack(os.pread(descriptor, _HEAD.size, start))
                 return os.pread(descriptor, length, start + _HEAD.size)
-        result = work()
+        return None
+
+    def note(self, results: Iterable[tuple[int, bytes]]) -> None:
+        packed = [_HEAD.pack(key, len(it), _checksum(key, it)) + it for key, it in results]
         with contextlib.suppress(OSError):  # a full disk is reported when the index is written
-            self._file.write(_HEAD.pack(key, len(result), _checksum(key, result)) + result)
-        return result
+            self._file.write(b"".join(packed))
 
     def close(self) -> None:
         self._file.close()

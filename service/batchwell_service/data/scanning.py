@@ -14,12 +14,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from batchwell_service.data.storage.ahead import CONCURRENT_READS
-
 log = logging.getLogger("batchwell")
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-_DISK_THREADS = 16
+CONCURRENT_READS, _DISK_THREADS = 64, 16
 _TRIAL_JOBS, _SLOW_SECONDS = 15, 400e-6
 _QUIET_SECONDS = 0.5
 _SECONDS_BETWEEN_LINES = 10

@@ -1,7 +1,6 @@
 """A table of files under one root, each read only while it is as the scan found it."""
 
 import functools
-import itertools
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,16 +12,15 @@ from batchwell.wire.errors import BadSample, Changed, InvalidInput
 from batchwell_service.base.options import Url
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.reader import Reader
-from batchwell_service.data.scanning import in_parallel, in_parallel_if_slow
-from batchwell_service.data.storage import Entry, Store, open_store
-from batchwell_service.data.storage.ahead import CONCURRENT_READS, Wish
+from batchwell_service.data.scanning import CONCURRENT_READS, in_parallel
+from batchwell_service.data.storage import Entry, open_store
+from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.data.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
 from batchwell_service.data.storage.base import MISSING as MISSING
 from batchwell_service.sources.checksums import Parts
 
 Span = tuple[int, int]  # start and length
 RESCAN = "to use the data as they are now, run `batchwell reload` or restart, and make a new loader"
-_STATS_AT_ONCE = 32
 _MOST_ASKED_ONE_BY_ONE = 1000  # of remote files; more are listed
 
 
@@ -37,14 +35,6 @@ def stat_files(root: Path | Url, names: Sequence[str]) -> tuple[Array, Array]:
     numbers = np.fromiter(open_store(root).stat_all(names), np.int64)
     sizes, mtimes = numbers.reshape(-1, 2).T.copy()
     return sizes, mtimes
-
-
-def stat_in_parallel(store: Store, names: Iterable[str]) -> Iterator[int]:
-    """`stat_all`, on many threads if the disk is a slow one."""
-    remaining = iter(names)
-    chunks = iter(lambda: list(itertools.islice(remaining, _STATS_AT_ONCE)), [])
-    states = in_parallel_if_slow(lambda some: list(store.stat_all(some)), chunks)
-    return itertools.chain.from_iterable(states)
 
 
 def pack_files(table: str, names: Iterable[str], sizes: Array, mtimes: Array) -> dict[str, Array]:
@@ -99,7 +89,7 @@ class FileTable:
         """A size and a stamp for each."""
         store = open_store(self.root, is_patient=True)
         if not store.is_remote:
-            return np.fromiter(stat_in_parallel(store, names), np.int64).reshape(-1, 2)
+            return np.fromiter(store.stat_all(names), np.int64).reshape(-1, 2)
         entries: Iterable[Entry | None] = in_parallel(store.stat, names, CONCURRENT_READS)
         if store.can_list and len(names) > _MOST_ASKED_ONE_BY_ONE:
             listed = {

@@ -41,14 +41,16 @@ def refuse_other_head(picture: bytes, scanned: int, name: Callable[[], str]) -> 
     return picture
 
 
-def read_file_head(store: Store, name: str, file_size: int) -> tuple[int, int, int]:
+def read_file_head(store: Store, name: str, file_size: int) -> bytes:
+    """A packed HEAD."""
+
     def beginning(length: int) -> bytes:
         data, _ = store.read(name, 0, length)
         if len(data) < length and store.is_remote:  # or the index would keep it as a bad sample
             raise OSError(f"{store.where(name)} was cut short during the scan; start again")
         return data
 
-    return read_head(beginning, file_size)
+    return HEAD.pack(*read_head(beginning, file_size))
 
 
 def earlier_heads(keys: Array, previous: Index | None) -> tuple[Array, Array, Array]:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import Url
-from batchwell_service.data.scanning import in_parallel
+from batchwell_service.data.scanning import CONCURRENT_READS, in_parallel
 from batchwell_service.data.storage import Entry, Store
-from batchwell_service.data.storage.ahead import CONCURRENT_READS
 
 MAX_FILES = 200_000
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")

@@ -1,6 +1,7 @@
 """Reads annotated photos' headers: for sizes that aren't declared, and to warn of EXIF turns."""
 
 import contextlib
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ from batchwell_service.base.findings import findings
 from batchwell_service.data.imaging.header import UNKNOWN, upright_size
 from batchwell_service.data.imaging.jpeg import read_jpeg_header
 from batchwell_service.data.imaging.opening import open_image
+from batchwell_service.data.scan_processes import Work, for_each_file
 from batchwell_service.data.scanning import with_progress
+from batchwell_service.data.storage import Store, open_store
 
 # Opening every photo of a large set only to warn would make its first start many times slower.
 PHOTOS_SAMPLED = 10_000
@@ -30,9 +33,10 @@ def measure_photos(
         np.flatnonzero(is_read & (file_sizes > 0)),
         np.zeros((len(names), 3), np.int32),
     )
-    found = (_header(f"{folder}/{names[at]}", int(file_sizes[at])) for at in numbers.tolist())
-    read = list(with_progress(found, len(numbers), f"reading photos in {folder}"))
-    headers[numbers] = np.reshape(read, (-1, 3))
+    jobs = ((0, names[at], int(file_sizes[at])) for at in numbers.data)
+    found = for_each_file(Work(_packed_header, open_store(folder)), jobs, len(numbers))
+    read = b"".join(with_progress(found, len(numbers), f"reading photos in {folder}"))
+    headers[numbers] = np.frombuffer(read, np.int32).reshape(-1, 3)
 
     upright, orientations = headers[:, :2], headers[:, 2]
     stored = np.where(orientations[:, None] >= 5, upright[:, ::-1], upright)
@@ -55,6 +59,10 @@ def measure_photos(
         f"{photos} do not have the size that the file declares: they are bad samples": is_misfit,
     }
     return sizes, meant, findings(notices, lambda number: repr(names[number]))
+
+
+def _packed_header(store: Store, name: str, file_size: int) -> bytes:
+    return struct.pack("3i", *_header(store.where(name), file_size))
 
 
 def _header(path: str, file_size: int) -> tuple[int, int, int]:

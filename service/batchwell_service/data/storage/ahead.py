@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-CONCURRENT_READS = 64
+from batchwell_service.data.scanning import CONCURRENT_READS
+
 MAX_BYTES_AHEAD = 128 << 20
 
 

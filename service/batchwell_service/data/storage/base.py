@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from batchwell_service.base.options import Url
 from batchwell_service.data.index import TextPacker, Texts
 
 MAX_FILE_BYTES = 1 << 30
@@ -44,6 +46,7 @@ class Files:
 class Store(ABC):
     """The files below one root. An absent file raises FileNotFoundError, an outage OSError."""
 
+    root: Path | Url
     is_remote = False
     can_list = True  # whether `walk`, `children` and `glob` work
 

@@ -19,7 +19,7 @@ from urllib3 import BaseHTTPResponse as Response
 from urllib3.exceptions import HTTPError, InvalidHeader, LocationValueError
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.data.storage.ahead import CONCURRENT_READS
+from batchwell_service.data.scanning import CONCURRENT_READS
 from batchwell_service.data.storage.endpoint import Endpoint
 
 log = logging.getLogger("batchwell")

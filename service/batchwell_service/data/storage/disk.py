@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import glob
+import itertools
 import os
 import secrets
 import stat
@@ -10,17 +11,21 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from batchwell_service.data.scanning import in_parallel_if_slow
 from batchwell_service.data.storage.base import MISSING, Entry, Files, Store, is_junk
 
+_STATS_AT_ONCE = 8
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 class DiskStore(Store):
+    root: Path
+
     def __init__(self, root: Path) -> None:
-        self._root, self._prefix = root, os.path.join(root, "")
+        self.root, self._prefix = root, os.path.join(root, "")
 
     def where(self, name: str = "") -> str:
-        return self._prefix + name if name else str(self._root)
+        return self._prefix + name if name else str(self.root)
 
     def walk(self) -> Iterator[tuple[str, Files]]:
         pending: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
@@ -31,11 +36,11 @@ class DiskStore(Store):
                 continue
             files = Files()
             with os.scandir(self._prefix + folder) as found:
-                for each in found:
-                    if is_junk(each.name):
-                        continue
-                    if entry := self.stat(folder + each.name):
-                        files.add(each.name, entry)
+                kept, asked = itertools.tee(each for each in found if not is_junk(each.name))
+                states = self.stat_all(folder + each.name for each in asked)
+                for each, size, stamp in zip(kept, states, states, strict=True):
+                    if size != MISSING:
+                        files.add(each.name, Entry(size, stamp))
                     elif os.path.isdir(each):
                         pending.append((f"{folder}{each.name}/", above | {inode}))
                     elif each.is_symlink():
@@ -48,7 +53,7 @@ class DiskStore(Store):
         return [name for name, is_dir in kept if is_dir], [n for n, is_dir in kept if not is_dir]
 
     def glob(self, pattern: str) -> list[str]:
-        names = glob.glob(pattern, root_dir=self._root, recursive=True)
+        names = glob.glob(pattern, root_dir=self.root, recursive=True)
         return sorted(n for n in names if not any(map(is_junk, n.split("/"))) and self.stat(n))
 
     def stat(self, name: str) -> Entry | None:
@@ -75,18 +80,23 @@ class DiskStore(Store):
         except OSError:  # it is absent, or may be entered but not listed
             yield from super().stat_all(names)
             return
-        try:
-            for name in names:
+
+        def states(some: list[str]) -> list[int]:
+            found: list[int] = []
+            for name in some:
                 try:
                     status = os.stat(name.lstrip("/"), dir_fd=root)
                 except OSError:
-                    yield from super().stat_all([name])  # whose error has the whole path
+                    found += self.stat(name) or (MISSING, 0)  # whose error has the whole path
                     continue
-                if stat.S_ISREG(status.st_mode):
-                    yield status.st_size
-                    yield status.st_mtime_ns
-                else:
-                    yield from (MISSING, 0)
+                is_file = stat.S_ISREG(status.st_mode)
+                found += (status.st_size, status.st_mtime_ns) if is_file else (MISSING, 0)
+            return found
+
+        remaining = iter(names)
+        chunks = iter(lambda: list(itertools.islice(remaining, _STATS_AT_ONCE)), [])
+        try:
+            yield from itertools.chain.from_iterable(in_parallel_if_slow(states, chunks))
         finally:
             os.close(root)
 
@@ -105,7 +115,7 @@ class DiskStore(Store):
         return data, Entry(status.st_size, status.st_mtime_ns)
 
     def write(self, name: str, data: bytes) -> None:
-        with replacing(self._root / name) as file:
+        with replacing(self.root / name) as file:
             file.write(data)
 
     def open(self, name: str, size: int, reads_ahead: bool = True) -> BinaryIO:

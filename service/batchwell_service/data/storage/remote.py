@@ -29,7 +29,7 @@ class RemoteStore(Store):
     is_remote = True
 
     def __init__(self, root: Url, is_patient: bool) -> None:
-        self._shown = str(root).rstrip("/")
+        self.root, self._shown = root, str(root).rstrip("/")
         self.can_list = not root.root.startswith("http")
         try:
             endpoint, self._prefix = _locate(root.root)

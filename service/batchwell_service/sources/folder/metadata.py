@@ -133,6 +133,9 @@ class Metadata:
         """Adds each image's record to `records`, and returns notices."""
         lines, unlisted, example = len(self._names), 0, ""
         is_used = bytearray(lines)
+        if not lines:
+            records.add_empty(sum(1 for _ in names))
+            return list(self.notices)
         for name in names:
             if (number := self._names.find(composed(name))) is None:
                 stem = composed(name).rpartition(".")[0]
@@ -159,7 +162,7 @@ class Metadata:
             notices.append(
                 f"{self.title} names {unused} images that are not there, such as {absent!r}"
             )
-        if lines and unlisted:
+        if unlisted:
             notices.append(f"{unlisted} images, such as {example!r}, are not in {self.title}")
         return notices
 

@@ -2,10 +2,10 @@
 
 import collections
 import contextlib
-import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -14,7 +14,8 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import LOCAL, Index, Scan, TextPacker, Texts, pack_texts
-from batchwell_service.data.journal import Journal, current_journal
+from batchwell_service.data.journal import current_journal
+from batchwell_service.data.scan_processes import Job, Work, for_each_file
 from batchwell_service.data.scanning import reading_in_parallel, with_progress
 from batchwell_service.data.storage import Entry, Files, Store, open_store
 from batchwell_service.data.storage.base import MISSING
@@ -46,13 +47,6 @@ from batchwell_service.sources.labels import unlabelled
 from batchwell_service.sources.tabular.file import TableFile
 
 _STAMP, LOOKALIKES = f"{LOCAL}stamp", f"{LOCAL}lookalikes"
-
-
-class _Job(NamedTuple):
-    key: int
-    name: str
-    size: int
-    caption_name: str
 
 
 def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index:
@@ -206,9 +200,9 @@ def _read_all(
     start = 0
     for store, listing in zip(stores, listings, strict=True):
         is_new = before[start : start + len(listing)] < 0
-        read = functools.partial(_read, current_journal(), store, encoding)
-        results = reading_in_parallel(read, _jobs(listing, keys[start:], is_new), store.is_remote)
-        results = with_progress(results, int(is_new.sum()), "Reading image headers")
+        work, count = Work(_read, store, (encoding,), current_journal()), int(is_new.sum())
+        results = for_each_file(work, _jobs(listing, keys[start:], is_new), count)
+        results = with_progress(results, count, "Reading image headers")
         for item in range(start, start + len(listing)):
             if old_captions is not None and before[item] >= 0:
                 captions.add(old_captions[before[item]])
@@ -221,24 +215,22 @@ def _read_all(
     return {"sizes": sizes, "heads": heads} | captions.arrays("captions")
 
 
-def _jobs(listing: Listing, keys: Array, is_new: Array) -> Iterator[_Job]:
+def _jobs(listing: Listing, keys: Array, is_new: Array) -> Iterator[Job]:
     start = 0
     for each in listing.directories:
-        for number in map(int, np.flatnonzero(is_new[start : start + len(each.keys)])):
-            caption = each.caption_names[number]
-            name, size = each.path + each.names[number], int(each.sizes[number])
-            yield _Job(int(keys[start + number]), name, size, caption and each.path + caption)
-        start += len(each.keys)
+        end, path = start + len(each), each.path
+        columns = keys[start:end].data, each.names, each.sizes.data, each.caption_names
+        for key, name, size, caption in itertools.compress(
+            zip(*columns, strict=True), is_new[start:end].data
+        ):
+            yield key, path + name, size, caption and path + caption
+        start = end
 
 
-def _read(journal: Journal, store: Store, encoding: str, job: _Job) -> bytes:
+def _read(store: Store, encoding: str, name: str, size: int, caption_name: str) -> bytes:
     """A packed HEAD, and then the caption."""
-
-    def work() -> bytes:
-        head, caption = read_file_head(store, job.name, job.size), ""
-        if job.caption_name:
-            data, _ = store.read(job.caption_name)
-            caption = decode_caption(data, store.where(job.caption_name), encoding)
-        return HEAD.pack(*head) + caption.encode("utf-8", "surrogateescape")
-
-    return journal.recall(job.key, work)
+    head, caption = read_file_head(store, name, size), ""
+    if caption_name:
+        data, _ = store.read(caption_name)
+        caption = decode_caption(data, store.where(caption_name), encoding)
+    return head + caption.encode("utf-8", "surrogateescape")

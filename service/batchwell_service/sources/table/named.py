@@ -15,6 +15,7 @@ from batchwell_service.base.spelling import folded
 from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.data.index import Index
 from batchwell_service.data.journal import current_journal, key_of
+from batchwell_service.data.scan_processes import Work, for_each_file
 from batchwell_service.data.scanning import reading_in_parallel, with_progress
 from batchwell_service.data.storage import Entry, Store
 from batchwell_service.data.storage.base import MISSING
@@ -123,14 +124,10 @@ def measure(store: Store, files: Located, previous: Index | None) -> dict[str, A
     """Each file's `sizes` and `heads`. Those that the last index has are not read again."""
     states = zip(files.names, files.sizes.tolist(), files.stamps.tolist(), strict=True)
     keys = np.fromiter((key_of(*state) for state in states), np.uint64)
-    (before, sizes, heads), journal = earlier_heads(keys, previous), current_journal()
-
-    def read(at: int) -> bytes:
-        name, size = files.names[at], int(files.sizes[at])
-        return journal.recall(int(keys[at]), lambda: HEAD.pack(*read_file_head(store, name, size)))
-
+    before, sizes, heads = earlier_heads(keys, previous)
     new = np.flatnonzero(before < 0)
-    results = reading_in_parallel(read, map(int, new), store.is_remote)
+    jobs = ((int(keys[at]), files.names[at], int(files.sizes[at])) for at in new.data)
+    results = for_each_file(Work(read_file_head, store, (), current_journal()), jobs, len(new))
     for at, result in zip(
         new, with_progress(results, len(new), "Reading image headers"), strict=True
     ):

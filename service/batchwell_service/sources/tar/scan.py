@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import io
 import json
 from typing import Any
@@ -13,9 +12,10 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import Index, Scan, Texts
-from batchwell_service.data.journal import Journal, current_journal, key_of
-from batchwell_service.data.scanning import in_parallel, with_progress
-from batchwell_service.data.storage import Entry, Store, open_store
+from batchwell_service.data.journal import current_journal, key_of
+from batchwell_service.data.scan_processes import Work, for_each_shard
+from batchwell_service.data.scanning import with_progress
+from batchwell_service.data.storage import Store, open_store
 from batchwell_service.sources.annotations import (
     describe_fields,
     has_text,
@@ -38,6 +38,7 @@ from batchwell_service.sources.tar.layout import Layout
 from batchwell_service.sources.tar.shard import NUMBERS, SUFFIXES, TEXTS, TarOptions, scan_shard
 
 Arrays = dict[str, Array]
+_LEAST_FOR_PROCESSES = 256 << 20  # bytes; less is scanned sooner than they would start
 _LEFT_OUT = {
     "further": (
         "images",
@@ -64,8 +65,10 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
         if previous and known == shards:
             return previous
         new = [shard for shard in shards if shard not in places]
-        recall = functools.partial(_recall, current_journal(), store, options)
-        packed = in_parallel(recall, new, threads=16 if store.is_remote else 4)
+        work = Work(_packed, store, (options.model_dump(mode="json"),), current_journal())
+        jobs = [(key_of(name, *entry), name, entry.size) for name, entry in new]
+        is_large = sum(entry.size for _, entry in new) >= _LEAST_FOR_PROCESSES
+        packed = for_each_shard(work, jobs, 32 if store.is_remote else 4, is_large)
         # On this thread alone: np.load parses with `ast`, which is not safe on several in 3.11.
         results = (dict(np.load(io.BytesIO(each))) for each in packed)
         scanned = dict(zip(new, with_progress(results, len(new), "Indexing shards"), strict=True))
@@ -127,16 +130,10 @@ def _lay_out(scan: Scan, options: TarOptions, is_split_by_shard: bool) -> None:
     scan.facts["notices"] += layout.notices + notices
 
 
-def _recall(journal: Journal, store: Store, options: TarOptions, shard: tuple[str, Entry]) -> bytes:
-    name, entry = shard
-
-    def work() -> bytes:
-        packed = io.BytesIO()
-        arrays: dict[str, Any] = scan_shard(store, options, name, entry.size)
-        np.savez(packed, **arrays)
-        return packed.getvalue()
-
-    return journal.recall(key_of(name, *entry), work)
+def _packed(store: Store, options: dict[str, Any], name: str, size: int) -> bytes:
+    arrays: dict[str, Any] = scan_shard(store, TarOptions.model_validate(options), name, size)
+    np.savez(packed := io.BytesIO(), **arrays)
+    return packed.getvalue()
 
 
 def _part(index: Index, shard: int) -> Arrays:

@@ -33,6 +33,7 @@ from batchwell_service.sources.heads import read_head
 from batchwell_service.sources.image_set import suffix_of
 from batchwell_service.sources.tar.members import Member, members_of
 from batchwell_service.sources.tar.pairing import Pairing, Text, sample_key
+from batchwell_service.sources.tar.skipping import SkippingFile
 
 SUFFIXES = ("tar", "tgz")
 TEXTS = ("members", "captions", "records")
@@ -49,7 +50,8 @@ class TarOptions(LayoutOptions):
 def scan_shard(store: Store, options: TarOptions, name: str, size: int) -> dict[str, Array]:
     """TEXTS and NUMBERS with a line for each sample, and one `summary` in JSON."""
     shard = _Shard(store.where(name), options)
-    with store.open(name, size) as file:
+    with store.open(name, size, not store.is_remote) as opened:
+        file: Any = SkippingFile(opened) if store.is_remote else opened
         for member in members_of(file, size, shard.where):
             shard.add(member, functools.partial(member.read, file))
     return shard.arrays()
