@@ -38,6 +38,7 @@ _READ_AFTER_IMPORTS += ("GOOGLE_", "GCE_", "NO_GCE_", "BOTO_", "NO_PROXY", "GLOO
 _IMPORTED_LATE = ("batchwell._transport.grpc", "batchwell._transport.http", "httpcore", "uvloop")
 _IMPORTED_LATE += ("pydantic.v1", "rich.cells")  # by FastAPI as it adds a route, and by a table
 _LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_FSIZE)
+_COMMANDS = ("batchwell_service.cli.process",)  # children that are whole commands
 _GROUP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 _OrdinaryPopen = subprocess.Popen
 
@@ -129,7 +130,7 @@ class Popen(_OrdinaryPopen):
         folder = os.path.abspath(folder or ".")
         match words[1:] if words[0] == sys.executable else None:
             case ["-P", "-m", program, *arguments] if program.startswith("batchwell_service."):
-                first, settings = [], {}
+                first, settings = [], _settings() if program in _COMMANDS else {}
             case ["-m", "batchwell_service" as program, *arguments]:
                 first, settings = [folder], _settings()
             case ["-u", program, *arguments] | [program, *arguments] if (
@@ -330,7 +331,7 @@ def main():
     while (order := _serve(socket.socket(fileno=os.dup(0)))).program == _NAME:
         with _for_good():
             _import_more(order.arguments)
-    if not order.program.startswith("batchwell_service."):
+    if not order.program.startswith("batchwell_service.") or order.program in _COMMANDS:
         order = _with_own_template(order, variables)
     os.chdir(order.folder)
     os.environ.clear()

@@ -5,11 +5,13 @@ import logging
 import signal
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from batchwell.wire.errors import InvalidInput, Unavailable
-from batchwell_service.pipeline.catalog import Catalog, Entries
-from batchwell_service.worker.pool import Pool
+
+if TYPE_CHECKING:  # the parent of several gateways stays small without them
+    from batchwell_service.pipeline.catalog import Catalog, Entries
+    from batchwell_service.worker.pool import Pool
 
 log = logging.getLogger("batchwell")
 
@@ -28,6 +30,7 @@ class Signals:
 
     def __init__(self) -> None:
         self._stop, self._hurry = asyncio.Event(), asyncio.Event()
+        self._was_signalled = False
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._receive, number)
         self._early_hangup = asyncio.Event()
@@ -38,9 +41,13 @@ class Signals:
         if self._early_hangup.is_set():
             reload()
 
+    def stop(self) -> None:
+        self._stop.set()
+
     def _receive(self, number: int) -> None:
-        if number == signal.SIGINT or self._stop.is_set():
+        if number == signal.SIGINT or self._was_signalled:
             self._hurry.set()
+        self._was_signalled = True
         self._stop.set()
 
     async def until_stopped(self, work: Coroutine[Any, Any, None]) -> None:
@@ -60,7 +67,7 @@ async def _race(work: Coroutine[Any, Any, None], event: asyncio.Event) -> None:
         working.result()
 
 
-async def open_first(catalog: Catalog, entries: Entries) -> None:
+async def open_first(catalog: "Catalog", entries: "Entries") -> None:
     """Returns once there is something to serve. Raises if every pipeline is broken."""
     catalog.load(entries)
     while catalog.scanning and not catalog.open_versions():
@@ -71,7 +78,7 @@ async def open_first(catalog: Catalog, entries: Entries) -> None:
         raise InvalidInput("\n".join(each.error or "" for each in catalog.listings.values()))
 
 
-async def open_the_rest(catalog: Catalog, pool: Pool | None) -> None:
+async def open_the_rest(catalog: "Catalog", pool: "Pool | None") -> None:
     """Returns when each pipeline has been served once, or has failed."""
     while any(each.change == "scanning" for each in catalog.listings.values()) or (
         pool and not pool.is_settled

@@ -51,6 +51,11 @@ def set_up_logging(format: str = "plain") -> None:
     logging.captureWarnings(True)
 
 
+def unrelayed_streams() -> list[int]:
+    """The real standard output and error, if they are being relayed, for a child that logs."""
+    return [relay.original for relay in _relays]
+
+
 def report_failure(message: str) -> None:
     """A command's last words."""
     if _relays:
@@ -93,7 +98,7 @@ class _Relay:
     def __init__(self, stream: TextIO, name: str, handler: logging.Handler) -> None:
         self._stream, self._name, self._handler = stream, name, handler
         stream.flush()
-        self._original = os.dup(stream.fileno())
+        self.original = os.dup(stream.fileno())
         self._outlet, inlet = os.pipe()
         os.dup2(inlet, stream.fileno())
         os.close(inlet)
@@ -102,8 +107,8 @@ class _Relay:
 
     def stop(self) -> None:
         self._stream.flush()
-        os.dup2(self._original, self._stream.fileno())
-        os.close(self._original)
+        os.dup2(self.original, self._stream.fileno())
+        os.close(self.original)
         self._thread.join(1)  # some process of the user's may keep the pipe open
 
     def _run(self) -> None:

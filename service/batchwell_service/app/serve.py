@@ -12,6 +12,8 @@ from batchwell_service.broker.base import Broker
 from batchwell_service.broker.embedded import EmbeddedBroker
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway
+from batchwell_service.gateway.crew_member import CrewMember
+from batchwell_service.gateway.crew_messages import Place
 from batchwell_service.gateway.grpc_server import GrpcServer
 from batchwell_service.gateway.http_server import HttpServer
 from batchwell_service.pipeline.catalog import Catalog, Entries
@@ -33,9 +35,11 @@ async def serve(
     grpc_port: int,
     http_port: int,
     index_store: str | None = None,
+    place: Place | None = None,
 ) -> None:
     signals, catalog = lifecycle.Signals(), Catalog(file, cache_dir, workers > 0, index_store)
-    gateway, runner = Gateway(catalog, budget), Runner(Pool(catalog, workers, url))
+    gateway = CrewMember(catalog, place, signals.stop) if place else Gateway(catalog, budget)
+    runner = Runner(Pool(catalog, workers, url))
     pool = runner.pool if workers else None
     gateway.is_scanning = True
 
@@ -61,19 +65,15 @@ async def serve(
         await gateway.start(broker := await start_broker())
         signals.on_hangup(reloader.ask)
         reloader.start()
-        secure = "s" if access.tls_cert else ""
-        addresses = (
-            f"grpc{secure}://{access.endpoint(grpc.port)} and "
-            f"http{secure}://{access.endpoint(http.port)}"
-        )
+        addresses = access.addresses(grpc.port, http.port)
         if scanning := catalog.scanning:
             log.info("serving at %s, while it scans %s", addresses, ", ".join(scanning))
         await lifecycle.open_the_rest(catalog, pool)
         gateway.is_scanning = False
         await grpc.report_health()
-        log.info(
-            "ready at %s, with %d local workers and the %s broker", addresses, workers, broker.kind
-        )
+        if not place:  # else the parent says so, when all are
+            ready = "ready at %s, with %d local workers and the %s broker"
+            log.info(ready, addresses, workers, broker.kind)
         while True:
             await asyncio.sleep(0.25)
             await grpc.report_health()

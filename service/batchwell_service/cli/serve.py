@@ -1,7 +1,10 @@
 """`batchwell serve` and `batchwell worker`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from batchwell.wire.errors import Error, InvalidInput
 from batchwell_service.app import tuning
@@ -18,8 +21,12 @@ _REDIS = "redis://, rediss:// or redis+cluster:// URL."
 
 
 def serve(
+    context: typer.Context,
     file: flags.File,
     workers: flags.Workers = None,
+    gateways: Annotated[
+        int, flag("gateways", "Gateway processes behind the two ports. Needs --redis.", min=1)
+    ] = 1,
     redis: Annotated[str | None, flag("redis", f"{_REDIS} Default: the embedded broker.")] = None,
     grpc_port: Annotated[int, flag("grpc-port", "0 picks a free one.", min=0, max=65535)] = 50051,
     http_port: Annotated[int, flag("http-port", "0 picks a free one.", min=0, max=65535)] = 8080,
@@ -47,35 +54,46 @@ def serve(
         raise InvalidInput("with --workers 0 nobody would make batches; add --redis, or workers")
     if (most_bytes := bytes_in(budget)) is None:
         raise InvalidInput(f"--budget is {budget!r}; write a size such as 512MiB or 2GB")
-    if most_bytes < 1 << 20:
-        raise InvalidInput(f"--budget is {budget}; give at least 1MiB")
+    if most_bytes < gateways << 20:
+        each = " for each of the --gateways" * (gateways > 1)
+        raise InvalidInput(f"--budget is {budget}; give at least 1MiB{each}")
+    if gateways > 1 and not redis:
+        raise InvalidInput(
+            "several --gateways share their work and their reloads through Redis; add --redis, "
+            "which may run on this machine"
+        )
+    if gateways > 1 and sys.platform != "linux":
+        raise InvalidInput("--gateways needs Linux; here, run one `serve` for each pair of ports")
+
+    from batchwell_service.gateway.access import Access
+
+    place = context.obj  # set in each of several gateway processes
+    # A secret that was read from a file ends with a newline. A blank one is kept, to be refused.
+    token = (token and (token.strip() or token)) or None
+    access = Access(
+        host, token, tls_cert, tls_key, allow_anonymous, allow_hosts, shares_ports=bool(place)
+    )
+    size = usable_cores() if workers is None else workers
+    ports = grpc_port, http_port
+    if place:
+        size, ports = place.order.workers, (place.order.grpc_port, place.order.http_port)
+    else:
+        access.check()
+    if gateways > 1 and not place:
+        from batchwell_service.app.crew import lead
+
+        lead(gateways, size, most_bytes, access, *ports)
+        return
     store, entries = flags.store_address(index_store), _entries(file)
 
     import uvloop
 
     from batchwell_service.app.serve import serve as run
-    from batchwell_service.gateway.access import Access
 
-    # A secret that was read from a file ends with a newline. A blank one is kept, to be refused.
-    token = token and (token.strip() or token)
-    access = Access(host, token or None, tls_cert, tls_key, allow_anonymous, allow_hosts)
-    access.check()
     tuning.tune_service_process()
-    cache, size = flags.cache_folder(cache_dir), usable_cores() if workers is None else workers
+    cache = flags.cache_folder(cache_dir)
     uvloop.run(
-        run(
-            file,
-            entries,
-            cache,
-            size,
-            redis,
-            lease,
-            most_bytes,
-            access,
-            grpc_port,
-            http_port,
-            store,
-        )
+        run(file, entries, cache, size, redis, lease, most_bytes, access, *ports, store, place)
     )
 
 

@@ -26,6 +26,7 @@ class Access:
     allow_anonymous: bool = False
     allow_hosts: str = ""
     host_flag: str = "--host"
+    shares_ports: bool = False  # with the other processes of `serve --gateways`
 
     def check(self) -> None:
         is_loopback = ipaddress.ip_address(self.address).is_loopback
@@ -66,6 +67,23 @@ class Access:
     def endpoint(self, port: int) -> str:
         return f"[{self.address}]:{port}" if ":" in self.address else f"{self.address}:{port}"
 
+    def addresses(self, grpc_port: int, http_port: int) -> str:
+        tail = "s://" if self.tls_cert else "://"
+        return f"grpc{tail}{self.endpoint(grpc_port)} and http{tail}{self.endpoint(http_port)}"
+
+    def reserve(self, port: int, flag: str) -> socket.socket:
+        """Keeps a free port for processes that share it. It takes no connections itself."""
+        with self.bind(port, flag) as listener:
+            family, where = listener.family, listener.getsockname()
+        held = socket.socket(family)
+        if family == socket.AF_INET6:
+            held.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+            held.setsockopt(socket.SOL_SOCKET, option, 1)
+        held.bind(where)
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)  # or a stranger could listen
+        return held
+
     def bind(self, port: int, flag: str) -> socket.socket:
         """Either family's wildcard stands for all addresses of both, as it does for gRPC."""
         address, is_dual = self.address, False
@@ -75,7 +93,11 @@ class Access:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         try:
             return socket.create_server(
-                (address, port), family=family, backlog=1024, dualstack_ipv6=is_dual
+                (address, port),
+                family=family,
+                backlog=1024,
+                dualstack_ipv6=is_dual,
+                reuse_port=self.shares_ports,
             )
         except OSError as error:
             in_use = error.errno == errno.EADDRINUSE

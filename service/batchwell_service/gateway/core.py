@@ -1,13 +1,14 @@
 """The gateway behind every transport."""
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import importlib
 import time
 import weakref
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchwell.wire.errors import InvalidInput, Unavailable
 from batchwell.wire.messages import Description, Report, Request
@@ -15,6 +16,7 @@ from batchwell_service.broker.base import Broker, WorkerInfo
 from batchwell_service.gateway import status
 from batchwell_service.gateway.cohorts import Cohorts
 from batchwell_service.gateway.contents import ContentLedger
+from batchwell_service.gateway.crew_messages import Counts
 from batchwell_service.gateway.epochs import EpochCache
 from batchwell_service.gateway.lookahead import Lookahead
 from batchwell_service.gateway.monitor import TICK_SECONDS, Monitor
@@ -37,6 +39,14 @@ _STARTING = "the gateway is starting: it scans data and starts workers"
 _CLOSED = "the pipeline's version is no longer served here"
 
 
+class Figures(NamedTuple):
+    """Of all that is behind the ports."""
+
+    status: dict[str, Any] | None  # None while nothing is served
+    counts: Counts
+    usage: dict[int, dict[str, float]]  # of each process, if there are several
+
+
 class Gateway:
     """It exists before its pipelines are open, so that it can answer probes during a long scan."""
 
@@ -49,6 +59,8 @@ class Gateway:
     ) -> None:
         self.monitor, self.cohorts = Monitor(), Cohorts()
         self.versions = Versions(catalog, self.workers)
+        self.processes = 1  # that share its ports and its limits
+        self._created = time.time()
         self.is_scanning = False  # for the first time, while other pipelines may be served
         self.reloading: Callable[[str], Awaitable[dict[str, Any]]] | None = None
         self._catalog, self._budget, self._linger, self._stall = catalog, budget, linger, stall
@@ -109,7 +121,7 @@ class Gateway:
         self._serving()
         resolved = await self._resolve(request)
         tickets = self._serving()
-        if len(self._streams) >= MAX_STREAMS:
+        if len(self._streams) * self.processes >= MAX_STREAMS:
             raise Unavailable(f"the gateway has its limit of {MAX_STREAMS} streams; add a gateway")
         pipeline, variant, plan, plan_fingerprint = resolved
         if pipeline.origin is not pipeline:
@@ -143,6 +155,18 @@ class Gateway:
     def status(self) -> dict[str, Any]:
         tickets, streams = self._serving(), [stream.status() for stream in self._streams]
         return status.describe(self.versions.standings(), tickets, self.monitor, streams)
+
+    def counts(self) -> Counts:
+        totals = {name: dict(meter.totals) for name, meter in self.monitor.pipelines.items()}
+        return Counts(self._created, totals, dict(self.monitor.retries))
+
+    async def figures(self) -> Figures:
+        with contextlib.suppress(Unavailable):
+            return Figures(self.status(), self.counts(), {})
+        return Figures(None, self.counts(), {})
+
+    async def whole_status(self) -> dict[str, Any]:
+        return (await self.figures()).status or self.status()  # which raises the reason
 
     async def reload(self, reload_id: str) -> dict[str, Any]:
         self._serving()

@@ -17,7 +17,6 @@ from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway
 
 _OPTIONS = [
-    ("grpc.so_reuseport", 0),  # or a second gateway would silently share the port
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # A fixed window for requests. Estimating one takes pings, which would wait behind the
     # batches of a slow trainer, and time out.
@@ -33,7 +32,9 @@ _OPTIONS = [
 class GrpcServer:
     def __init__(self, gateway: Gateway, access: Access, port: int) -> None:
         self._gateway, self._access = gateway, access
-        self._server = grpc.aio.server(options=_OPTIONS)
+        # gRPC shares by default, so a second gateway would silently take half the calls.
+        sharing = ("grpc.so_reuseport", int(access.shares_ports))
+        self._server = grpc.aio.server(options=[*_OPTIONS, sharing])
         methods = {
             "Describe": grpc.unary_unary_rpc_method_handler(self._describe),
             "Stream": grpc.unary_stream_rpc_method_handler(self._stream),
@@ -67,7 +68,8 @@ class GrpcServer:
 
     def _listen(self, port: int) -> int:
         access = self._access
-        access.bind(port, "--grpc-port").close()  # gRPC's own error would not name the cause
+        if not access.shares_ports:
+            access.bind(port, "--grpc-port").close()  # gRPC's own error would not name the cause
         try:
             if access.tls_cert and access.tls_key:
                 pair = (access.tls_key.read_bytes(), access.tls_cert.read_bytes())
@@ -101,7 +103,7 @@ class GrpcServer:
 
     async def _status(self, _: bytes, context: Any) -> bytes:
         async with self._admitted(context):
-            status = self._gateway.status()
+            status = await self._gateway.whole_status()
         return proto.pack_status(status)
 
     async def _report(self, message: bytes, context: Any) -> bytes:

@@ -18,13 +18,12 @@ from batchwell.wire.messages import COLUMN_MEDIA_TYPE, FRAMES_MEDIA_TYPE, MAX_RE
 from batchwell_service.gateway import page, parsing
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway
-from batchwell_service.gateway.metrics import Metrics
+from batchwell_service.gateway.metrics import exposition
 from batchwell_service.gateway.stream import Stream
 
 
 def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
     app = fastapi.FastAPI(title="Batchwell", version=__version__, openapi_url=None)
-    exposition = Metrics(gateway)
 
     async def authorize(request: fastapi.Request) -> None:
         access.authorize(request.headers.items())
@@ -61,7 +60,8 @@ def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
 
     @guarded.get("/metrics")
     async def metrics() -> Response:
-        return Response(exposition.text(), media_type="text/plain; version=0.0.4; charset=utf-8")
+        text = exposition(await gateway.figures())
+        return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
     @guarded.get("/v1/pipelines")
     async def pipelines() -> Any:
@@ -69,7 +69,7 @@ def create_app(gateway: Gateway, access: Access) -> fastapi.FastAPI:
 
     @guarded.get("/v1/status")
     async def status() -> Any:
-        return _json(gateway.status())
+        return _json(await gateway.whole_status())
 
     @guarded.get("/v1/preview")
     async def preview(pipeline: str = "", seed: str = "0") -> Response:

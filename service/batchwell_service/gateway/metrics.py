@@ -3,17 +3,15 @@
 Labels hold pipeline names, fixed words and trainers' numbers, never a client's or a file's text.
 """
 
-import contextlib
-import time
+import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from batchwell.wire.errors import Unavailable
-from batchwell_service.gateway.core import Gateway
+from batchwell_service.gateway.core import Figures
 from batchwell_service.gateway.monitor import STAGES
 from batchwell_service.gateway.verdict import BOUNDS
 
@@ -36,28 +34,35 @@ _WAIT_CAUSES = ("workers", "delivery", "budget", "fault")
 _STARTING: dict[str, Any] = {"pipelines": [], "workers": [], "trainers": [], "streams": []}
 
 
-class Metrics(Collector):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway, self._created = gateway, time.time()
-        self._registry = CollectorRegistry()
-        ProcessCollector(registry=self._registry)
-        self._registry.register(self)
+def exposition(figures: Figures) -> bytes:
+    return generate_latest(_Metrics(figures))
 
-    def text(self) -> bytes:
-        return generate_latest(self._registry)
+
+class _Metrics(Collector):
+    def __init__(self, figures: Figures) -> None:
+        self._status, self._counts, self._usage = figures
 
     def collect(self) -> Iterator[Metric]:
-        status = _STARTING
-        with contextlib.suppress(Unavailable):
-            status = self._gateway.status()
+        status = self._status or _STARTING
+        yield from self._processes()
         yield from self._counters()
         yield from _gateway_gauges(status)
         yield from _pipeline_gauges(status["pipelines"])
         yield from _trainer_gauges(status["trainers"])
 
+    def _processes(self) -> Iterator[Metric]:
+        for family in ProcessCollector(registry=None).collect():
+            if self._usage:
+                family.samples = [
+                    sample._replace(labels={"process": str(number)}, value=usage[sample.name])
+                    for sample in family.samples
+                    for number, usage in sorted(self._usage.items())
+                ]
+            yield family
+
     def _counters(self) -> Iterator[Metric]:
-        monitor = self._gateway.monitor
-        totals = [(name, meter.totals) for name, meter in monitor.pipelines.items()]
+        pipelines = self._counts.pipelines.items()
+        totals = [(name, collections.defaultdict(float, each)) for name, each in pipelines]
         for name, (key, meaning) in _PIPELINE_COUNTERS.items():
             series = (([pipeline], each[key]) for pipeline, each in totals)
             yield self._counter(name, meaning, ["pipeline"], series)
@@ -81,13 +86,13 @@ class Metrics(Collector):
             "retries",
             "Tasks asked for again. A steady rise means a sick part.",
             ["cause"],
-            (([cause], count) for cause, count in monitor.retries.items()),
+            (([cause], count) for cause, count in self._counts.retries.items()),
         )
 
     def _counter(self, name: str, meaning: str, labels: list[str], series: _Series) -> Metric:
         family = CounterMetricFamily(f"batchwell_{name}", meaning, labels=labels)
         for values, total in series:
-            family.add_metric(values, total or 0, self._created)
+            family.add_metric(values, total or 0, self._counts.since)
         return family
 
 

@@ -56,9 +56,7 @@ class Monitor:
 
     def receive(self, report: Report) -> None:
         """A report from a trainer that has had no stream here is dropped."""
-        for name in ("seconds", "wait_seconds", "receive_seconds", "batches", "samples"):
-            if not 0 <= getattr(report, name) <= _MAX_REPORTED:
-                raise InvalidInput(f"a report's {name} must be from 0 to {_MAX_REPORTED:g}")
+        check_report(report)
         trainer = self._find((report.pipeline, report.trainer[:MAX_ID_CHARACTERS]))
         if trainer and report.seconds >= _LEAST_REPORTED_SECONDS:
             trainer.count_report(report, uptime=time.monotonic() - self._serving_since)
@@ -106,6 +104,12 @@ class Monitor:
                 self._away[key] = trainer
         newest = list(self._away.items())[-_MAX_WITHOUT_STREAMS:]
         self._away = {key: each for key, each in newest if each.absent_seconds < _AWAY_SECONDS}
+
+
+def check_report(report: Report) -> None:
+    for name in ("seconds", "wait_seconds", "receive_seconds", "batches", "samples"):
+        if not 0 <= getattr(report, name) <= _MAX_REPORTED:
+            raise InvalidInput(f"a report's {name} must be from 0 to {_MAX_REPORTED:g}")
 
 
 def _identity(request: Request) -> _Key:

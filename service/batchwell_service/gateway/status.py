@@ -53,17 +53,13 @@ def describe(
     for standing in standings:
         name, meter = standing.name, monitor.pipelines.get(standing.name) or Meter()
         demands = [demand for _, demand in readers[name]]
-        supply = _supply(standing, meter, tickets, monitor)
+        supply = supply_of(standing, meter, tickets, monitor)
         listed.append(_pipeline(standing, meter, supply, demands))
         trainers += [_trainer(trainer, supply, demand) for trainer, demand in readers[name]]
-    verdicts = [each["verdict"] | {"pipeline": each["name"]} for each in listed if each["trainers"]]
-    idle = verdict.IDLE.described() | {"pipeline": None}
     pipelines = [each.served for each in standings if each.served]
     return {
         "version": __version__,
-        "verdict": min(
-            verdicts, key=lambda each: verdict.BOUNDS.index(each["bound"]), default=idle
-        ),
+        "verdict": most_pressing(listed),
         "broker": {"kind": tickets.broker.kind, "problem": tickets.problem},
         "held_bytes": tickets.held_bytes,
         "budget_bytes": tickets.budget,
@@ -76,7 +72,15 @@ def describe(
     }
 
 
-def _supply(standing: Standing, meter: Meter, tickets: Tickets, monitor: Monitor) -> verdict.Supply:
+def most_pressing(pipelines: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    verdicts = [it["verdict"] | {"pipeline": it["name"]} for it in pipelines if it["trainers"]]
+    idle = verdict.IDLE.described() | {"pipeline": None}
+    return min(verdicts, key=lambda each: verdict.BOUNDS.index(each["bound"]), default=idle)
+
+
+def supply_of(
+    standing: Standing, meter: Meter, tickets: Tickets, monitor: Monitor
+) -> verdict.Supply:
     workers, recent, pipeline = tickets.survey.workers, meter.recent(), standing.served
     return verdict.Supply(
         recent=recent,
@@ -92,8 +96,6 @@ def _supply(standing: Standing, meter: Meter, tickets: Tickets, monitor: Monitor
 def _pipeline(
     standing: Standing, meter: Meter, supply: verdict.Supply, demands: Sequence[verdict.Demand]
 ) -> dict[str, Any]:
-    work = supply.work
-    made, lookups = work["made_samples"], work["cache_hits"] + work["cache_misses"]
     return {
         "name": standing.name,
         "version": standing.version,
@@ -102,6 +104,15 @@ def _pipeline(
         "note": standing.note,
         "scanning": standing.scanning,
         "rows": len(standing.pipeline.default) if standing.pipeline else None,
+        "bad_samples": int(meter.totals["bad_samples"]),
+        **pace(supply, demands),
+    }
+
+
+def pace(supply: verdict.Supply, demands: Sequence[verdict.Demand]) -> dict[str, Any]:
+    work = supply.work
+    made, lookups = work["made_samples"], work["cache_hits"] + work["cache_misses"]
+    return {
         "workers": supply.processes,
         "trainers": len(demands),
         "samples_per_second": sum(demand.samples_per_second for demand in demands),
@@ -109,7 +120,6 @@ def _pipeline(
         "busy_share": verdict.busy_share(supply.recent),
         "seconds_per_sample": {stage: work[stage] / made for stage in STAGES} if made else {},
         "cache_hit_share": work["cache_hits"] / lookups if lookups else None,
-        "bad_samples": int(meter.totals["bad_samples"]),
         "verdict": verdict.judge(supply, demands).described(),
     }
 
@@ -126,6 +136,12 @@ def _trainer(trainer: Trainer, supply: verdict.Supply, demand: verdict.Demand) -
         "batch_size": request.batch_size,
         "epoch": trainer.epoch,
         "position": trainer.position,
+        **faring(supply, demand),
+    }
+
+
+def faring(supply: verdict.Supply, demand: verdict.Demand) -> dict[str, Any]:
+    return {
         "samples_per_second": demand.samples_per_second,
         "bytes_per_second": demand.recent.rate("bytes"),
         "wait_share": demand.wait_share,
