@@ -30,7 +30,7 @@ class Burning:
         until = time.thread_time() + self.seconds
         while time.thread_time() < until:
             pass
-        return index
+        return {"index": index}
 """
 
 
@@ -62,7 +62,7 @@ def light_rate(url: str, seconds: float) -> float:
         return measure(loader.forever(), seconds, {}, warm_up=0.5).samples_per_second
 
 
-def share_kept(url: str, seconds: float, pipeline: str, **options: float) -> str:
+def share_kept(url: str, seconds: float, pipeline: str, /, **options: float) -> str:
     alone = light_rate(url, seconds)
     with beside(Loader(url, pipeline, BATCH_SIZE, seed=fresh_seed(), options=options)) as batches:
         wait_until(lambda: batches)

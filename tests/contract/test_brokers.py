@@ -10,10 +10,14 @@ import pytest
 from batchwell.wire.decode import decode_batch
 from batchwell.wire.frames import parse_frame
 from batchwell_service.broker.base import Pending
+from batchwell_service.broker.local_first import LocalFirstBroker
 from batchwell_service.broker.redis.broker import RedisBroker
 from batchwell_service.broker.task import Failure, Manifest, Task
 from batchwell_service.pipeline.catalog import Catalog
 from batchwell_service.worker.embedded import embedded_broker
+from batchwell_service.worker.pool import Pool
+from batchwell_service.worker.redis_worker import RedisWorker
+from batchwell_service.worker.runner import Runner
 from tests.harness.batches import open_pipeline
 from tests.harness.redis_users import denials, rules_in_the_manual, set_user
 from tests.harness.toy import Gate, toy_entry, write_pipelines
@@ -51,18 +55,25 @@ class Bench:
         return frames
 
 
-@pytest.fixture(scope="module", params=["embedded", "redis", "cluster"])
+@pytest.fixture(scope="module", params=["embedded", "redis", "cluster", "local first"])
 def bench(request, module_fleet):
     file = write_pipelines(module_fleet.folder, toy=toy_entry())
     pipeline = open_pipeline(file, "toy")
     if request.param == "embedded":
         broker = embedded_broker(Catalog.of(pipeline), 1)
     else:
-        server = module_fleet.redis() if request.param == "redis" else module_fleet.cluster()
+        server = module_fleet.cluster() if request.param == "cluster" else module_fleet.redis()
         url = set_user(server, *rules_in_the_manual())
-        module_fleet.worker(file, url)
         broker = RedisBroker(url, lease_seconds=30)
     with asyncio.Runner() as runner, contextlib.ExitStack() as cleanup:
+        if request.param == "local first":
+            processes = Runner(Pool(Catalog.of(pipeline), 1, url))
+            broker = LocalFirstBroker(processes, 1, broker)
+            worker = RedisWorker(processes, url, broker)
+            cleanup.callback(lambda: runner.run(worker.close()))
+            runner.run(worker.start())
+        elif request.param != "embedded":
+            module_fleet.worker(file, url)
         cleanup.callback(lambda: runner.run(broker.close()))
         yield Bench(runner.run, broker, pipeline.queue)
     assert request.param == "embedded" or denials(server) == []

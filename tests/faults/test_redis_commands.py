@@ -12,6 +12,7 @@ from batchwell.wire.errors import Unavailable
 from batchwell.wire.frames import MAX_FRAME
 from batchwell_service.broker.base import BrokerFull
 from batchwell_service.broker.redis.commands import Command, Commands, script
+from batchwell_service.broker.redis.link import RedisLink
 from batchwell_service.broker.redis.store import FrameStore
 from batchwell_service.broker.redis.upload import Uploader
 from batchwell_service.broker.task import Task
@@ -65,7 +66,7 @@ def test_frames_move_in_bulk(fleet, run, open_commands):
     """An uploader hides a failure of this path, by going the slow way."""
     url, task = fleet.redis().url, Task("queue", "{}", 0, 0, [0], [0], [True])
     values = [os.urandom(size) for size in (MAX_FRAME, 1, 4085, 70_000)]
-    Uploader(url).put_in_bulk(task, "ab", map(in_parts, values))
+    Uploader(RedisLink(url)).put_in_bulk(task, "ab", map(in_parts, values))
     assert run(FrameStore(open_commands(url)).get(task, "ab", range(5))) == [*values, None]
 
 

@@ -5,6 +5,7 @@ import gc
 
 from batchwell.wire.frames import data_frames, parse_frame
 from batchwell_service.broker.redis.broker import RedisBroker
+from batchwell_service.broker.redis.link import RedisLink
 from batchwell_service.broker.redis.upload import Uploader
 from batchwell_service.broker.task import Manifest, Task
 from batchwell_service.gateway.reader import FrameReader
@@ -17,7 +18,7 @@ def test_only_the_attempt_that_is_asked_for_is_handed_over(fleet):
     server = fleet.redis()
     for attempt in ("aa", "bb"):
         frames = data_frames([memoryview(attempt.encode())], TASK.tag)
-        Uploader(server.url).put_in_bulk(TASK, attempt, frames)
+        Uploader(RedisLink(server.url)).put_in_bulk(TASK, attempt, frames)
 
     async def read_after(ahead, asked):
         broker = RedisBroker(server.url, 30)

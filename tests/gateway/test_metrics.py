@@ -54,8 +54,12 @@ def test_a_trainers_text_reaches_no_label_and_no_terminal(gateway):
             # Its first batch starts its figures afresh.
             wait_until(lambda: all(each["position"] for each in gateway.status()["streams"]))
             report = {"trainer": MARKUP, "pipeline": "toy", "seconds": 2, "wait_seconds": 9}
-            assert post(gateway, "/v1/report", **report, name=MARKUP + CODES).status_code == 200
-            assert series(gateway, "trainer_wait_ratio")["toy", "1"] == 1
+
+            def ratio():  # a wait counts once the gateway has watched the stream for a moment
+                assert post(gateway, "/v1/report", **report, name=MARKUP + CODES).status_code == 200
+                return series(gateway, "trainer_wait_ratio").get(("toy", "1"))
+
+            assert wait_until(ratio) == 1
             assert "onerror" not in gateway.get("/metrics").text
             shown = run_batchwell("status", gateway.http).stdout
     assert MARKUP + r"\x1b[2J\n2000" in shown and "\x1b" not in shown

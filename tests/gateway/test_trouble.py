@@ -161,9 +161,10 @@ def test_one_slow_worker_is_named(fleet, file):
         lambda: [w["id"] for w in gateway.status()["workers"] if pids & {*w["pids"]}]
     )
     with training(gateway.grpc, step=0.05, options={"sleep": 0.004}):
-        verdict = await_verdict(gateway, "workers", "would not help")["verdict"]
-        await_verdict(gateway, "workers", f"The worker {name} takes")
-        assert verdict["more_workers"] == 0 == series(gateway, "missing_workers")["toy",]
+        await_verdict(gateway, "trainer", f"The worker {name} takes")
+    with training(gateway.grpc, options={"sleep": 0.004}):
+        status = await_verdict(gateway, "workers", f"The worker {name} takes")
+        assert [w["id"] for w in status["workers"] if w["slowness"].get("toy", 1) > 3] == [name]
 
 
 def test_slow_samples_are_not_put_down_to_the_network(fleet, tmp_path):
@@ -188,7 +189,8 @@ def test_a_neighbours_slow_pipeline_is_named(fleet, tmp_path):
 @pytest.mark.parametrize("room", ["none", "less than a batch"])
 def test_a_full_redis_is_named_and_not_ready(fleet, file, room):
     redis = fleet.redis()
-    gateway = fleet.gateway(file, redis.url, 1)
+    fleet.worker(file, redis.url, wait=False)
+    gateway = fleet.gateway(file, redis.url)
     if room == "none":
         redis.client.config_set("maxmemory", 1)
         wait_until(lambda: "out of memory" in gateway.get("/readyz").text)  # with no trainer

@@ -92,10 +92,12 @@ class Toy(Recipe):
             os.kill(os.getppid(), signal.SIGKILL)
         if fault == "io" and not gate.is_file():
             raise OSError("the disk is away")
+        if fault == "io_here" and os.environ.get("TOY_HAS_NO_DISK"):
+            raise OSError("this machine's disk is away")
         if fault in ("gate", "gate_holding_gil"):
             with open(f"{gate}.entered", "a") as entered:
                 entered.write(f"{os.getpid()} {sample}\n")
-            while not gate.exists():
+            while not gate.exists() and not os.environ.get("TOY_PASSES_GATES"):
                 # PyDLL keeps the interpreter's lock, as a careless C extension does.
                 time.sleep(0.01) if fault == "gate" else ctypes.PyDLL(None).sleep(3)
 

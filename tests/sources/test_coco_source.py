@@ -131,7 +131,7 @@ def test_the_fingerprint_in_checkpoints_is_pinned(tmp_path):
     }
     (tmp_path / ANNOTATIONS).write_text(json.dumps(content))
     with batchwell.Loader(write_pipelines(tmp_path, pose=coco_entry(".")), "pose", 1) as loader:
-        assert (
-            loader.state_dict()["fingerprint"]
-            == "301ccfe34281db25ee07d13b184b57b8 bytes=ece7c74c893529c7"
-        )
+        stored = "301ccfe34281db25ee07d13b184b57b8 bytes=ece7c74c893529c7"
+        state = loader.state_dict()
+        assert state["fingerprint"].partition(" version=")[0] == stored
+        loader.load_state_dict(state | {"fingerprint": stored})

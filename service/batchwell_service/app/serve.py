@@ -46,14 +46,18 @@ async def serve(
     async def start_broker() -> Broker:
         if not url:
             return EmbeddedBroker(runner, workers)
+        from batchwell_service.broker.local_first import LocalFirstBroker
         from batchwell_service.broker.redis.broker import RedisBroker
         from batchwell_service.worker.redis_worker import RedisWorker
 
-        if workers:  # they end last, since other gateways may be waiting for their tasks
-            last.push_async_callback((worker := RedisWorker(runner, url)).close)
-            last.push_async_callback(signals.drain, worker.drain)
-            await worker.start()
-        return RedisBroker(url, lease)
+        if not workers:
+            return RedisBroker(url, lease)
+        broker = LocalFirstBroker(runner, workers, RedisBroker(url, lease))
+        # The workers end last, since other gateways may be waiting for their tasks.
+        last.push_async_callback((worker := RedisWorker(runner, url, broker)).close)
+        last.push_async_callback(signals.drain, worker.drain)
+        await worker.start()
+        return broker
 
     async def run() -> None:
         if url:

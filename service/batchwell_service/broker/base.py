@@ -12,6 +12,8 @@ from batchwell_service.broker.task import Failure, Manifest, Result, Task
 
 # For so long a task that nobody wants is still made, in case its trainer is only reconnecting.
 GRACE_SECONDS = 0.5
+# So many jobs of one queue are told apart. One that has been quiet this long gives up its lane.
+LANES, LANE_SECONDS = 8, 6
 
 
 class BrokerFull(Unavailable):
@@ -67,6 +69,15 @@ class WorkerInfo(msgspec.Struct):
     problem: str | None = None  # why it takes no tasks
     work: list[Work] = []
     stalls: list[Stall] = []
+    # By queue: how many times as long as the others it takes, where that is clearly more.
+    slowness: dict[str, float] = {}
+
+    def offer_of(self, queue: str) -> Offer | None:
+        return next((offer for offer in self.offers if offer.queue == queue), None)
+
+    def serves(self, queue: str) -> bool:
+        offer = self.offer_of(queue)
+        return bool(offer and not offer.refusal and not self.problem)
 
 
 class Survey(msgspec.Struct):
@@ -77,12 +88,19 @@ class Survey(msgspec.Struct):
 
 class Broker(Protocol):
     kind: str
+    has_fallback: bool  # it goes on making batches while its store is down or full
 
     async def start(self, on_result: Callable[[str], None]) -> None:
-        """`on_result` gets the id of a task that may have finished. It is only a hint."""
+        """`on_result` gets the id of a task to ask after, as it may have finished: only a hint."""
 
     async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
         """Sees to it that each task is queued, running or done, and keeps what is done."""
+
+    def press(self, task: Task) -> None:
+        """A stream of this task's job is running low, so any worker's help is welcome."""
+
+    async def hurry(self, tasks: Sequence[Task]) -> None:
+        """Sees to it that a second worker makes these wanted tasks too. The first result wins."""
 
     async def read(self, task: Task, manifest: Manifest, first: int) -> list[Buffer]:
         """Some frames from number `first` on, or none if that one has been lost."""

@@ -1,31 +1,44 @@
 """The broker for one machine: a queue in the gateway, frames in shared memory."""
 
 import asyncio
+import collections
 import contextlib
+import itertools
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from batchwell.wire.frames import Buffer
-from batchwell_service.broker.base import GRACE_SECONDS, Pending, Survey, WorkerInfo
+from batchwell_service.broker.base import (
+    GRACE_SECONDS,
+    LANE_SECONDS,
+    LANES,
+    Pending,
+    Survey,
+    WorkerInfo,
+)
 from batchwell_service.broker.shelf import Shelf, Stored
 from batchwell_service.broker.task import Failure, Manifest, Result, Task
 
 _PROCESS_WAIT_SECONDS = 0.05
-_Job = tuple[str, str, int, int]
+Lane = tuple[str, int]  # a queue, and a number
 
 
 class Runner(Protocol):
     """The worker processes that make the batches."""
 
+    id: str
+    slowness: dict[str, float]
+
     async def start(self) -> None: ...
     async def room(self) -> int: ...
     def serves(self, queue: str) -> bool: ...
-    def admitted(self, lanes: Iterable[_Job]) -> list[_Job]: ...
+    def admitted(self, lanes: Iterable[Lane]) -> list[Lane]: ...
     def launch(
         self,
         task: Task,
-        lane: _Job,
+        lane: Lane,
         finish: Callable[[Result | None], Awaitable[None]],
         fresh_file: Callable[[], int],
     ) -> None: ...
@@ -37,6 +50,7 @@ class Runner(Protocol):
 @dataclass
 class _Entry:
     task: Task
+    lane: Lane
     state: Result | Pending = Pending.QUEUED
     wanted: bool = True
     stored: Stored | None = None
@@ -48,28 +62,68 @@ class _Entry:
 
 
 class EmbeddedBroker:
-    kind = "embedded"
+    kind, has_fallback = "embedded", False
 
     def __init__(self, runner: Runner, workers: int) -> None:
-        self._runner = runner
+        self._runner, self._workers = runner, workers
+        self._running = collections.Counter[Lane]()
         self._shelf = Shelf(most_idle=workers + 2)
         self._entries: dict[str, _Entry] = {}
-        self._lanes: dict[_Job, dict[str, _Entry]] = {}  # each in order of arrival
+        self._lanes: dict[Lane, dict[str, _Entry]] = {}  # each in order of arrival
+        self._owners: dict[Lane, tuple[object, float]] = {}  # its job, and until when
         self._queued = asyncio.Event()
         self._dispatching: asyncio.Task[None] | None = None
 
+    @property
+    def has_queued(self) -> bool:
+        return bool(self._lanes)
+
     async def start(self, on_result: Callable[[str], None]) -> None:
-        self._on_result = on_result
-        self._dispatching = asyncio.create_task(self._dispatch())
+        self.open(on_result)
         await self._runner.start()
 
+    def open(self, on_result: Callable[[str], None]) -> None:
+        """In place of `start`, where another starts and ends the runner."""
+        self._on_result = on_result
+        self._dispatching = asyncio.create_task(self._dispatch())
+
     async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
-        for task in tasks:
-            if task.id not in self._entries:
-                self._entries[task.id] = _Entry(task)
-                self._enqueue(self._entries[task.id])
-            self._entries[task.id].wanted = True
-        return [self._entries[task.id].state for task in tasks]
+        return list(map(self.keep, tasks))
+
+    def keep(self, task: Task, lane: Lane | None = None) -> Result | Pending:
+        if not (entry := self._entries.get(task.id)):
+            entry = self._entries[task.id] = _Entry(task, lane or self.lane_of(task))
+            self._enqueue(entry)
+        entry.wanted = True
+        return entry.state
+
+    def lane_of(self, task: Task) -> Lane:
+        """Its job's own, if one is free. Few lanes keep the cost of choosing among them low."""
+        lanes = [(task.queue, number) for number in range(LANES)]
+        owners = {lane: self._owners.get(lane, (None, 0.0)) for lane in lanes}
+        own = next((lane for lane in lanes if owners[lane][0] == task.job), None)
+        unused = (lane for lane in lanes if lane not in self._lanes and not self._running[lane])
+        if not (lane := own or min(unused, key=lambda lane: owners[lane][1], default=None)):
+            return lanes[hash(task.job) % LANES]
+        self._owners[lane] = task.job, time.monotonic() + LANE_SECONDS
+        return lane
+
+    def room_in(self, lane: Lane) -> int:
+        """For how many more tasks that would begin within a batch's time. It may be negative."""
+        share = max(self._workers // (len(self._lanes) + (lane not in self._lanes)), 1)
+        idle = max(self._workers - self._running.total(), 0)
+        return share + idle - len(self._lanes.get(lane, ()))
+
+    def surplus(self, lane: Lane) -> list[Task]:
+        """The queued tasks for which there is no such room, the oldest first."""
+        newest = reversed(self._lanes.get(lane, {}).values())
+        return [it.task for it in itertools.islice(newest, max(-self.room_in(lane), 0))][::-1]
+
+    def press(self, task: Task) -> None:
+        """There are no other workers."""
+
+    async def hurry(self, tasks: Sequence[Task]) -> None:
+        """Another process of the same machine would be no quicker."""
 
     async def read(self, task: Task, manifest: Manifest, first: int) -> list[Buffer]:
         entry = self._entries.get(task.id)
@@ -83,37 +137,52 @@ class EmbeddedBroker:
 
     async def release(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
-            if entry := self._entries.get(task.id):
-                entry.wanted = False
-                if entry.state is Pending.RUNNING:
-                    loop = asyncio.get_running_loop()
-                    loop.call_later(GRACE_SECONDS, self._abandon_if_unwanted, entry)
-                else:
-                    self._dequeue(entry)
-                    self._entries.pop(task.id).free()
+            self.drop(task)
+
+    def drop(self, task: Task) -> None:
+        if entry := self._entries.get(task.id):
+            entry.wanted = False
+            if entry.state is Pending.RUNNING:
+                loop = asyncio.get_running_loop()
+                loop.call_later(GRACE_SECONDS, self._abandon_if_unwanted, entry)
+            else:
+                self._dequeue(entry)
+                self._entries.pop(task.id).free()
 
     async def survey(self) -> Survey:
-        if not self._entries:
-            self._shelf.clear()
+        self.tidy()
         return Survey([self._runner.info()])
 
+    def tidy(self) -> None:
+        now = time.monotonic()
+        self._owners = {lane: owner for lane, owner in self._owners.items() if owner[1] > now}
+        if not self._entries:
+            self._running.clear()
+            self._shelf.clear()
+
     async def close(self) -> None:
-        if self._dispatching:
-            self._dispatching.cancel()
+        self.shut()
         await self._runner.close()
-        self._shelf.close()
         for entry in self._entries.values():
             entry.free()
 
+    def shut(self) -> None:
+        """The counterpart of `open`. What a process still writes to is freed when it stops."""
+        if self._dispatching:
+            self._dispatching.cancel()
+        self._shelf.close()
+        for entry in list(self._entries.values()):
+            self.drop(entry.task)
+
     def _enqueue(self, entry: _Entry) -> None:
         entry.state = Pending.QUEUED
-        self._lanes.setdefault(entry.task.job, {})[entry.task.id] = entry
+        self._lanes.setdefault(entry.lane, {})[entry.task.id] = entry
         self._queued.set()
 
     def _dequeue(self, entry: _Entry) -> None:
-        lane = self._lanes.get(entry.task.job, {})
+        lane = self._lanes.get(entry.lane, {})
         if lane.pop(entry.task.id, None) and not lane:
-            del self._lanes[entry.task.job]
+            del self._lanes[entry.lane]
 
     def _abandon_if_unwanted(self, entry: _Entry) -> None:
         if not entry.wanted:
@@ -122,15 +191,15 @@ class EmbeddedBroker:
     async def _dispatch(self) -> None:
         while True:
             self._queued.clear()
-            if not any(self._runner.serves(job[0]) for job in self._lanes):
+            if not any(self._runner.serves(queue) for queue, _ in self._lanes):
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_PROCESS_WAIT_SECONDS if self._lanes else None):
                         await self._queued.wait()
                 continue
             await self._runner.room()
-            served = [job for job in self._lanes if self._runner.serves(job[0])]
-            for job in self._runner.admitted(served)[:1]:
-                self._launch(next(iter(self._lanes[job].values())))
+            served = [lane for lane in self._lanes if self._runner.serves(lane[0])]
+            for lane in self._runner.admitted(served)[:1]:
+                self._launch(next(iter(self._lanes[lane].values())))
 
     def _launch(self, entry: _Entry) -> None:
         def fresh_file() -> int:
@@ -139,6 +208,7 @@ class EmbeddedBroker:
             return entry.stored.descriptor
 
         async def finish(result: Result | None) -> None:
+            self._running[entry.lane] -= 1
             try:
                 if entry.stored and isinstance(result, Manifest):
                     entry.stored.finish(result.size)
@@ -154,4 +224,5 @@ class EmbeddedBroker:
 
         self._dequeue(entry)
         entry.state = Pending.RUNNING
-        self._runner.launch(entry.task, entry.task.job, finish, fresh_file)
+        self._running[entry.lane] += 1
+        self._runner.launch(entry.task, entry.lane, finish, fresh_file)

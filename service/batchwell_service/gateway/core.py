@@ -76,7 +76,7 @@ class Gateway:
     def why_not_ready(self) -> str | None:
         return (
             self._not_serving
-            or self._serving().problem
+            or self._serving().standstill
             or (_STARTING if self.is_scanning else None)
         )
 

@@ -9,7 +9,6 @@ from batchwell_service.gateway.verdict import Verdict
 from batchwell_service.gateway.workforce import (
     process_count,
     refuse_if_lost,
-    serves,
     why_no_workers,
 )
 from batchwell_service.pipeline import Pipeline, Variant
@@ -32,7 +31,7 @@ def fault_of(
 
 def _stalled_read(workers: Sequence[WorkerInfo], task: Task, variant: Variant) -> str | None:
     """The task's own, or another if such reads hold every process that could take the task."""
-    stalls = [(w.id, stall) for w in workers if serves(w, task.queue) for stall in w.stalls]
+    stalls = [(w.id, stall) for w in workers if w.serves(task.queue) for stall in w.stalls]
     own = [(worker, stall) for worker, stall in stalls if stall.task == task.id]
     if not own and len(stalls) < process_count(workers, task.queue):
         return None

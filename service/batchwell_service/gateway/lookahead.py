@@ -15,6 +15,8 @@ _HUNGRY_SECONDS = 5.0
 _PLANNING_WAIT = 0.005
 _SIZE_MARGIN = 1.03
 _MAX_REMEMBERED_SIZES = 1024
+_MOST_COMPARED = 16  # windows, in a search for room
+_MOST_AWAITED_SLOWNESS = 8
 
 
 class Window:
@@ -26,7 +28,6 @@ class Window:
         self.deferred: collections.deque[Planned] = collections.deque()
         self.planning: asyncio.Task[Planned] | None = None
         self.width = _MIN_WINDOW
-        self.last_hungry = 0.0
         self.is_cramped = False  # the budget keeps it below its width
 
     @property
@@ -39,6 +40,9 @@ class Lookahead:
         self._tickets = tickets
         self.windows: set[Window] = set()
         self._largest: dict[tuple[str, int], int] = {}  # for each kind of batch
+        # By queue: the streams that have waited of late, and when, the earliest first.
+        self._hungry: dict[str, collections.OrderedDict[Window, float]] = {}
+        self._wide = collections.OrderedDict[Window, None]()  # all that hold over one, and others
 
     def open(self, schedule: Schedule) -> Window:
         window = Window(schedule)
@@ -47,6 +51,8 @@ class Lookahead:
 
     def close(self, window: Window) -> None:
         self.windows.discard(window)
+        self._wide.pop(window, None)
+        self.sate(window)
         if window.planning:
             window.planning.cancel()
         while window.held:
@@ -62,20 +68,34 @@ class Lookahead:
             del self._largest[next(iter(self._largest))]
 
     def widen(self, window: Window) -> None:
-        """Streams that wait share two tasks for each worker process equally."""
-        now = window.last_hungry = time.monotonic()
-        queue = window.schedule.queue
-        workers = process_count(self._tickets.survey.workers, queue)
-        hungry = sum(
-            other.schedule.queue == queue and now - other.last_hungry < _HUNGRY_SECONDS
-            for other in self.windows | {window}
-        )
-        window.width = _MIN_WINDOW + math.ceil(2 * workers / hungry)
+        """Streams that wait share the tasks that keep all worker processes busy equally."""
+        if window not in self.windows:
+            return
+        now, queue = time.monotonic(), window.schedule.queue
+        hungry = self._hungry.setdefault(queue, collections.OrderedDict())
+        hungry[window] = now
+        hungry.move_to_end(window)
+        while now - next(iter(hungry.values())) >= _HUNGRY_SECONDS:
+            hungry.popitem(last=False)
+        window.width = _MIN_WINDOW + math.ceil(self._enough_tasks(queue) / len(hungry))
+
+    def sate(self, window: Window) -> None:
+        """It no longer counts among the streams that wait."""
+        hungry = self._hungry.get(window.schedule.queue)
+        if hungry and hungry.pop(window, None) and not hungry:
+            del self._hungry[window.schedule.queue]
+
+    def _enough_tasks(self, queue: str) -> float:
+        """Two for each process, or as many as give a slower worker time to finish one."""
+        workers = self._tickets.survey.workers
+        ratios = (worker.slowness.get(queue, 1.0) for worker in workers)
+        slowest = max((it for it in ratios if it <= _MOST_AWAITED_SLOWNESS), default=1.0)
+        return (1 + slowest) * process_count(workers, queue)
 
     async def take_over(self, window: Window) -> None:
         """Starts as wide as the batches that are already asked for, as by a client's last call."""
-        workers = process_count(self._tickets.survey.workers, window.schedule.queue)
-        while len(window.held) < _MIN_WINDOW + 2 * workers and await self._plan_one(window):
+        most = _MIN_WINDOW + self._enough_tasks(window.schedule.queue)
+        while len(window.held) < most and await self._plan_one(window):
             task = window.deferred[0].task
             if window not in self.windows or not self._tickets.find(task):
                 break
@@ -84,6 +104,11 @@ class Lookahead:
 
     async def fill(self, window: Window) -> None:
         """Asks for more batches, as far as width and budget allow. The first is always admitted."""
+        await self._fill(window)
+        if window.held and not window.held[(len(window.held) - 1) // 2][1].settled.is_set():
+            self._tickets.broker.press(window.held[-1][1].task)
+
+    async def _fill(self, window: Window) -> None:
         self._make_room(window, 0)
         window.is_cramped = False
         while len(window.held) < window.width and window in self.windows:
@@ -106,6 +131,8 @@ class Lookahead:
         planned = window.deferred.popleft()
         ticket = self._tickets.hold(planned.task, estimate, window.schedule.pipeline)
         window.held.append((planned, ticket))
+        if len(window.held) > 1:
+            self._wide[window] = None
 
     async def _plan_one(self, window: Window) -> bool:
         """Ordering a huge epoch takes seconds, in which the stream must go on sending."""
@@ -123,8 +150,7 @@ class Lookahead:
         while tickets.held_bytes + needed > tickets.budget:
             if tickets.evict_one():
                 continue
-            wide = [other for other in self.windows if len(other.held) > 1]
-            richest = max(wide, key=lambda other: other.held_bytes, default=None)
+            richest = max(self._some_wide(), key=lambda other: other.held_bytes, default=None)
             if richest is None:
                 return False
             left = richest.held_bytes - richest.held[-1][1].size
@@ -134,3 +160,12 @@ class Lookahead:
             richest.deferred.appendleft(planned)
             tickets.let_go(ticket)
         return True
+
+    def _some_wide(self) -> list[Window]:
+        """Of many windows that hold more than their next batch, each call gives others."""
+        found: list[Window] = []
+        while self._wide and len(found) < _MOST_COMPARED:
+            if len((window := self._wide.popitem(last=False)[0]).held) > 1:
+                found.append(window)
+        self._wide.update(dict.fromkeys(found))
+        return found

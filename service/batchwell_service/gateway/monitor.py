@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from batchwell.wire.errors import InvalidInput
 from batchwell.wire.messages import Report, Request
 from batchwell_service.broker.base import WorkerInfo
+from batchwell_service.broker.paces import is_slow
 from batchwell_service.broker.task import Manifest
 from batchwell_service.gateway.meter import Meter
 from batchwell_service.gateway.trainers import Trainer
-from batchwell_service.gateway.workforce import serves
 
 TICK_SECONDS = 0.5
 STAGES = ("read", "decode", "transform", "encode", "store")
-_RETRY_CAUSES = ("lost_worker", "lost_frame", "unavailable", "full")
+_RETRY_CAUSES = ("lost_worker", "late", "lost_frame", "unavailable", "full")
 _AWAY_SECONDS, _MAX_WITHOUT_STREAMS = 300.0, 256
 MAX_ID_CHARACTERS = 64
 _MAX_REPORTED = 1e12
@@ -79,7 +79,8 @@ class Monitor:
         for name, meter in self.pipelines.items():
             # Workers' own word, since they may be busy for other pipelines and gateways.
             for worker in workers:
-                if any(serves(worker, queue) for queue in self._queues.get(name, ())):
+                queues = self._queues.get(name, ())
+                if any(worker.serves(it) and not is_slow(worker, it) for it in queues):
                     meter.totals["seen_busy"] += worker.busy
                     meter.totals["seen_processes"] += len(worker.pids)
             meter.tick()

@@ -16,7 +16,6 @@ from batchwell_service.gateway.trainers import Trainer
 from batchwell_service.gateway.workforce import (
     neighbour,
     process_count,
-    serves,
     slow_worker,
     why_turned_away,
 )
@@ -86,8 +85,8 @@ def supply_of(
         recent=recent,
         work=recent if recent["made_samples"] else meter.since((0.0, {})),
         processes=process_count(workers, pipeline.queue) if pipeline else 0,
-        outage=tickets.problem,
-        slow_worker=slow_worker(workers, standing.name),
+        outage=tickets.standstill,
+        slow_worker=slow_worker(workers, pipeline.queue) if pipeline else None,
         neighbour=neighbour(workers, standing.name),
         gateway_cpu=monitor.gateway.recent().share("cpu"),
     )
@@ -154,6 +153,9 @@ def _worker(worker: WorkerInfo, pipelines: Sequence[Pipeline]) -> dict[str, Any]
     del fields["offers"], fields["problem"], fields["work"], fields["stalls"]
     reasons = {each.name: why_turned_away(worker, each) for each in pipelines}
     return fields | {
-        "serves": [each.name for each in pipelines if serves(worker, each.queue)],
+        "slowness": {
+            it.name: times for it in pipelines if (times := worker.slowness.get(it.queue))
+        },
+        "serves": [each.name for each in pipelines if worker.serves(each.queue)],
         "turned_away": {name: why for name, why in reasons.items() if why},
     }

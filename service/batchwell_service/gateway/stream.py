@@ -25,6 +25,9 @@ from batchwell_service.gateway.verdict import Verdict
 
 log = logging.getLogger("batchwell")
 
+_SIGNS_A_SECOND = 250
+_LONGEST_PAUSE = 3.0  # a client gives up after 5 s of silence
+
 
 @dataclass(eq=False)
 class Stream:
@@ -42,6 +45,11 @@ class Stream:
 
     def __post_init__(self) -> None:
         self._reader = FrameReader(self.tickets.broker)
+
+    @property
+    def _pause(self) -> float:
+        """Between a waiting stream's signs of life. Thousands must not fill the gateway's core."""
+        return min(max(len(self.open_streams) / _SIGNS_A_SECOND, POLL_SECONDS), _LONGEST_PAUSE)
 
     def close(self, reason: str | None = None) -> None:
         """Frees all that the stream holds. A client that is still there opens another."""
@@ -66,10 +74,11 @@ class Stream:
                         self._check_open()
             self._reader.drop()
             # The client opens its next stream before it closes this one, so no work is lost.
-            self.blocked_since, self.window.last_hungry = time.monotonic(), 0.0
+            self.blocked_since = time.monotonic()
+            self.lookahead.sate(self.window)
             while True:
                 await self._fill()
-                await asyncio.sleep(POLL_SECONDS)
+                await asyncio.sleep(self._pause)
         except Error as error:
             failure = error
             if isinstance(error, Unavailable) and not self.ended:
@@ -101,6 +110,7 @@ class Stream:
             self.lookahead.widen(self.window)
             await self._fill()
             if not await self._wait(ticket):
+                self.tickets.hurry_the_late(held for _, held in self.window.held)
                 yield control_frame(Kind.WAITING, reason=self._awaited(ticket))
         manifest = ticket.state
         if isinstance(manifest, Failure):
@@ -146,7 +156,7 @@ class Stream:
     async def _wait(self, ticket: Ticket) -> bool:
         started = time.monotonic()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(POLL_SECONDS):
+            async with asyncio.timeout(self._pause):
                 await ticket.settled.wait()
         last = self.window.held[-1][1] if self.window.held else ticket
         is_overtaken = last is not ticket and last.settled.is_set()

@@ -7,19 +7,22 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from batchwell.wire.errors import Unavailable
 from batchwell_service.broker.base import Broker, Pending, Survey
 from batchwell_service.broker.outage import Outage
 from batchwell_service.broker.task import Failure, Manifest, Result, Task
+from batchwell_service.gateway.lateness import Lateness
 from batchwell_service.gateway.monitor import Monitor
 from batchwell_service.gateway.shortage import Shortage
 
 log = logging.getLogger("batchwell")
 
 POLL_SECONDS = 0.4
-_KEEP_ALIVE_SECONDS = 5.0
+_KEEP_ALIVE_SECONDS = 10.0
+_QUESTIONS_A_SECOND = 400  # about unfinished tasks, which are then asked after less often
 _RETRY_SECONDS = 0.4
 _MAX_LOST_LEASES = 5
 # Bounds the number of tickets too, each of which may hold a file descriptor.
@@ -38,6 +41,8 @@ class Ticket:
     trouble: str | None = None  # why the last attempt failed
     lost_leases: int = 0
     due: float = 0.0  # when the broker is next asked
+    running_since: float | None = None
+    late_since: float | None = None  # when a second worker was asked to make it
 
 
 class Tickets:
@@ -54,8 +59,11 @@ class Tickets:
         self._to_release: list[Task] = []
         self._to_discard: list[tuple[Task, Result]] = []
         self._urgent: dict[Ticket, None] = {}
+        self._late: dict[Ticket, None] = {}
+        self._lateness = Lateness()
+        self._pending_pause = 0.0
         self._wake = asyncio.Event()
-        self._pumping: asyncio.Task[None] | None = None
+        self._loops: list[asyncio.Task[None]] = []
 
     @property
     def outage(self) -> str | None:
@@ -63,8 +71,13 @@ class Tickets:
 
     @property
     def problem(self) -> str | None:
-        """Why no batch can pass through the broker."""
+        """Why no batch can pass through the broker, but for those of the gateway's own workers."""
         return self.outage or self._shortage.reason
+
+    @property
+    def standstill(self) -> str | None:
+        """Why none can at all."""
+        return None if self.broker.has_fallback else self.problem
 
     @property
     def budget(self) -> int:
@@ -76,12 +89,13 @@ class Tickets:
 
     async def start(self) -> None:
         await self.broker.start(self._hint)
-        await self._exchange(poll=True)
-        self._pumping = asyncio.create_task(self._pump())
+        await self._survey()
+        self._loops = [asyncio.create_task(loop) for loop in (self._pump(), self._keep_watch())]
 
     async def close(self) -> None:
-        if self._pumping:
-            self._pumping.cancel()
+        for loop in self._loops:
+            loop.cancel()
+        if self._loops:
             tasks = [*self._to_release, *(ticket.task for ticket in self._tickets.values())]
             with contextlib.suppress(Unavailable, TimeoutError):
                 await asyncio.wait_for(self.broker.release(tasks), 1)
@@ -126,8 +140,22 @@ class Tickets:
         for other in self._tickets.values():
             self._ask_soon(other)
 
+    def hurry_the_late(self, tickets: Iterable[Ticket]) -> None:
+        """For those of a stream that is waiting, where a second worker could help."""
+        now = time.monotonic()
+        for ticket in tickets:
+            task, since = ticket.task, ticket.running_since
+            if since and not ticket.late_since:
+                is_late = self._lateness.is_late(task, now - since)
+                if is_late and sum(worker.serves(task.queue) for worker in self.survey.workers) > 1:
+                    self._monitor.retries["late"] += 1
+                    ticket.late_since = now
+            if since and ticket.late_since:  # again and again, as its own worker drops the copy
+                self._late[ticket] = None
+                self._wake.set()
+
     def _hint(self, task_id: str) -> None:
-        if (ticket := self._tickets.get(task_id)) and not ticket.settled.is_set():
+        if ticket := self._tickets.get(task_id):
             self._ask_soon(ticket)
 
     def _ask_soon(self, ticket: Ticket) -> None:
@@ -154,20 +182,27 @@ class Tickets:
             self._forget(ticket)
 
     async def _pump(self) -> None:
-        next_poll = 0.0
         while True:
+            await self._wake.wait()
             self._wake.clear()
-            if poll := time.monotonic() >= next_poll:
-                next_poll = time.monotonic() + POLL_SECONDS
-                self._tidy()
             try:
-                await self._exchange(poll)
+                await self._exchange()
             except Exception:
                 log.exception("the exchange with the broker failed")
                 await asyncio.sleep(POLL_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(next_poll - time.monotonic()):
-                    await self._wake.wait()
+
+    async def _keep_watch(self) -> None:
+        """Apart from the pump, which a broker that cannot be surveyed need not hold up."""
+        surveying = None
+        try:
+            while True:
+                await asyncio.sleep(POLL_SECONDS)
+                self._tidy()
+                if not surveying or surveying.done():
+                    surveying = asyncio.create_task(self._survey())
+        finally:
+            if surveying:
+                surveying.cancel()
 
     def _tidy(self) -> None:
         now = time.monotonic()
@@ -175,15 +210,35 @@ class Tickets:
         for ticket, expiry in list(self._lingering.items()):
             if expiry < now or self.held_bytes > self.budget:
                 self._forget(ticket)
+        pause = self.backlog / _QUESTIONS_A_SECOND - POLL_SECONDS
+        self._pending_pause = min(pause, _KEEP_ALIVE_SECONDS)
         for ticket in self._tickets.values():
             if ticket.due <= now and not isinstance(ticket.state, Failure):
-                self._urgent[ticket] = None
+                self._ask_soon(ticket)
 
-    async def _exchange(self, poll: bool) -> None:
+    async def _survey(self) -> None:
+        try:
+            self.survey = await self.broker.survey()
+        except Unavailable as error:
+            self._note_outage(error)
+        except Exception:
+            log.exception("the survey of the broker failed")
+        else:
+            self._outage.end()
+            if self.survey.full:
+                self._shortage.note(self.survey.full)
+
+    def _note_outage(self, error: Unavailable) -> None:
+        self._outage.note(error)
+        for ticket in self._tickets.values():
+            ticket.due = 0.0
+
+    async def _exchange(self) -> None:
         # What an outage interrupts is dropped: keys expire, and due tickets are asked for again.
         discards, self._to_discard = self._to_discard, []
         releases, self._to_release = self._to_release, []
         asked, self._urgent = list(self._urgent), {}
+        late, self._late = self._late, {}
         try:
             for task, result in discards:
                 await self.broker.discard(task, result)
@@ -194,15 +249,10 @@ class Tickets:
                 for ticket, state in zip(asked, states, strict=True):
                     if self.find(ticket.task) is ticket:
                         self._update(ticket, state)
-            if poll:
-                self.survey = await self.broker.survey()
-                self._outage.end()
-                if self.survey.full:
-                    self._shortage.note(self.survey.full)
+            if tasks := [it.task for it in late if it.running_since and self.find(it.task) is it]:
+                await self.broker.hurry(tasks)
         except Unavailable as error:
-            self._outage.note(error)
-            for ticket in self._tickets.values():
-                ticket.due = 0.0
+            self._note_outage(error)
 
     def _update(self, ticket: Ticket, state: Result | Pending) -> None:
         if isinstance(ticket.state, Failure):
@@ -213,22 +263,27 @@ class Tickets:
             ticket.trouble = "a worker vanished while it made a batch, which another now makes"
             if ticket.lost_leases >= _MAX_LOST_LEASES:
                 state = Failure("", "failed", _kills_whole_workers(ticket.task))
+        now = time.monotonic()
+        ticket.running_since = (ticket.running_since or now) if state is Pending.RUNNING else None
         if isinstance(state, Pending):
             self._unsettle(ticket)
-            ticket.state, ticket.due = state, 0.0
+            ticket.state, ticket.due = state, now + self._pending_pause
         elif isinstance(state, Failure) and state.may_pass:
             self._retry(ticket, state)
         else:
             if ticket.state != state:
                 ticket.state = state
                 self._shortage.end()
-            ticket.due = time.monotonic() + _KEEP_ALIVE_SECONDS
+            ticket.due = now + _KEEP_ALIVE_SECONDS
             ticket.settled.set()
             if isinstance(state, Manifest):
                 self._resize(ticket, state.size)
                 if ticket.pipeline is not None and ticket.counted != state.attempt:
                     ticket.counted = state.attempt
                     self._monitor.count_made(ticket.pipeline, len(ticket.task.rows), state)
+                    doubled = now - (ticket.late_since or now)
+                    self._lateness.count(ticket.task, sum(state.seconds.values()), doubled)
+                ticket.late_since = None
 
     def _retry(self, ticket: Ticket, failure: Failure) -> None:
         self._monitor.retries[failure.code] += 1

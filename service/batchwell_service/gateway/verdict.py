@@ -126,7 +126,7 @@ def judge(supply: Supply, demands: Sequence[Demand]) -> Verdict:
     reasons = {
         "delivery": f"{waits}. {_on_delivery(supply, worst.recent)}",
         "recovering": f"{waits}, because of trouble that has passed: {worst.last_fault}",
-        "trainer": f"{waits}. Data is not what holds it back",
+        "trainer": f"{waits}. Data is not what holds it back. {supply.slow_worker or ''}".strip(),
         "trainer_or_delivery": "the workers keep up. To tell which, the gateway needs the "
         "trainer's reports, and none have come",
         "starting": "the first batches have yet to be measured",
@@ -176,7 +176,7 @@ def _on_workers(supply: Supply, starved: Sequence[Demand], worst: Demand, waits:
     opening = " ".join(filter(None, (f"{waits}.", supply.slow_worker, supply.neighbour)))
     if not work["working"]:
         return Verdict("workers", f"{opening} They have not finished a batch yet")
-    has_idle = busy < (_MOSTLY if supply.slow_worker else 0.5)
+    has_idle = busy < 0.5
     more = 0 if has_idle else _more_workers(supply, starved)
     if more is None:
         rate = work["made_samples"] / work["working"]
@@ -187,8 +187,10 @@ def _on_workers(supply: Supply, starved: Sequence[Demand], worst: Demand, waits:
             f"{supply.processes} at work, each with a core of its own"
         )
     else:
-        advice = f"More workers would not help, as these are only {busy:.0%} busy"
-        advice += "" if supply.slow_worker else ": look for slow samples, or raise batch_size"
+        advice = (
+            f"More workers would not help, as these are only {busy:.0%} busy: look for slow "
+            "samples, or raise batch_size"
+        )
     reading = work.share("read", "working")
     storage = ", so faster storage would help" if reading >= 0.5 else ""
     reason = f"{opening} {advice}. Reading takes {reading:.0%} of their time{storage}"

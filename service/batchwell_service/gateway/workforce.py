@@ -1,35 +1,30 @@
 """Says which workers serve a pipeline, and why the others are turned away, and what slows them."""
 
 import collections
-import statistics
 from collections.abc import Iterable, Sequence
 
 from batchwell import __version__
 from batchwell.wire.errors import Changed
-from batchwell_service.broker.base import Offer, WorkerInfo
+from batchwell_service.broker.base import WorkerInfo
+from batchwell_service.broker.paces import is_slow
 from batchwell_service.pipeline import Pipeline
 
-_SLOW_WORKER_RATIO, _NEIGHBOURS_SHARE = 3.0, 0.25
-
-
-def serves(worker: WorkerInfo, queue: str) -> bool:
-    offer = _offer_of(worker, queue)
-    return bool(offer and not offer.refusal and not worker.problem)
+_NEIGHBOURS_SHARE = 0.25
 
 
 def process_count(workers: Iterable[WorkerInfo], queue: str) -> int:
-    offers = (_offer_of(worker, queue) for worker in workers if not worker.problem)
+    offers = (worker.offer_of(queue) for worker in workers if not worker.problem)
     return sum(offer.processes for offer in offers if offer)
 
 
 def why_turned_away(worker: WorkerInfo, pipeline: Pipeline) -> str | None:
     """None if the worker serves the pipeline, or has none of that name."""
     offers = [offer for offer in worker.offers if offer.name == pipeline.name]
-    if not offers or serves(worker, pipeline.queue):
+    if not offers or worker.serves(pipeline.queue):
         return None
     if worker.problem:
         return worker.problem
-    if (own := _offer_of(worker, pipeline.queue)) and own.refusal:
+    if (own := worker.offer_of(pipeline.queue)) and own.refusal:
         return f"its processes cannot open it: {own.refusal.message}"
     if worker.version != __version__:
         return f"it runs version {worker.version} and the gateway {__version__}"
@@ -40,7 +35,7 @@ def why_turned_away(worker: WorkerInfo, pipeline: Pipeline) -> str | None:
 
 def refuse_if_lost(workers: Iterable[WorkerInfo], pipeline: Pipeline) -> None:
     """Raises if all that had this version have found that they cannot have it again."""
-    offers = filter(None, (_offer_of(worker, pipeline.queue) for worker in workers))
+    offers = filter(None, (worker.offer_of(pipeline.queue) for worker in workers))
     refusals = [offer.refusal for offer in offers]
     if refusals and all(each and each.code in ("changed", "invalid") for each in refusals):
         assert refusals[0]
@@ -50,20 +45,16 @@ def refuse_if_lost(workers: Iterable[WorkerInfo], pipeline: Pipeline) -> None:
         )
 
 
-def _offer_of(worker: WorkerInfo, queue: str) -> Offer | None:
-    return next((offer for offer in worker.offers if offer.queue == queue), None)
-
-
 def why_no_workers(workers: Sequence[WorkerInfo], pipeline: Pipeline) -> str | None:
     """None if there are some."""
     if process_count(workers, pipeline.queue):
         return None
-    if any(serves(worker, pipeline.queue) for worker in workers):
+    if any(worker.serves(pipeline.queue) for worker in workers):
         return "the worker processes are starting; if that lasts, see their log"
     for worker in workers:
         if reason := why_turned_away(worker, pipeline):
             advice = "; give it the same release, data and pipelines file, and reload"
-            if worker.problem or _offer_of(worker, pipeline.queue):
+            if worker.problem or worker.offer_of(pipeline.queue):
                 advice = ""
             return (
                 f"no workers serve {pipeline.name!r}: {worker.id} is turned away because "
@@ -75,21 +66,15 @@ def why_no_workers(workers: Sequence[WorkerInfo], pipeline: Pipeline) -> str | N
     )
 
 
-def slow_worker(workers: Sequence[WorkerInfo], pipeline: str) -> str | None:
-    """Compares each one's quickest batch, so that a slow sample is not held against a worker."""
-    bests: dict[str, list[tuple[float, str]]] = collections.defaultdict(list)
-    for worker in workers:
-        for work in worker.work:
-            if work.pipeline == pipeline and work.best:
-                bests[work.variant].append((work.best, worker.id))
-    for alike in bests.values():
-        usual, (worst, name) = statistics.median_low(best for best, _ in alike), max(alike)
-        if worst >= _SLOW_WORKER_RATIO * usual:
-            return (
-                f"The worker {name} takes {worst / usual:,.0f} times as long as the others; "
-                "check its machine, or stop it."
-            )
-    return None
+def slow_worker(workers: Sequence[WorkerInfo], queue: str) -> str | None:
+    slow = [(worker.slowness[queue], worker.id) for worker in workers if is_slow(worker, queue)]
+    if not slow:
+        return None
+    ratio, name = max(slow)
+    return (
+        f"The worker {name} takes {ratio:,.0f} times as long as the others, and gets only work "
+        "that can wait; check its machine."
+    )
 
 
 def neighbour(workers: Sequence[WorkerInfo], pipeline: str) -> str | None:

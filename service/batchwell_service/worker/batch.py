@@ -31,6 +31,7 @@ class BatchMaker:
     condemned: Mapping[tuple[int, int], str]
     after_sample: Callable[[], None] = lambda: None
     digests: list[tuple[int, str, int, int]] = dataclasses.field(default_factory=list)
+    made: int = 0
     _unused_rngs: dict[int, np.random.Generator] = dataclasses.field(default_factory=dict)
 
     def batch(self) -> Envelope:
@@ -55,6 +56,7 @@ class BatchMaker:
                 rows[place], sample = self._stand_in(row, draw, error)
                 valid[place] = False
             samples.append(sample)
+            self.made += 1
             self.after_sample()
             size += _nbytes(sample)
             if size > MAX_BATCH_BYTES or (place == 0 and size * len(rows) > 4 * MAX_BATCH_BYTES):

@@ -35,10 +35,7 @@ class Opened(msgspec.Struct, tag=True):
 
 
 class Job(msgspec.Struct, tag=True):
-    """Its frames go to the file that is passed with it, or else to Redis.
-
-    A job that was paused is sent again to go on.
-    """
+    """A job that was paused is sent again to go on."""
 
     task: Task
     attempt: str
@@ -46,10 +43,13 @@ class Job(msgspec.Struct, tag=True):
     probe: tuple[int, int] | None = None  # make only this (row, draw), and store nothing
     cluster_nodes: list[tuple[str, int]] = []  # since those in the URL may have died
     sibling: Sibling | None = None
+    has_file: bool = False  # passed with it, which takes the frames in place of Redis
 
 
 class Paused(msgspec.Struct, tag=True):
     """The process has stopped between two samples, and keeps those that it has made."""
+
+    samples: int  # so far
 
 
 class Forget(msgspec.Struct, tag=True):

@@ -78,9 +78,9 @@ class Worker:
         self._activity.leave_sample()
         self._uploader: Uploader | None = None
         if setup.redis_url:
-            from batchwell_service.broker.redis import upload
+            from batchwell_service.broker.redis import link, upload
 
-            self._uploader = upload.Uploader(setup.redis_url)
+            self._uploader = upload.Uploader(link.RedisLink(setup.redis_url))
 
     def run(self, job: Job, descriptors: list[int]) -> Result | Paused:
         try:
@@ -148,7 +148,7 @@ class Worker:
         if not envelope:
             work.count_stretch()
             work.take_up_reads, self.paused[job.attempt] = self._ahead.set_aside(), work
-            return Paused()
+            return Paused(work.maker.made)
         with reader.stages["encode"]:
             pieces = encode_batch(envelope)
 
@@ -158,7 +158,7 @@ class Worker:
                 self._activity.beat()
 
         with reader.stages["store"]:
-            if self._uploader:
+            if self._uploader and not job.has_file:
                 self._uploader.link.learn_nodes(job.cluster_nodes)
                 self._uploader.put(task, job.attempt, frames)
             else:

@@ -9,12 +9,16 @@ import contextlib
 import functools
 import itertools
 import logging
+import time
+from collections.abc import Iterable
 
 from batchwell.wire.errors import Unavailable
 from batchwell_service.broker.base import GRACE_SECONDS, WorkerInfo
+from batchwell_service.broker.local_first import LocalFirstBroker
 from batchwell_service.broker.outage import Outage
+from batchwell_service.broker.paces import is_slow, slowness_of
 from batchwell_service.broker.redis.commands import Commands
-from batchwell_service.broker.redis.keys import lanes_of
+from batchwell_service.broker.redis.keys import lanes_of, late_lane, main_lane, spare_lane
 from batchwell_service.broker.redis.queue import Claim, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
@@ -26,10 +30,13 @@ log = logging.getLogger("batchwell")
 _HEARTBEAT_SECONDS = GRACE_SECONDS
 _BEATS_BETWEEN_RENEWALS_OF_LANES = 10
 _RETRY_SECONDS = 0.2
+_SECONDS_BETWEEN_TRIALS = 3.0  # in which a slow worker finds out whether it still is
 
 
 class RedisWorker:
-    def __init__(self, runner: Runner, url: str) -> None:
+    def __init__(self, runner: Runner, url: str, home: LocalFirstBroker | None = None) -> None:
+        """`home` is the broker of the gateway in this process, whose own tasks come first."""
+        self._home = home
         self._redis = Commands(url)
         self._queue, self._store = TaskQueue(self._redis), FrameStore(self._redis)
         self._roster = Roster(self._redis, "workers", WorkerInfo)
@@ -41,6 +48,8 @@ class RedisWorker:
         self._taking: asyncio.Task[None] | None = None
         self._beating: asyncio.Task[None] | None = None
         self._is_blocked_in_redis = False
+        self._workers: list[WorkerInfo] = []
+        self._next_trial = self._no_late_tasks_until = 0.0
 
     def why_not_working(self) -> str | None:
         if self._runner.pool.is_down:  # the cause stays in the log, since probes need no token
@@ -69,26 +78,30 @@ class RedisWorker:
             await asyncio.wait_for(self._roster.leave(self._runner.id), 1)
         self._redis.close()
 
-    def _lanes(self) -> list[str]:
-        pool = self.pool
-        return [lane for queue in pool.pipelines if pool.serves(queue) for lane in lanes_of(queue)]
+    def _queues(self) -> list[str]:
+        return [queue for queue in self.pool.pipelines if self.pool.serves(queue)]
+
+    def _lanes_to_read(self, queues: list[str], room: int) -> list[str]:
+        mains = self._runner.admitted(lane for queue in queues for lane in lanes_of(queue))
+        wants_late = time.monotonic() >= self._no_late_tasks_until
+        lates = self._runner.admitted(map(late_lane, queues)) if wants_late else []
+        is_needed_at_home = self._home and (not room or self._home.has_backlog)
+        return [*lates, *mains, *(() if is_needed_at_home else map(spare_lane, mains))]
 
     async def _take(self) -> None:
         prepared: set[str] = set()
         while not self._stopping:
             room = await self._runner.room()
-            # A worker that cannot read is always free, and would take tasks from those that can.
-            await asyncio.sleep(min(_RETRY_SECONDS * max(self._outages_in_a_row - 1, 0), 2))
-            if self._stopping or not (lanes := self._runner.admitted(self._lanes())):
-                await asyncio.sleep(_RETRY_SECONDS if room else 0)
-                continue
-            self._is_blocked_in_redis = True
+            if self._outages_in_a_row > 1:  # it is always free, and would take all others' tasks
+                await asyncio.sleep(min(_RETRY_SECONDS * (self._outages_in_a_row - 1), 2))
+            if self._stopping:
+                return
+            self._is_blocked_in_redis, queues = True, self._queues()
             try:
                 await self._redis.raise_if_still_refused()  # it could not finish what it took
-                if not prepared.issuperset(lanes):
-                    await self._queue.forget_idle_consumers(list(set(lanes) - prepared))
-                    prepared = set(self._lanes()) & prepared | set(lanes)
-                claims = await self._take_wanted(lanes, room)
+                await self._queue.forget_idle_consumers(_all_lanes(set(queues) - prepared))
+                prepared = set(queues)
+                claims = await self._wanted(await self._claim(queues, room))
             except Unavailable:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -97,13 +110,38 @@ class RedisWorker:
             for claim in claims:
                 self._claims[claim.key] = claim
                 finish = functools.partial(self._finish, claim)
-                self._runner.launch(claim.task, claim.lane, finish)
+                self._runner.launch(claim.task, main_lane(claim.lane), finish)
 
-    async def _take_wanted(self, lanes: list[str], room: int) -> list[Claim]:
-        claims, wanted = await self._queue.take(self._runner.id, lanes, room), []
-        answers = await self._store.are_wanted([claim.task for claim in claims])
+    async def _claim(self, queues: list[str], room: int) -> list[Claim]:
+        slow = [queue for queue in queues if is_slow(self._runner, queue)]
+        for queue in slow if room else ():
+            if claim := await self._claim_what_can_wait(queue):
+                return [claim]
+        if lanes := self._lanes_to_read([queue for queue in queues if queue not in slow], room):
+            return await self._queue.take(self._runner.id, lanes, room)
+        await asyncio.sleep(_RETRY_SECONDS if room else 0)
+        return []
+
+    async def _claim_what_can_wait(self, queue: str) -> Claim | None:
+        """One that the others would reach only after this worker had finished it."""
+        quick = [it for it in self._workers if it.serves(queue) and not is_slow(it, queue)]
+        ahead = int((self._runner.slowness[queue] - 1) * sum(len(it.pids) for it in quick))
+        is_trial = not self._claims and time.monotonic() > self._next_trial
+        lanes = [*lanes_of(queue), *map(spare_lane, lanes_of(queue))]
+        return await self._queue.take_last(self._runner.id, lanes, 0 if is_trial else ahead)
+
+    async def _wanted(self, claims: list[Claim]) -> list[Claim]:
+        """Drops the others from the queue. A gateway that still wants one puts it in again."""
+        answers, wanted = await self._store.are_wanted([claim.task for claim in claims]), []
         for claim, is_wanted in zip(claims, answers, strict=True):
-            if is_wanted:
+            task, home = claim.task, self._home
+            if claim.lane == late_lane(task.queue) and self._runner.has(task):
+                self._no_late_tasks_until = time.monotonic() + 2 * _HEARTBEAT_SECONDS
+                await self._queue.finish(claim)
+            elif home and claim.lane != main_lane(claim.lane) and home.is_offering(task):
+                await self._queue.finish(claim)
+                home.look_again(task.id)
+            elif is_wanted:
                 wanted.append(claim)
             else:
                 await self._queue.finish(claim)
@@ -113,6 +151,9 @@ class RedisWorker:
         try:
             if isinstance(result, Failure):
                 log.warning("a batch failed: %s", result.message)
+            if not result:
+                self._judge_pace()  # before it takes the next
+            self._next_trial = time.monotonic() + _SECONDS_BETWEEN_TRIALS
             is_outage = isinstance(result, Failure) and result.code == "unavailable"
             self._outages_in_a_row = self._outages_in_a_row + 1 if is_outage else 0
             with contextlib.suppress(Unavailable):  # what Redis misses is asked for again
@@ -131,17 +172,25 @@ class RedisWorker:
         unwanted: set[bytes] = set()
         for beat in itertools.count():
             try:
-                await self._roster.report(self._runner.info(self._redis.rights.refusal))
+                await self._roster.report(self._judge_pace())
                 claims = list(self._claims.values())
-                lanes = [] if beat % _BEATS_BETWEEN_RENEWALS_OF_LANES else self._lanes()
+                lanes = (
+                    [] if beat % _BEATS_BETWEEN_RENEWALS_OF_LANES else _all_lanes(self._queues())
+                )
                 await self._queue.renew(self._runner.id, lanes, claims)
                 unwanted = await self._abandon_unwanted(claims, unwanted)
+                self._workers = await self._roster.recent()
                 self._runner.cluster_nodes = self._redis.link.known_nodes()
                 await self._redis.raise_if_still_refused()
                 self._outage.end()
             except Unavailable as error:
                 self._outage.note(error)
             await asyncio.sleep(_HEARTBEAT_SECONDS)
+
+    def _judge_pace(self) -> WorkerInfo:
+        info = self._runner.info(self._redis.rights.refusal)
+        self._runner.slowness = info.slowness = slowness_of(info, self._workers, info.slowness)
+        return info
 
     async def _abandon_unwanted(self, claims: list[Claim], before: set[bytes]) -> set[bytes]:
         """Those that nobody wanted at the last beat either. Returns the keys for the next."""
@@ -153,3 +202,11 @@ class RedisWorker:
             if claim.key in before:
                 self._runner.abandon(claim.task)
         return {claim.key for claim in unwanted}
+
+
+def _all_lanes(queues: Iterable[str]) -> list[str]:
+    return [
+        lane
+        for queue in queues
+        for lane in (*lanes_of(queue), *map(spare_lane, lanes_of(queue)), late_lane(queue))
+    ]

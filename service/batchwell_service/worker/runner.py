@@ -7,7 +7,6 @@ import json
 import logging
 import secrets
 import socket
-import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
@@ -38,12 +37,12 @@ class Runner:
         self.pool = pool
         self.id = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self.cluster_nodes: list[tuple[str, int]] = []
+        self.slowness: dict[str, float] = {}  # by queue, beside the other workers
         self._running: dict[asyncio.Task[None], Turn] = {}
         self._awaiting_trials: set[Turn] = set()  # which need no process yet
         self._batches = self._samples = 0
         self._timesheet = Timesheet()
         self._hinted_queue: str | None = None  # the last batch's, if it wants hints
-        self._looked = 0.0  # when a broker last looked for tasks without there being room
 
     @property
     def _capacity(self) -> int:
@@ -59,18 +58,18 @@ class Runner:
     async def room(self) -> int:
         """Waits for room, and says for how many tasks. Now and then it says 0: see `admitted`."""
         turns = self.pool.turns
-        while (free := self._capacity - len(self._running)) <= 0:
-            due = self._looked + (SLICE_SECONDS if turns.is_contended else _LOOKING_SECONDS)
-            if (left := due - time.monotonic()) <= 0:
-                break
+        if self._capacity <= len(self._running):
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(left):
+                async with asyncio.timeout(
+                    SLICE_SECONDS if turns.is_contended else _LOOKING_SECONDS
+                ):
                     await self.pool.changed()
-                if turns.is_contended:
-                    self._looked = 0.0
-        if free <= 0:
-            self._looked = time.monotonic()
-        return max(free, 0)
+                    while self._capacity <= len(self._running) and not turns.is_contended:
+                        await self.pool.changed()
+        return max(self._capacity - len(self._running), 0)
+
+    def has(self, task: Task) -> bool:
+        return any(turn.task.id == task.id for turn in self._running.values())
 
     def admitted(self, lanes: Iterable[Lane]) -> list[Lane]:
         """Those that may send a task now, the neediest first.
@@ -144,6 +143,7 @@ class Runner:
             problem=problem,
             work=self._timesheet.work(),
             stalls=self._timesheet.stalls(),
+            slowness=self.slowness,
         )
 
     def _offer(self, pipeline: Pipeline) -> Offer:
@@ -218,6 +218,7 @@ class Runner:
         self, turn: Turn, pipeline: Pipeline, job: Job, descriptor: int | None
     ) -> Result:
         descriptors = [] if descriptor is None else [descriptor]
+        job.has_file = bool(descriptors)
         if pipeline.origin is not pipeline:
             descriptors += [index.file.fileno() for index in pipeline.indexes]
             spec = pipeline.spec.model_dump_json()
@@ -232,7 +233,7 @@ class Runner:
                         self.pool.discard(child)
                         continue
                     is_whole = not (reply or job.probe)
-                    reply = await self._stretch(child, pipeline, job, descriptors, is_whole)
+                    reply = await self._stretch(turn, child, pipeline, job, descriptors, is_whole)
             return reply
         finally:
             if turn.child and isinstance(reply, Paused):
@@ -240,12 +241,21 @@ class Runner:
             turn.child = None
 
     async def _stretch(
-        self, child: Child, pipeline: Pipeline, job: Job, descriptors: list[int], is_whole: bool
+        self,
+        turn: Turn,
+        child: Child,
+        pipeline: Pipeline,
+        job: Job,
+        descriptors: list[int],
+        is_whole: bool,
     ) -> Result | Paused:
         try:
             with self._timesheet.entry(pipeline.name, job.task, child.activity) as entry:
                 reply = await child.run(job, descriptors, pipeline.spec.entry.sample_timeout)
                 entry.is_made = is_whole and isinstance(reply, Manifest)
+                # A slow worker is outrun on every batch, and would never learn its pace.
+                if is_whole and turn.is_abandoned and isinstance(reply, Paused):
+                    entry.samples, entry.is_made = reply.samples, reply.samples > 1
                 return reply
         except Death:
             self.pool.discard(child)

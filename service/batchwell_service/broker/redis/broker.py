@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from batchwell.wire.errors import Unavailable, WireError
 from batchwell.wire.frames import Buffer, parse_frame
@@ -11,9 +11,10 @@ from batchwell_service.broker.base import BrokerFull, Pending, Survey, WorkerInf
 from batchwell_service.broker.redis.commands import Commands
 from batchwell_service.broker.redis.failures import RedisRefused
 from batchwell_service.broker.redis.keys import gateway_channel
-from batchwell_service.broker.redis.queue import TaskQueue
+from batchwell_service.broker.redis.queue import Line, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
-from batchwell_service.broker.redis.store import FrameStore
+from batchwell_service.broker.redis.store import FrameStore, Maker
+from batchwell_service.broker.redis.upload import Uploader
 from batchwell_service.broker.task import Manifest, Result, Task
 
 # Redis needs the rest for its buffers and for frames that are still being written.
@@ -24,13 +25,13 @@ _POLL_SECONDS, _POLLS_BETWEEN_SUBSCRIPTIONS = 0.05, 200
 
 
 class RedisBroker:
-    kind = "redis"
+    kind, has_fallback = "redis", False
 
     def __init__(self, url: str, lease_seconds: float) -> None:
         self._redis = Commands(url)
-        self._store, self._queue = FrameStore(self._redis), TaskQueue(self._redis)
+        self._store, self.queue = FrameStore(self._redis), TaskQueue(self._redis)
         self._roster = Roster(self._redis, "workers", WorkerInfo)
-        self._lease_seconds = lease_seconds
+        self._lease_seconds, self._uploader = lease_seconds, Uploader(self._redis.link)
         self._channel = gateway_channel(secrets.token_hex(8))
         self._unfinished: set[str] | None = None  # kept only while there is no channel
         self._listening: asyncio.Task[None] | None = None
@@ -39,12 +40,43 @@ class RedisBroker:
         self._listening = asyncio.create_task(self._listen(on_result))
 
     async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
-        pairs = list(zip(tasks, await self._store.hold(self._channel, tasks), strict=True))
-        unfinished = [task for task, result in pairs if result is None]
+        return await self.queue_unclaimed(tasks, await self.hold(tasks))
+
+    async def hold(
+        self, tasks: Sequence[Task], will_make: Container[str] = ()
+    ) -> list[Result | Maker]:
+        """`will_make` has the ids of those that this gateway is ready to see to itself."""
+        found = await self._store.hold(self._channel, tasks, will_make, self._lease_seconds / 2)
         if self._unfinished is not None:
-            self._unfinished.update(task.id for task in unfinished)
-        pending = await self._queue.ensure(unfinished, self._lease_seconds)
-        return [result or pending[task.id] for task, result in pairs]
+            pairs = zip(tasks, found, strict=True)
+            self._unfinished.update(task.id for task, it in pairs if isinstance(it, Maker))
+        return found
+
+    async def queue_unclaimed(
+        self, tasks: Sequence[Task], found: Sequence[Result | Maker]
+    ) -> list[Result | Pending]:
+        pairs = list(zip(tasks, found, strict=True))
+        pending = await self.ensure([task for task, it in pairs if it is Maker.ANY_WORKER])
+        return [
+            pending.get(task.id, Pending.QUEUED) if isinstance(it, Maker) else it
+            for task, it in pairs
+        ]
+
+    async def ensure(self, tasks: Sequence[Task], line: Line = Line.MAIN) -> dict[str, Pending]:
+        return await self.queue.ensure(tasks, line, self._lease_seconds) if tasks else {}
+
+    def press(self, task: Task) -> None:
+        """Every task is open to all workers already."""
+
+    async def hurry(self, tasks: Sequence[Task]) -> None:
+        await self.ensure(tasks, Line.LATE)
+
+    async def share(self, task: Task, manifest: Manifest, frames: Sequence[Buffer]) -> None:
+        """Stores a batch that was made here, for the other gateways that want it."""
+        await self._redis.link.call(
+            self._uploader.put, task, manifest.attempt, lambda: ([frame] for frame in frames)
+        )
+        await self._store.publish(task, manifest)
 
     async def read(self, task: Task, manifest: Manifest, first: int) -> list[Buffer]:
         numbers, whole = range(first, min(first + _FRAMES_AT_A_TIME, manifest.frames)), []
@@ -60,13 +92,13 @@ class RedisBroker:
         await self._store.discard(task, result)
 
     async def release(self, tasks: Sequence[Task]) -> None:
-        lanes = self._queue.forget(tasks)
-        orphans = await self._store.release(self._channel, tasks)
-        await self._queue.withdraw({it.id: lanes[it.id] for it in orphans if it.id in lanes})
+        places = self.queue.forget(tasks)
+        orphans = {task.id for task in await self._store.release(self._channel, tasks)}
+        await self.queue.withdraw([place for place in places if place[1] in orphans])
 
     async def survey(self) -> Survey:
         await self._redis.raise_if_still_refused()
-        workers, limit, link = await self._roster.read(), None, self._redis.link
+        workers, limit, link = await self._roster.recent(), None, self._redis.link
         with contextlib.suppress(Unavailable):  # in a cluster, that node may be down
             limit = await link.call(link.memory_limit)
         survey = Survey(workers, int(limit * _USABLE_SHARE_OF_MAXMEMORY) if limit else None)

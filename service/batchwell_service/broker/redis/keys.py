@@ -1,9 +1,11 @@
 """The names of Batchwell's keys and channels. In a cluster, the part in braces picks the shard."""
 
+from batchwell_service.broker.base import LANES
+
 PREFIX = "bw1"
 # Every key expires this long after its owner last asked for it.
 TTL_MS = 30_000
-_LANES = 8
+_SPARE = ":spare"
 
 
 def roster_keys(name: str) -> tuple[str, str]:
@@ -13,7 +15,21 @@ def roster_keys(name: str) -> tuple[str, str]:
 
 def lanes_of(queue: str) -> list[str]:
     """Each job's tasks wait in a lane of their own, as long as there are enough."""
-    return [queue, *(f"{queue}:lane{number}" for number in range(1, _LANES))]
+    return [queue, *(f"{queue}:lane{number}" for number in range(1, LANES))]
+
+
+def spare_lane(lane: str) -> str:
+    """For tasks that their gateway's own workers will make, unless an idle one comes first."""
+    return lane + _SPARE
+
+
+def main_lane(lane: str) -> str:
+    return lane.removesuffix(_SPARE)
+
+
+def late_lane(queue: str) -> str:
+    """For second copies of tasks that are late."""
+    return f"{queue}:late"
 
 
 def lane_owner_key(lane: str) -> str:

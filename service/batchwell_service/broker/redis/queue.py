@@ -1,10 +1,14 @@
 """Task queues: a few Redis streams for each version, read through a consumer group.
 
-A pending entry is a lease, and its idle time is the lease's age. Each script begins with a write
-that needs no memory, which lets it finish at `maxmemory`.
+A pending entry is a lease, and its idle time is the lease's age. A slow worker's lease counts no
+delivery, and the entry stays in line. Each script begins with a write that needs no memory, which
+lets it finish at `maxmemory`.
 """
 
-from collections.abc import Mapping, Sequence
+import collections
+import enum
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -13,12 +17,13 @@ from batchwell_service.broker.base import Pending
 from batchwell_service.broker.redis.commands import Command, Commands, script
 from batchwell_service.broker.redis.connection import Words
 from batchwell_service.broker.redis.failures import QueueGone
-from batchwell_service.broker.redis.keys import TTL_MS, queue_keys
+from batchwell_service.broker.redis.keys import TTL_MS, late_lane, queue_keys, spare_lane
 from batchwell_service.broker.redis.lanes import Lanes
 from batchwell_service.broker.task import Task
 
 _GROUP = "workers"
 _BLOCK_MS = 500
+_MOST_LOOKED_AT = 1024
 
 _COMMON = f"""
 local stream, entries, group, ttl = KEYS[1], KEYS[2], '{_GROUP}', {TTL_MS}
@@ -45,7 +50,7 @@ for at = 2, #ARGV, 2 do
   if held and held[3] > tonumber(ARGV[1]) then
     remove(entry)
     present, state = false, 'REQUEUED'
-  elseif held then
+  elseif held and held[4] > 0 then
     state = 'RUNNING'
   end
   if not present then
@@ -62,6 +67,24 @@ for _, id in ipairs(ARGV) do
   local entry = redis.call('HGET', entries, id)
   local held = entry and lease(entry)
   if entry and not (held and held[3] < 1000) then remove(entry) redis.call('HDEL', entries, id) end
+end
+"""
+_TAKE_BACK = f"""{_COMMON}
+local entry = redis.call('HGET', entries, ARGV[1])
+local held = entry and lease(entry)
+if held and held[4] > 0 then return 0 end
+if entry then remove(entry) redis.call('HDEL', entries, ARGV[1]) end
+return 1
+"""
+# Whoever reaches the entry in its turn takes it over, so nobody ever waits for this lease.
+_TAKE_LAST = f"""{_COMMON}
+local line = redis.call('XRANGE', stream, '-', '+', 'COUNT', {_MOST_LOOKED_AT})
+local ahead = #line - redis.call('XPENDING', stream, group)[1] - 1
+for at = ahead < tonumber(ARGV[2]) and 0 or #line, 1, -1 do
+  if not lease(line[at][1]) then
+    redis.call('XCLAIM', stream, group, ARGV[1], 0, line[at][1], 'FORCE', 'RETRYCOUNT', 0, 'JUSTID')
+    return {{line[at][1], line[at][2][2]}}
+  end
 end
 """
 # The owner is checked, or a worker that wakes late would take its task back.
@@ -93,6 +116,14 @@ end
 """
 
 
+class Line(enum.Enum):
+    """Which of its lanes a task waits in. It may be in several."""
+
+    MAIN = enum.auto()
+    SPARE = enum.auto()
+    LATE = enum.auto()
+
+
 class Claim(NamedTuple):
     task: Task
     lane: str
@@ -110,24 +141,52 @@ def _script(source: str, lane: str, *arguments: str | bytes | int) -> Command:
 class TaskQueue:
     def __init__(self, redis: Commands) -> None:
         self._redis, self._lanes = redis, Lanes(redis)
+        self._places: dict[str, dict[Line, str]] = {}  # a task stays where it was first put
 
-    async def ensure(self, tasks: Sequence[Task], lease_seconds: float) -> dict[str, Pending]:
-        """Queues each task that is neither queued nor under a fresh lease."""
-        states = {}
-        for lane, its_tasks in (await self._lanes.place(tasks)).items():
-            pairs = [part for task in its_tasks for part in (task.id.encode(), task.encoded)]
-            names = await self._redis.run(_script(_ENSURE, lane, int(lease_seconds * 1000), *pairs))
-            for task, name in zip(its_tasks, names, strict=True):
-                states[task.id] = Pending[name.decode()]
-        return states
+    def has(self, task: Task, line: Line) -> bool:
+        return line in self._places.get(task.id, ())
 
-    def forget(self, tasks: Sequence[Task]) -> dict[str, str]:
-        """For tasks that this gateway no longer wants. Returns their lanes, by id."""
-        return self._lanes.forget(tasks)
+    async def ensure(self, tasks: Sequence[Task], line: Line, lease: float) -> dict[str, Pending]:
+        """Queues each task that is neither queued nor under a lease younger than these seconds."""
+        new = [task for task in tasks if not self.has(task, line)]
+        for task, lane in zip(new, await self._lanes_for(new, line), strict=True):
+            self._places.setdefault(task.id, {})[line] = lane
+        lanes = collections.defaultdict(list)
+        for task in tasks:
+            lanes[self._places[task.id][line]].append(task)
+        answers = await self._redis.run_all(
+            [
+                _script(_ENSURE, lane, int(lease * 1000), *_ids_and_bytes(its_tasks))
+                for lane, its_tasks in lanes.items()
+            ]
+        )
+        return {
+            task.id: Pending[name.decode()]
+            for its_tasks, names in zip(lanes.values(), answers, strict=True)
+            for task, name in zip(its_tasks, names, strict=True)
+        }
 
-    async def withdraw(self, lanes: Mapping[str, str]) -> None:
-        """Takes each task's id and lane."""
-        await self._redis.run_all([_script(_WITHDRAW, lane, it) for it, lane in lanes.items()])
+    async def take_back(self, tasks: Sequence[Task]) -> list[bool]:
+        """Removes each from its spare lane, unless a worker has begun on it."""
+        pairs = [(self._places[task.id][Line.SPARE], task.id) for task in tasks]
+        are_back = await self._redis.run_all([_script(_TAKE_BACK, *pair) for pair in pairs])
+        for task in itertools.compress(tasks, are_back):
+            del self._places[task.id][Line.SPARE]
+        return are_back
+
+    def forget(self, tasks: Sequence[Task]) -> list[tuple[str, str]]:
+        """For tasks that this gateway no longer wants. Returns pairs of a lane and an id."""
+        return [(lane, it.id) for it in tasks for lane in self._places.pop(it.id, {}).values()]
+
+    async def withdraw(self, places: Sequence[tuple[str, str]]) -> None:
+        await self._redis.run_all([_script(_WITHDRAW, *place) for place in places])
+
+    async def take_last(self, worker: str, lanes: Sequence[str], ahead: int) -> Claim | None:
+        """The last task of a lane in which at least so many others wait before it."""
+        for lane in lanes:
+            if found := await self._redis.run(_script(_TAKE_LAST, lane, worker, ahead)):
+                return Claim(msgspec.msgpack.decode(found[1], type=Task), lane, found[0])
+        return None
 
     async def take(self, worker: str, lanes: Sequence[str], count: int) -> list[Claim]:
         """Waits briefly for up to `count` tasks from each lane. With 0 it takes one, or none."""
@@ -164,3 +223,13 @@ class TaskQueue:
     async def forget_idle_consumers(self, lanes: Sequence[str]) -> None:
         """Clears what dead workers left. Each starting worker does it, so it never piles up."""
         await self._redis.run_all([_script(_FORGET_IDLE, lane) for lane in lanes])
+
+    async def _lanes_for(self, tasks: Sequence[Task], line: Line) -> list[str]:
+        if line is Line.LATE:
+            return [late_lane(task.queue) for task in tasks]
+        lanes = await self._lanes.of(tasks)
+        return lanes if line is Line.MAIN else list(map(spare_lane, lanes))
+
+
+def _ids_and_bytes(tasks: Sequence[Task]) -> list[bytes]:
+    return [part for task in tasks for part in (task.id.encode(), task.encoded)]

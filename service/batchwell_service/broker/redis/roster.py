@@ -1,6 +1,7 @@
 """A list whose entries last while their owners renew them, such as that of all live workers."""
 
 import contextlib
+import time
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -9,6 +10,7 @@ from batchwell_service.broker.redis.commands import Commands, script
 from batchwell_service.broker.redis.keys import TTL_MS, roster_keys
 
 _ABSENT_MS = 3000
+_ENTRIES_A_SECOND = 50
 
 # Redis's clock is used, so the machines' clocks need not agree.
 _PRUNE = f"""
@@ -46,12 +48,20 @@ class Roster(Generic[Entry]):
     def __init__(self, redis: Commands, name: str, kind: type[Entry]) -> None:
         self._redis, self._keys = redis, roster_keys(name)
         self._decoder = msgspec.msgpack.Decoder(kind)
+        self._recent: list[Entry] = []
+        self._read_at = 0.0
 
     async def report(self, entry: Entry) -> None:
         await self._redis.run(script(_REPORT, self._keys, entry.id, msgspec.msgpack.encode(entry)))
 
     async def leave(self, entry_id: str) -> None:
         await self._redis.run(script(_LEAVE, self._keys, entry_id))
+
+    async def recent(self) -> list[Entry]:
+        """A long list is read less often, or its shard's load would grow with the square."""
+        if time.monotonic() >= self._read_at + (len(self._recent) - 16) / _ENTRIES_A_SECOND:
+            self._recent, self._read_at = await self.read(), time.monotonic()
+        return self._recent
 
     async def read(self) -> list[Entry]:
         entries = []

@@ -5,7 +5,8 @@ only frames are refused.
 """
 
 import asyncio
-from collections.abc import Sequence
+import enum
+from collections.abc import Container, Sequence
 
 import msgspec
 
@@ -14,7 +15,18 @@ from batchwell_service.broker.redis.commands import Command, Commands, script
 from batchwell_service.broker.redis.keys import TTL_MS, frame_key, task_keys
 from batchwell_service.broker.task import Manifest, Result, Task
 
+_RESULTS = msgspec.msgpack.Decoder(Result)
 _MOST_READS = 16  # at a time: Redis holds a copy of each frame until it is sent
+
+
+class Maker(enum.IntEnum):
+    """Who sees to an unfinished task. A gateway with workers of its own may, if it asks first."""
+
+    ANY_WORKER = 0
+    THIS = 1
+    THIS_FOR_OTHERS = 2
+    ANOTHER = 3
+
 
 # A stored result is "<attempt> <frame count> <msgpack>".
 _COMMON = f"""
@@ -34,17 +46,36 @@ local function drop(stored)
   if stored then each_frame(stored, 'DEL') redis.call('DEL', result) end
 end
 """
+# A maker that is asked must renew its claim in time, or it counts as dead.
 _HOLD = f"""{_COMMON}
+local me, will_make, patience, claim = ARGV[1], ARGV[2] == '1', ARGV[3], base .. 'maker'
 redis.call('PEXPIRE', holders, ttl)
-redis.call('SADD', holders, ARGV[1])
+local is_new = redis.call('SADD', holders, me) == 1
 redis.call('PEXPIRE', holders, ttl)
 local stored = redis.call('GET', result)
-if stored and not each_frame(stored, 'PEXPIRE', ttl) then drop(stored) return false end
-redis.call('PEXPIRE', result, ttl)
-return stored
+if stored and each_frame(stored, 'PEXPIRE', ttl) then
+  redis.call('PEXPIRE', result, ttl)
+  redis.call('DEL', claim)
+  return stored
+end
+drop(stored)
+local maker = redis.call('GET', claim)
+if maker and maker ~= me then
+  if is_new then redis.call('PEXPIRE', claim, patience) end
+  redis.pcall('PUBLISH', maker, ARGV[4])
+  return {Maker.ANOTHER}
+end
+local is_alone = will_make and #redis.call('SMEMBERS', holders) == 1
+if is_alone or (maker and will_make) then
+  redis.call('SET', claim, me, 'PX', is_alone and ttl or patience)
+  return is_alone and {Maker.THIS} or {Maker.THIS_FOR_OTHERS}
+end
+if maker then redis.call('DEL', claim) end
+return {Maker.ANY_WORKER}
 """
 _RELEASE = f"""{_COMMON}
 redis.call('SREM', holders, ARGV[1])
+if redis.call('GET', base .. 'maker') == ARGV[1] then redis.call('DEL', base .. 'maker') end
 if redis.call('EXISTS', holders) == 1 then return 0 end
 local stored = redis.call('GET', result)
 drop(stored)
@@ -71,7 +102,7 @@ return is_unannounced
 """
 
 
-def _script(source: str, task: Task, *arguments: str | bytes) -> Command:
+def _script(source: str, task: Task, *arguments: str | bytes | int) -> Command:
     return script(source, task_keys(task.id), *arguments)
 
 
@@ -82,12 +113,20 @@ class FrameStore:
         self._redis = redis
         self._reads = asyncio.Semaphore(_MOST_READS)
 
-    async def hold(self, gateway: str, tasks: Sequence[Task]) -> list[Result | None]:
+    async def hold(
+        self, gateway: str, tasks: Sequence[Task], will_make: Container[str], patience: float
+    ) -> list[Result | Maker]:
         """Records the gateway's interest, and returns the results that are whole."""
-        stored = await self._redis.run_all([_script(_HOLD, task, gateway) for task in tasks])
+        milliseconds = int(patience * 1000)
+        answers = await self._redis.run_all(
+            [
+                _script(_HOLD, task, gateway, int(task.id in will_make), milliseconds, task.id)
+                for task in tasks
+            ]
+        )
         return [
-            msgspec.msgpack.decode(value.split(b" ", 2)[2], type=Result) if value else None
-            for value in stored
+            Maker(it) if isinstance(it, int) else _RESULTS.decode(it.split(b" ", 2)[2])
+            for it in answers
         ]
 
     async def release(self, gateway: str, tasks: Sequence[Task]) -> list[Task]:

@@ -1,4 +1,4 @@
-"""A worker process's side of Redis: it stores an attempt's frames."""
+"""Stores an attempt's frames in Redis, with calls that block."""
 
 import contextlib
 import ssl
@@ -19,8 +19,8 @@ _EXPIRY = b"\r\n$2\r\nPX\r\n$%d\r\n%d\r\n" % (len(str(TTL_MS)), TTL_MS)
 
 
 class Uploader:
-    def __init__(self, url: str) -> None:
-        self.link = RedisLink(url)
+    def __init__(self, link: RedisLink) -> None:
+        self.link = link
 
     def put(self, task: Task, attempt: str, frames: Callable[[], Iterable[Parts]]) -> None:
         """Stores all frames, or none if Redis stays full. `frames` may be called more than once."""

@@ -1,0 +1,148 @@
+"""Gateways with workers of their own: frames pass through Redis only where they have to."""
+
+import os
+import signal
+
+import pytest
+
+from tests.harness.batches import digests
+from tests.harness.processes import wait_until
+from tests.harness.redis_users import denials, rules_in_the_manual, set_user
+
+BATCH_BYTES = 2_000_000
+
+
+@pytest.fixture(scope="module")
+def service(module_fleet, file):
+    redis = module_fleet.redis()
+    url = set_user(redis, *rules_in_the_manual())
+    gateways = [module_fleet.gateway(file, url, 1, wait=False) for _ in range(2)]
+    yield redis, url, *(gateway.ready() for gateway in gateways)
+    assert denials(redis) == []
+
+
+def await_workers(gateway, count):
+    wait_until(lambda: [len(w["pids"]) for w in gateway.status()["workers"]] == [1] * count)
+
+
+def batches_stored(redis):
+    return redis.client.info("stats")["total_net_input_bytes"] / BATCH_BYTES
+
+
+def pids_of(*machines):
+    return {child.pid for machine in machines for child in machine.children()}
+
+
+def test_a_lone_machine_sends_no_frame_to_redis_and_works_without_it(
+    fleet, file, connect, expected
+):
+    redis = fleet.redis()
+    gateway = fleet.gateway(file, redis.url, 1)
+    loader = connect(gateway.grpc)
+    assert digests(loader) == expected[:30]
+    assert batches_stored(redis) < 1
+    redis.kill()
+    assert digests(loader) == expected[30:60]
+    wait_until(lambda: gateway.status()["broker"]["problem"])
+    assert gateway.get("/readyz").status_code == 200
+    redis.start().ready()
+    wait_until(lambda: not gateway.status()["broker"]["problem"])
+    assert digests(loader) == expected[60:90]
+    loader.close()
+    wait_until(lambda: not gateway.status()["held_bytes"] and not redis.client.keys("*:maker"))
+
+
+def test_an_idle_machine_takes_work_from_a_busy_one(
+    service, connect, gate, expected, in_background
+):
+    _, _, busy, idle = service
+    await_workers(busy, 2)
+    options = {"faults": {"41": "gate", "49": "gate"}, "gate": str(gate.path)}
+    trainer = in_background(digests, connect(busy.grpc, options=options))
+    wait_until(lambda: set(gate.entered) == pids_of(busy, idle))
+    gate.open()
+    assert trainer.result() == expected[:30]
+
+
+def test_a_busy_machine_takes_its_own_back_and_none_of_another(
+    service, connect, gate, expected, in_background
+):
+    redis, _, stuck, other = service
+    await_workers(other, 2)
+    # Every batch of this job waits, so a second copy of the first would wait too.
+    blocker = connect(stuck.grpc, options=gate.at(1))
+    blocked = in_background(digests, blocker, 1)
+    wait_until(lambda: len(set(gate.entered)) == 2)
+    gate.open()
+    assert blocked.result() == expected[:1]
+    blocker.close()
+    stuck.signal_group(signal.SIGSTOP)  # it stays on the list of workers for seconds
+    try:
+        wait_until(lambda: not other.status()["streams"])
+        loader = connect(other.grpc, options={"gate": "taken back"})
+        assert digests(loader, 5) == expected[:5]
+        before = batches_stored(redis)
+        assert digests(loader) == expected[30:60]
+        assert batches_stored(redis) - before < 3
+    finally:
+        stuck.signal_group(signal.SIGCONT)
+
+
+def test_a_batch_made_on_one_machine_serves_another(service, connect, gate, expected):
+    redis, _, first, second = service
+    gate.open()
+    await_workers(first, 2)
+    settings = {"options": gate.at(1), "subset": 4}
+    held = iter(connect(first.grpc, **settings))  # it stays open, so its batches linger
+    assert digests(held, 1) == expected[:1]
+    before = batches_stored(redis)
+    assert digests(connect(second.http, **settings)) == expected[:1]
+    assert gate.attempts == 1 and batches_stored(redis) - before > 0.9
+
+
+def test_the_machine_that_is_making_a_shared_batch_dies(
+    service, fleet, file, connect, gate, expected, in_background
+):
+    _, url, survivor, _ = service
+    doomed = fleet.gateway(file, url, 1)
+    trainer = in_background(digests, connect([doomed.grpc], options=gate.at(1), timeout=3), 1)
+    wait_until(lambda: gate.entered)
+    waiting = in_background(digests, connect(survivor.grpc, options=gate.at(1)))
+    wait_until(lambda: survivor.status()["streams"])
+    doomed.kill()
+    gate.open()
+    assert waiting.result() == expected[:30]
+    assert trainer.exception()
+
+
+def test_a_machine_that_cannot_read_is_served_by_the_others(
+    service, fleet, file, connect, expected
+):
+    gateway = fleet.gateway(file, service[1], 1, TOY_HAS_NO_DISK="1")
+    options = {"faults": {str(row): "io_here" for row in range(120)}}
+    assert digests(connect(gateway.grpc, options=options), 10) == expected[:10]
+
+
+def test_a_gateway_without_workers_gets_a_share_of_busy_machines(
+    fleet, file, connect, expected, in_background
+):
+    redis = fleet.redis()
+    busy, bare = fleet.gateway(file, redis.url, 1), fleet.gateway(file, redis.url)
+    greedy = connect(busy.grpc, options={"size": 8, "sleep": 0.01})
+    endless = in_background(lambda: sum(1 for _ in greedy.forever()))
+    wait_until(lambda: busy.status()["backlog"] > 2)
+    assert digests(connect(bare.grpc), 10) == expected[:10]
+    assert not endless.done()
+
+
+def test_sigterm_ends_a_machine_in_the_middle_of_its_own_tasks(
+    fleet, file, connect, gate, in_background
+):
+    gateway = fleet.gateway(file, fleet.redis().url, 1)
+    options = {"faults": {"0": "gate"}, "gate": str(gate.path), "sleep": 0.05, "size": 8}
+    gate.open()
+    loader = connect(gateway.grpc, options=options, timeout=2)
+    in_background(lambda: sum(1 for _ in loader.forever()))
+    wait_until(lambda: gate.entered)
+    os.kill(gateway.pid, signal.SIGTERM)
+    assert gateway.popen.wait() == 0 and "Traceback" not in gateway.log
