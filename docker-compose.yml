@@ -1,5 +1,5 @@
 # docker compose up                        demo data, at grpc://127.0.0.1:50051 and http://127.0.0.1:8080
-# docker compose up --scale worker=8       more workers
+# docker compose up --scale worker=8       with further workers, in containers of their own
 # docker compose exec gateway batchwell reload grpc://127.0.0.1:50051   after an edit, or new data
 # docker compose --profile prometheus up   with Prometheus, at http://127.0.0.1:9090
 #
@@ -37,7 +37,8 @@ x-batchwell: &batchwell
     start_period: 1h  # for the first scan of a large set; it ends with the first success
 
 x-environment: &environment
-  BATCHWELL_REDIS: redis://redis:6379
+  BATCHWELL_REDIS: ${BATCHWELL_SHARED_REDIS:-redis://redis:6379}
+  BATCHWELL_INDEX_STORE: ${BATCHWELL_INDEX_STORE:-}
   BATCHWELL_LOG_FORMAT: ${BATCHWELL_LOG_FORMAT:-plain}
   # One user could not write to the folders that another has left.
   BATCHWELL_CACHE_DIR: /cache/${BATCHWELL_USER:-default}
@@ -65,9 +66,11 @@ services:
     extends:
       file: docker/exposure.yml
       service: gateway${BATCHWELL_TOKEN:+-with-token}
-    command: [serve, *file, --workers, "0"]
+    command: [serve, *file]
     environment:
       <<: *environment
+      BATCHWELL_WORKERS: ${BATCHWELL_WORKERS:-}  # one for each core
+      BATCHWELL_GATEWAYS: ${BATCHWELL_GATEWAYS:-1}
       BATCHWELL_BUDGET: ${BATCHWELL_BUDGET:-512MiB}
       BATCHWELL_TLS_CERT: ${BATCHWELL_TLS_CERT:+/run/tls/cert.pem}
       BATCHWELL_TLS_KEY: ${BATCHWELL_TLS_KEY:+/run/tls/key.pem}
@@ -99,7 +102,7 @@ services:
       - *pipelines
       - cache:/cache
     deploy:
-      replicas: 2
+      replicas: 0  # the gateway has its own workers
 
   redis:
     <<: *container

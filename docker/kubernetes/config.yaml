@@ -7,7 +7,7 @@ metadata:
   name: batchwell
   labels: {app.kubernetes.io/name: batchwell}
 data:
-  # The image holds these figures. For your own data, see the `data` volume in both deployments.
+  # The image holds these figures. For your own data, see the `data` volume in gateway.yaml.
   pipelines.yaml: |
     pipelines:
       pose:

@@ -31,7 +31,7 @@ spec:
             - --appendonly
             - "no"
             - --maxmemory
-            - 2gb  # twice the gateways' budgets together
+            - 8gb  # twice the budgets of as many gateways as the autoscaler may start
             - --maxmemory-policy
             - noeviction
             - --requirepass
@@ -50,7 +50,7 @@ spec:
             periodSeconds: 2
           resources:
             requests: {cpu: "1", memory: 3Gi}
-            limits: {memory: 3Gi}
+            limits: {memory: 10Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -13,6 +13,7 @@ import pytest
 import batchwell
 from batchwell import Loader
 from batchwell_service.app.lifecycle import DRAIN_SECONDS
+from batchwell_service.base.machine import usable_cores
 from batchwell_service.base.sizes import bytes_in
 from tests.deploy.containers import Engine, image_instructions, program
 from tests.harness.batches import digests, undisturbed
@@ -64,13 +65,10 @@ class Stack(Engine):
         process.check = service["healthcheck"]["test"]
         return process
 
-    def up(self, workers=None):
+    def up(self):
         self.broker = self.redis(self.services["redis"]["command"])
-        count = workers or self.services["worker"]["deploy"]["replicas"]
+        assert self.services["worker"]["deploy"]["replicas"] == 0
         self.gateway, self.workers = self.run("gateway"), []
-        for _ in range(count):  # in turn, so that only the first has to compile the kernels
-            self.workers.append(worker := self.run("worker"))
-            self.await_health(worker, worker.check)
         self.await_health(self.gateway, self.gateway.check)
         return self
 
@@ -162,11 +160,12 @@ def test_the_demo_streams_scales_and_stops(fleet, monkeypatch):
 
     assert int(settings["maxmemory"]) >= 2 * budget == 2 * status()["budget_bytes"]
     stack.workers.append(stack.run("worker"))
-    wait_until(lambda: [each["workers"] for each in status()["pipelines"]] == [3, 3, 3])
-    assert stack.scraped_workers() == 3
+    processes = usable_cores() + 1
+    wait_until(lambda: [each["workers"] for each in status()["pipelines"]] == [processes] * 3)
+    assert stack.scraped_workers() == processes
 
     assert (
-        "1 gateway and 3 workers answered" in run_batchwell("reload", f"grpc://{stack.grpc}").stdout
+        "1 gateway and 1 worker answered" in run_batchwell("reload", f"grpc://{stack.grpc}").stdout
     )
 
     stack.broker.kill()
@@ -195,7 +194,9 @@ def test_own_data_with_a_token_and_tls(fleet, figures, tmp_path, monkeypatch):
         BATCHWELL_TOKEN=TOKEN,
         BATCHWELL_TLS_CERT=certificate.cert,
         BATCHWELL_TLS_KEY=certificate.key,
-    ).up(workers=1)
+        BATCHWELL_WORKERS=1,
+        BATCHWELL_GATEWAYS=2,
+    ).up()
     monkeypatch.setenv("BATCHWELL_TLS_CA", str(certificate.authority))
     for address in (f"grpcs://{stack.grpc}", f"https://{stack.http}"):
         with Loader(address, "pose", 8, token=TOKEN) as loader:
@@ -205,6 +206,14 @@ def test_own_data_with_a_token_and_tls(fleet, figures, tmp_path, monkeypatch):
     assert stack.scraped_workers() == 1
     assert {path: path.stat().st_mtime_ns for path in (data, *data.rglob("*"))} == before
     assert not any("s3same" in process.log for process in fleet.processes)
+
+
+def test_several_machines_may_share_a_redis_and_an_index_store():
+    url, store = "redis://:secret@redis-host:6379", "s3://bucket/indexes"
+    services = compose(BATCHWELL_SHARED_REDIS=url, BATCHWELL_INDEX_STORE=store)["services"]
+    for name in ("gateway", "worker"):
+        variables = services[name]["environment"]
+        assert (variables["BATCHWELL_REDIS"], variables["BATCHWELL_INDEX_STORE"]) == (url, store)
 
 
 def test_a_data_folder_alone_brings_its_pipelines_file():

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 OBJECTS = {
     (each["kind"], each["metadata"]["name"]): each
-    for path in sorted((ROOT / "docker/kubernetes").iterdir())
+    for path in sorted((ROOT / "docker/kubernetes").rglob("*.yaml"))
     for each in yaml.safe_load_all(path.read_text())
 }
 SECRET = {"token": "open-sesame", "redis-password": "0123abcd"}
@@ -69,16 +69,18 @@ def test_a_service_finds_its_pods_and_ports(name, component):
     service = OBJECTS["Service", name]["spec"]
     assert service["selector"] == template(component)["metadata"]["labels"]
     assert service.get("type", "ClusterIP") == "ClusterIP"
+    assert (service.get("clusterIP") == "None") == (component == "gateway")
     offered = {port["name"]: port["containerPort"] for port in container(component)["ports"]}
     assert {port["targetPort"]: port["port"] for port in service["ports"]} == offered
 
 
-def test_the_autoscaler_owns_the_workers_and_lets_them_finish():
-    scaler = OBJECTS["HorizontalPodAutoscaler", "batchwell-worker"]["spec"]
-    workers = OBJECTS[scaler["scaleTargetRef"]["kind"], scaler["scaleTargetRef"]["name"]]["spec"]
-    assert "replicas" not in workers and workers["template"] == template("worker")
-    assert scaler["metrics"][0]["resource"]["name"] in container("worker")["resources"]["requests"]
-    assert template("worker")["spec"]["terminationGracePeriodSeconds"] > DRAIN_SECONDS + 5
+@pytest.mark.parametrize("component", ["gateway", "worker"])
+def test_an_autoscaler_owns_the_pods_and_lets_their_workers_finish(component):
+    scaler = OBJECTS["HorizontalPodAutoscaler", f"batchwell-{component}"]["spec"]
+    pods = OBJECTS[scaler["scaleTargetRef"]["kind"], scaler["scaleTargetRef"]["name"]]["spec"]
+    assert "replicas" not in pods and pods["template"] == template(component)
+    assert scaler["metrics"][0]["resource"]["name"] in container(component)["resources"]["requests"]
+    assert template(component)["spec"]["terminationGracePeriodSeconds"] > DRAIN_SECONDS + 5
 
 
 def test_the_pods_own_commands_stream_and_pass_their_probes(fleet, monkeypatch):
@@ -88,7 +90,8 @@ def test_the_pods_own_commands_stream_and_pass_their_probes(fleet, monkeypatch):
         folders["config"].mkdir()
         (folders["config"] / name).write_text(text)
     redis = engine.redis(started_with("redis")[0], SECRET["redis-password"])
-    pods = {}
+    pods, folders["indexes"] = {}, engine.folder / "indexes"  # a claim that the pods share
+    folders["indexes"].mkdir()
     for component in ("gateway", "worker"):
         mounts = {}
         for mount in container(component)["volumeMounts"]:
@@ -96,9 +99,9 @@ def test_the_pods_own_commands_stream_and_pass_their_probes(fleet, monkeypatch):
             empty.mkdir(parents=True)
             mounts[mount["mountPath"]] = folders.get(mount["name"], empty)
         pods[component] = engine.batchwell(*started_with(component), mounts)
+        pods[component].await_log(r"ready (at|with)")
 
     for component, pod in pods.items():
-        pod.await_log(r"ready (at|with)")
         ports = {port["name"]: port["containerPort"] for port in container(component)["ports"]}
         wanted = started_with(component)[1].get("BATCHWELL_PROBE_PORT", "8080")
         port = pod.variables.get("BATCHWELL_PROBE_PORT", engine.ports[8080])
@@ -116,8 +119,9 @@ def test_the_pods_own_commands_stream_and_pass_their_probes(fleet, monkeypatch):
         )
     with pytest.raises(batchwell.Error, match="token is missing or wrong"):
         len(Loader(address, "pose", 8))
-    assert "ready with 2 workers" in pods["worker"].log
+    assert "with 4 local workers" in pods["gateway"].log
+    assert "ready with 2 workers" in pods["worker"].log and "takes the index" in pods["worker"].log
     assert not any(secret in pod.log for pod in pods.values() for secret in SECRET.values())
-    gateways = OBJECTS["Deployment", "batchwell-gateway"]["spec"]["replicas"]
+    gateways = OBJECTS["HorizontalPodAutoscaler", "batchwell-gateway"]["spec"]["maxReplicas"]
     budget = bytes_in(pods["gateway"].variables["BATCHWELL_BUDGET"])
     assert int(redis.client.config_get()["maxmemory"]) >= 2 * gateways * budget

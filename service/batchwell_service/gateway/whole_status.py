@@ -52,7 +52,7 @@ def joined(views: dict[int, bytes], processes: int, counts: Counts) -> Fields:
     pipelines, trainers = [], []
     for name, listed in listings.items():
         supply = _supply([each.pop("supply") for each in listed])
-        worst = next((each for each in listed if each["error"] or each["scanning"]), listed[0])
+        worst = max(listed, key=lambda it: [bool(it[key]) for key in ("error", "scanning", "note")])
         bad = {"bad_samples": int(counts.pipelines.get(name, {}).get("bad_samples", 0))}
         pipelines.append(worst | status.pace(supply, [it for _, it in readers[name]]) | bad)
         own = (trainer | status.faring(supply, demand) for trainer, demand in readers[name])

@@ -1,4 +1,5 @@
 ---
+# Further workers, for machines that trainers cannot reach. Their batches travel through Redis.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -30,6 +31,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: batchwell, key: redis-password}
             - {name: BATCHWELL_REDIS, value: "redis://:$(REDIS_PASSWORD)@batchwell-redis:6379"}
+            - {name: BATCHWELL_INDEX_STORE, value: /indexes}
             # One process for each requested core, so that a busy pod is at 100%.
             - name: BATCHWELL_WORKERS
               valueFrom:
@@ -63,12 +65,15 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/batchwell, readOnly: true}
             - {name: data, mountPath: /data, readOnly: true}
+            - {name: indexes, mountPath: /indexes}
             - {name: cache, mountPath: /cache}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: batchwell}}
         # For your own data: {name: data, persistentVolumeClaim: {claimName: NAME, readOnly: true}}
         - {name: data, emptyDir: {}}
+        # So that one pod scans for all: {name: indexes, persistentVolumeClaim: {claimName: NAME}}
+        - {name: indexes, emptyDir: {}}
         - {name: cache, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
 ---
@@ -81,7 +86,7 @@ metadata:
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: batchwell-worker}
   minReplicas: 1
-  maxReplicas: 8  # about as much pose data as two gateways and one Redis carry
+  maxReplicas: 8  # about as much pose data as one Redis carries
   metrics:
     - type: Resource
       resource:
