@@ -187,8 +187,10 @@ class Crew:
 
     def _even_out(self) -> None:
         """The kernel deals by chance, and a stream of large batches would stay where it fell."""
-        members = self._members.values()
-        loads = {it: it.pulse.endless_streams for it in members if it.pulse and it.has_started}
+        awake = (it for it in self._members.values() if it.silent_seconds < _ANSWER_SECONDS)
+        loads = {
+            it: it.pulse.endless_streams for it in awake if it.pulse and not it.pulse.why_not_ready
+        }
         if len(loads) == len(self._orders):
             fullest = max(loads, key=loads.__getitem__)
             if loads[fullest] > _UNEVENNESS * math.ceil(sum(loads.values()) / len(loads)):
