@@ -7,6 +7,7 @@ import importlib
 import subprocess
 import sys
 import typing
+import warnings
 
 import pytest
 import typing_extensions
@@ -19,10 +20,25 @@ class SkipLocalMode:
     def pytest_runtest_call(self):
         try:
             return (yield)
-        except batchwell.Error as error:
-            if str(error).startswith("local mode needs Python"):
-                pytest.skip(str(error))
+        except (batchwell.Error, AssertionError) as error:  # the latter if another was expected
+            for each in (error, error.__context__):
+                if str(each).startswith("local mode needs Python"):
+                    pytest.skip(str(each))
             raise
+
+
+class CatchWarnings(warnings.catch_warnings):
+    """With the argument that the service's code gives it."""
+
+    def __init__(self, *, action=None, **keywords):
+        super().__init__(**keywords)
+        self._action = action
+
+    def __enter__(self):
+        caught = super().__enter__()
+        if self._action:
+            warnings.simplefilter(self._action)
+        return caught
 
 
 class Popen(subprocess.Popen):
@@ -39,6 +55,7 @@ if __name__ == "__main__":
         importlib.import_module(f"batchwell.{name}")
     # Only now, and for the harness, which makes the expected batches with the service's code.
     typing.Self, subprocess.Popen = typing_extensions.Self, Popen
+    warnings.catch_warnings = CatchWarnings
 
     from tests.harness import forking, processes
 

@@ -37,6 +37,8 @@ CLIENT_TESTS = [
 ]
 # Their own code, or the service's that they run in their process, is for Python 3.11.
 NEED_A_NEWER_PYTHON = [f"tests/client/test_{it}.py" for it in ("detection", "portability", "style")]
+# Its script uses local mode, in a process where the refusal cannot become a skip.
+IN_LOCAL_MODE = "tests/client/test_torch.py::test_a_torch_dataloader_forks_beside_a_live_stream"
 # The tests start their gateways and workers with sys.executable, which becomes this Python.
 _RUN = """
 import importlib, json, sys, batchwell, pytest
@@ -106,6 +108,7 @@ def test_the_client_installs_and_passes_its_tests_on_python_3_10(tmp_path):
     subprocess.run([*install, "--only-binary=:all:", *for_harness, "trustme"], check=True)
     flags = ["-q", "--no-header", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'tests'}"]
     tests = ["tests/client", *CLIENT_TESTS[-2:], *(f"--ignore={it}" for it in NEED_A_NEWER_PYTHON)]
+    flags += ["--deselect", IN_LOCAL_MODE]
     command = [python, "-m", "tests.trainers.on_old_python", sys.executable, *flags, *tests]
     run = subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, text=True)
     print(run.stdout, run.stderr)

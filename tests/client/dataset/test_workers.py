@@ -140,7 +140,7 @@ def test_batches_are_pinned_for_a_simulated_gpu(monkeypatch, workers):
         pinned.extend([tensor] * pin_memory)
         return tensor
 
-    def pin(tensor):
+    def pin(tensor, device=None):
         if tensor.data_ptr() not in [each.data_ptr() for each in pinned]:
             pinned.append(tensor := tensor.clone())
         return tensor
