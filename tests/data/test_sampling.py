@@ -1,12 +1,16 @@
 import collections
+import dataclasses
 from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from batchwell_service.base import lazy_arrays
 from batchwell_service.base.hashing import fingerprint
+from batchwell_service.data import shuffle
 from batchwell_service.data.plan import Grouping, Plan
 from batchwell_service.data.sampling import Blocks, Sampling, Share
 from tests.data.test_plan import steps_of
@@ -168,6 +172,19 @@ def test_passes_and_epochs_have_orders_of_their_own():
         for p in sampling.draw(np.arange(20), seed, e)[0].reshape(2, 20)
     ]
     assert len({tuple(each) for each in passes}) == 8
+
+
+@seeded
+@given(samplings(), seeds | st.none(), st.integers(0, 9))
+def test_long_sets_are_drawn_in_pieces_as_short_ones_are_at_once(sampling, seed, epoch):
+    short = sampling.draw(sampling.items, seed, epoch)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lazy_arrays, "LONG", 0)
+        patch.setattr(lazy_arrays, "_PIECE", 7)
+        patch.setattr(shuffle, "_MIXED_AT_ONCE", 5)
+        rows = lazy_arrays.counting(len(sampling.items))
+        long = dataclasses.replace(sampling, items=rows).draw(rows, seed, epoch)
+    np.testing.assert_equal(long, short)
 
 
 def test_the_order_is_pinned():

@@ -48,9 +48,9 @@ def meets(condition: str, columns: Columns, count: int) -> Array:
 
 def _without_nan(column: Column) -> Column:
     """It means a missing value, and SQL would order it above every number."""
-    return (
-        pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
-    )
+    if pa.types.is_floating(column.type) and pc.any(is_nan := pc.is_nan(column)).as_py():
+        return pc.if_else(is_nan, None, column)
+    return column
 
 
 def _sets_label_against_text(node: dict[str, Any]) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.lazy_arrays import counting
 from batchwell_service.data.sampling import Sampling
 from batchwell_service.data.shuffle import permutation_at, ramps, stable_order
 
@@ -147,7 +148,8 @@ class Plan:
             )
             return _Draws(rows, None if groups is None else groups[order])
         seed = self.seed if self.shuffle else None
-        rows, windows = self.sampling.draw(self.listed_rows(), seed, epoch)
+        listed = counting(self.rows) if isinstance(self.rows, int) else self.rows
+        rows, windows = self.sampling.draw(listed, seed, epoch)
         if windows is None or self.groups is None:
             return _Draws(rows, self.groups_in(epoch, rows))
         stretches = np.split(rows, np.flatnonzero(np.diff(windows)) + 1)

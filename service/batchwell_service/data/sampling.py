@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchwell.wire.batch import Array
+from batchwell_service.base.lazy_arrays import counting, pieces, taken
 from batchwell_service.data.shuffle import hashed, permutation, ramps, salt_of, stable_order
 
 MAX_EPOCH_SIZE = 2**31 - 1
@@ -66,7 +67,12 @@ class Sampling:
         return drawn, np.cumsum(begins_window) if begins_window.any() else None
 
     def rows_by_source(self, rows: Array) -> list[Array]:
-        return [rows[is_own] for is_own in by_source(self.items[rows], self.shares)]
+        ends = np.array([share.first for share in self.shares[1:]], np.int64)
+        sources = np.concatenate(
+            [ends.searchsorted(self.items[some], "right").astype(np.uint8) for some in pieces(rows)]
+        )
+        places = (np.flatnonzero(sources == number) for number in range(len(self.shares)))
+        return [np.asarray(taken(rows, own)) for own in places]
 
 
 def _turns(weights: list[int], size: int, seed: int | None, epoch: int) -> Array:
@@ -76,9 +82,9 @@ def _turns(weights: list[int], size: int, seed: int | None, epoch: int) -> Array
 
     if seed is None:
         return take_turns(weights, np.zeros(size, np.uint32))
-    return take_turns(
-        weights, hashed(np.arange(size, dtype=np.uint32), salt_of(seed, _TURNS, epoch))
-    )
+    salt = salt_of(seed, _TURNS, epoch)
+    luck = [hashed(some, salt).astype(np.uint32) for some in pieces(counting(size))]
+    return take_turns(weights, np.concatenate(luck))
 
 
 class _Stream:
@@ -109,23 +115,23 @@ class _Stream:
         passes = np.where(counts > 0, -(-(skipped + counts) // self._sizes), 0)
         rows, windows = self._passes(first_passes, passes)
         lengths, rounds = passes * self._sizes, ramps(counts)
-        taken = np.repeat(np.cumsum(lengths) - lengths + skipped, counts) + rounds
+        places = np.repeat(np.cumsum(lengths) - lengths + skipped, counts) + rounds
         if values > 1 and self._seed is None:
-            taken = taken[stable_order(rounds)]
+            places = places[stable_order(rounds)]
         if values > 1 and self._seed is not None:
             salt = salt_of(self._seed, _ROUNDS, self._number, epoch)
-            taken = taken[_shuffled_within(rounds, hashed(np.arange(length), salt))]
-        return rows[taken], None if windows is None else windows[taken]
+            places = places[_shuffled_within(rounds, hashed(np.arange(length), salt))]
+        return rows[places], None if windows is None else windows[places]
 
     def _plain_stretch(self, start: int, end: int) -> Array:
         """The same rows as the general way gives, in a third of its time and memory."""
         count, parts = len(self._rows), []
         for number in range(start // count, -(-end // count)):
-            order = np.arange(count, dtype=np.uint32)
+            order = counting(count)
             if self._seed is not None:
                 order = _by_keys(hashed(order, salt_of(self._seed, _PASSES, self._number, number)))
             parts.append(self._rows[order[max(start - number * count, 0) : end - number * count]])
-        return np.concatenate(parts)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _passes(self, firsts: Array, counts: Array) -> tuple[Array, Array | None]:
         """For each value in turn, so many passes through its rows."""
@@ -166,10 +172,12 @@ class _Stream:
 
 def _by_keys(keys: Array) -> Array:
     """The order that sorts by the keys' upper halves, which it overwrites."""
-    keys &= np.uint64(0xFFFFFFFF << 32)
-    keys |= np.arange(len(keys), dtype=np.uint32)
+    for some, places in zip(pieces(keys), pieces(counting(len(keys))), strict=True):
+        some &= np.uint64(0xFFFFFFFF << 32)
+        some |= places.view(np.uint64)
     keys.sort()  # several times quicker than argsort
-    return keys.astype(np.uint32)
+    keys &= np.uint64(0xFFFFFFFF)
+    return keys.view(np.int64)
 
 
 def _shuffled_within(runs: Array, keys: Array) -> Array:

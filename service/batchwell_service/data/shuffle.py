@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from batchwell.wire.batch import Array
+from batchwell_service.base.lazy_arrays import counting
 
 GOLDEN_RATIO = 0x9E3779B97F4A7C15
 SHIFTS, MULTIPLIERS = (30, 27, 31), (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
@@ -49,18 +50,21 @@ def salt_of(seed: int, *words: int | Array) -> Array:
 
 
 def hashed(numbers: Array, salt: Array) -> Array:
-    keys = numbers.astype(np.uint64)
-    keys *= np.uint64(GOLDEN_RATIO)
-    keys += salt
+    """`salt` is one for all, or one for each."""
+    keys, salts = np.empty(len(numbers), np.uint64), np.broadcast_to(salt, len(numbers))
     for start in range(0, len(keys), _MIXED_AT_ONCE):
-        _mix(keys[start : start + _MIXED_AT_ONCE])
+        some = keys[at := slice(start, start + _MIXED_AT_ONCE)]
+        some[:] = numbers[at]
+        some *= np.uint64(GOLDEN_RATIO)
+        some += salts[at]
+        _mix(some)
     return keys
 
 
 def permutation(count: int, seed: int, *words: int) -> Array:
     """The numbers below `count`, in the order of their keys."""
     salt = salt_of(seed, *words)
-    keys = hashed(np.arange(count, dtype=np.min_scalar_type(count)), salt)
+    keys = hashed(counting(count), salt)
     keys.sort()
     return _unhashed(keys, salt)
 

@@ -7,7 +7,7 @@ from batchwell_service.data.compiled import threaded_kernel
 
 
 def take_turns(weights: list[int], luck: Array) -> Array:
-    """A source for each number in `luck`, so that all keep within one sample of their share.
+    """A source for each uint32 in `luck`, so that all keep within one sample of their share.
 
     How often each comes does not depend on the luck. It breaks up the pattern, in which a rank
     would otherwise meet one source again and again.
@@ -20,7 +20,7 @@ def take_turns(weights: list[int], luck: Array) -> Array:
         np.zeros_like(ordered),
         -(-sum(weights) // ordered),
     )
-    _schedule(ordered, sum(weights), luck.astype(np.uint32), taken, firsts, ends, turns, end_at)
+    _schedule(ordered, sum(weights), luck, taken, firsts, ends, turns, end_at)
     return heaviest_first.astype(np.uint8)[turns]
 
 
