@@ -13,6 +13,7 @@ import threading
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchwell import Loader
@@ -24,6 +25,7 @@ from tests.harness.tables import hugging_face
 from tests.harness.toy import write_pipelines
 
 RECIPE = {"type": "image", "size": 224, "crop": "random_resized"}
+_PAGE = 1024  # the rows that pyarrow puts into a page, however large they are
 
 
 class CountingServer(WebServer):
@@ -40,11 +42,16 @@ class CountingServer(WebServer):
 
 def write_set(folder: Path, photos: list[bytes], count: int, group: int) -> int:
     """With pyarrow's defaults. A number after each photo's end keeps it from sharing equal ones."""
+
+    def page(numbers: range) -> pa.Table:
+        pictures = [photos[n % len(photos)] + b"%d" % n for n in numbers]
+        return hugging_face(pictures, names=[f"{n}.jpg" for n in numbers])
+
     folder.mkdir()
     for part, start in enumerate(range(0, count, per_file := max(group, 2000))):
         numbers = range(start, min(start + per_file, count))
-        rows = hugging_face([photos[n % len(photos)] + b"%d" % n for n in numbers])
-        pq.write_table(rows, folder / f"{part}.parquet", row_group_size=group)
+        pages = (page(numbers[at : at + _PAGE]) for at in range(0, len(numbers), _PAGE))
+        pq.write_table(pa.concat_tables(pages), folder / f"{part}.parquet", row_group_size=group)
     return sum(file.stat().st_size for file in folder.iterdir())
 
 
