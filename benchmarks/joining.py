@@ -1,6 +1,7 @@
 """A new machine joins: the time until it is ready, and how much of the data it reads. Linux only.
 
-Each start has an empty cache folder, and sees the data under a path of its own.
+Each start has an empty cache folder, and sees the data under a path of its own. For the last,
+the files get other times, as a copy's have.
 """
 
 import argparse
@@ -56,7 +57,10 @@ def run(
     seconds, cpu = time.perf_counter() - started, sum(os.times()[2:4]) - before
     read = f", {share(counter.replied)}" if counter else ""
     print(f"index: {seconds:.1f} s ({cpu:.1f} s of CPU){read}; {done.stdout.strip()}", flush=True)
-    for number in range(starts):
+    for number in range(starts + (not counter)):
+        if is_copy := number == starts:  # all files are links to these few
+            for original in (scratch / "data").glob(".*.jpg"):
+                os.utime(original)
         with Fleet(scratch / "logs") as fleet:
             url, variables = fleet.redis().url, mounted(f"machine{number}")
             before, started = counter.replied if counter else 0, time.perf_counter()
@@ -66,13 +70,13 @@ def run(
                 time.sleep(0.01)
             seconds, cpu = time.perf_counter() - started, cpu_seconds(gateway.ready().pid, True)
             count = counter.replied - before if counter else bytes_read(gateway.pid)
-            assert "takes the index" in gateway.log, gateway.log
+            assert "takes the index" in gateway.log and is_copy == ("a copy" in gateway.log)
             with Loader(gateway.grpc, "it", 32) as loader:
                 assert next(iter(loader))["valid"].all()
                 batch = time.perf_counter() - started
             print(
-                f"join: ready in {seconds:.1f} s ({cpu:.1f} s of CPU), first batch at "
-                f"{batch:.1f} s, {share(count)}",
+                f"join{' with a copy' * is_copy}: ready in {seconds:.1f} s ({cpu:.1f} s of CPU), "
+                f"first batch at {batch:.1f} s, {share(count)}",
                 flush=True,
             )
 

@@ -113,6 +113,9 @@ def test_a_machine_that_mounts_the_data_elsewhere_reads_none_of_them(
     second = machines.open(moved)
     assert set(touched) == ({"rows.parquet"} if kind == "parquet" else set())  # which it unpacks
     assert f"version {second.version}, published" in done.stdout
+    fetched = [each.stat() for each in second.cache_dir.glob("fetched/*")]
+    for index in second.indexes:  # so none was worked out again
+        assert any(os.path.samestat(os.fstat(index.file.fileno()), each) for each in fetched)
     assert served(second) == digests(undisturbed(moved, "it", 2))
     assert machines.files() == stored and not cache.exists()
 

@@ -202,7 +202,7 @@ class Reloader:
                 self._keep(self._reload(missed[now], is_asker=False))
 
     async def _reload(self, token: str, is_asker: bool) -> None:
-        askers = {it.id for it in self._others if it.ask and it.ask.token == token and not is_asker}
+        askers = set() if is_asker else self._askers_of(token)
         log.info("reloading %s", self._catalog.file)
         async with self._reading:
             file = await self._note_file()
@@ -231,6 +231,11 @@ class Reloader:
                 )
             await asyncio.sleep(0.05)
         log_outcomes(outcomes_of(self._catalog, self._pool, None))
+
+    def _askers_of(self, token: str) -> set[str]:
+        """Also one that has asked again since."""
+        asking = {it.id for it in self._others if it.ask and it.ask.token == token}
+        return asking or {it.id for it in self._others if token in it.awaited}
 
     async def _found_by(self, askers: set[str], name: str) -> str:
         """Waits for the version that the asker publishes. One who is waited for never waits."""
