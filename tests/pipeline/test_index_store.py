@@ -17,7 +17,8 @@ from batchwell_service.pipeline.archive import NotKept
 from batchwell_service.pipeline.config import NEWEST, SCAN, read_pipelines
 from batchwell_service.sources import checksums, fitting
 from tests.harness.albums import Album
-from tests.harness.batches import digests, undisturbed
+from tests.harness.batches import digests, open_pipeline, undisturbed
+from tests.harness.captions import IDS, precomp_entry, write_precomp
 from tests.harness.image_sets import image_entry, png, tar_bytes, write_files
 from tests.harness.processes import run_batchwell
 from tests.harness.tables import hugging_face, write_table
@@ -295,6 +296,17 @@ def test_an_older_version_comes_from_the_store_while_its_files_and_options_last(
     album.photo(0).write_bytes(bmp(1))
     with pytest.raises(Changed, match=r"999\.png has changed"):
         opening.revive_from_store(new, old.version, new.cache_dir)
+
+
+def test_tokens_are_taken_too_unless_the_vocabulary_differs(tmp_path, machines):
+    write_precomp(tmp_path / "here", ["a dog", "a cat"], 2)
+    first = machines.index(write_pipelines(tmp_path / "here", it=precomp_entry()))
+    moved = (tmp_path / "here").rename(tmp_path / "there") / "pipelines.yaml"
+    second = machines.open(moved)
+    assert second.version == first.version
+    assert [os.fstat(each.file.fileno()).st_nlink for each in second.indexes] == [2, 2]
+    (moved.parent / "vocab.json").write_text(json.dumps({"word2idx": IDS | {"new": len(IDS)}}))
+    assert machines.open(moved).version == open_pipeline(moved, "it").version != first.version
 
 
 def test_a_dataset_of_ones_own_is_not_stored(machines, project):
