@@ -35,7 +35,8 @@ class Trainer(threading.Thread):
         place = {"rank": rank, "world_size": RANKS, "seed": seed}
         self._expected = list(map(digest, undisturbed(file, "pose", BATCH_SIZE, EPOCHS, **place)))
         self._make_loader = lambda: Loader(addresses, "pose", BATCH_SIZE, timeout=120, **place)
-        self.matched, self.longest_wait = 0, 0.0
+        self.matched = 0
+        self.long_waits: list[tuple[float, float]] = []  # its seconds, and when it began
         self.failure: BaseException | None = None
         self.pause = 0.0
         self.restart, self.stop = threading.Event(), threading.Event()
@@ -59,7 +60,8 @@ class Trainer(threading.Thread):
                 loader.set_epoch(0)
             asked = time.monotonic()
             for batch in loader:
-                self.longest_wait = max(self.longest_wait, time.monotonic() - asked)
+                if (waited := time.monotonic() - asked) > 1:
+                    self.long_waits.append((waited, asked))
                 if digest(batch) != self._expected[self.matched % len(self._expected)]:
                     raise AssertionError(f"batch {self.matched} differs")
                 self.matched += 1
@@ -70,14 +72,18 @@ class Trainer(threading.Thread):
 
 
 class Chaos:
-    """The first gateway and worker are never restarted, so that a leak in them would show."""
+    """Two gateways with a worker process each, and a worker beside them.
+
+    The first gateway is never restarted, so that a leak in it would show.
+    """
 
     def __init__(self, fleet: Fleet, file: Path, proxies: contextlib.ExitStack, seed: int) -> None:
         self.random, self.file = random.Random(seed), file
         self.redis = fleet.redis()
-        self.workers = [fleet.worker(file, self.redis.url) for _ in range(2)]
+        self.worker = fleet.worker(file, self.redis.url)
         budget = ("--budget", "64MiB")
-        self.gateways = [fleet.gateway(file, self.redis.url, 0, *budget) for _ in range(2)]
+        self.gateways = [fleet.gateway(file, self.redis.url, 1, *budget) for _ in range(2)]
+        self.machines = [*self.gateways, self.worker]
         routes = [(kind, gateway) for kind in ("grpc", "http") for gateway in self.gateways]
         self.proxies = [proxies.enter_context(Proxy(getattr(g, f"{k}_port"))) for k, g in routes]
         addresses = [
@@ -89,17 +95,14 @@ class Chaos:
         ]
 
     def faults(self) -> dict[str, Callable[[], object]]:
-        choose, mortal_worker, mortal_gateway = (
-            self.random.choice,
-            self.workers[1],
-            self.gateways[1],
-        )
+        choose, mortal_worker, mortal_gateway = self.random.choice, self.worker, self.gateways[1]
         return {
             "kill a worker process": lambda: self._signal_process(signal.SIGKILL),
             "freeze a worker process": lambda: self._signal_process(signal.SIGSTOP),
             "kill a worker": lambda: self._replace(mortal_worker, signal.SIGKILL),
             "drain a worker": lambda: self._replace(mortal_worker, signal.SIGTERM),
-            "freeze a worker": lambda: self._freeze(choose(self.workers)),
+            "freeze a worker": lambda: self._freeze(self.worker),
+            "slow a machine's processes": lambda: self._slow(choose(self.machines)),
             "flush Redis": lambda: self.redis.client.flushall(),
             "kill Redis": self.redis.restart,
             "freeze Redis": lambda: self._freeze(self.redis),
@@ -120,8 +123,8 @@ class Chaos:
 
     def memory(self) -> dict[str, float]:
         """Median resident MB over a few quiet seconds."""
-        pids = {"gateway": self.gateways[0].pid, "supervisor": self.workers[0].pid}
-        pids |= {"worker process": wait_until(self.workers[0].children)[0].pid}
+        pids = {"gateway": self.gateways[0].pid}
+        pids |= {"worker process": wait_until(self.gateways[0].children)[0].pid}
         processes = {name: psutil.Process(pid) for name, pid in pids.items()}
         processes["trainers"] = psutil.Process()
         readings = collections.defaultdict(list)
@@ -133,7 +136,7 @@ class Chaos:
         return {name: statistics.median(values) for name, values in readings.items()}
 
     def _reload(self) -> None:
-        self.random.choice([*self.gateways, *self.workers]).ready().popen.send_signal(signal.SIGHUP)
+        self.random.choice(self.machines).ready().popen.send_signal(signal.SIGHUP)
 
     def _add_photo(self) -> None:
         """A copy of the first, with its people."""
@@ -151,7 +154,7 @@ class Chaos:
         self._reload()
 
     def _break_file(self) -> None:
-        for process in (*self.gateways, *self.workers):  # or it would refuse to start
+        for process in self.machines:  # or it would refuse to start
             process.ready()
         whole = self.file.read_text()
         edits = [
@@ -165,7 +168,7 @@ class Chaos:
         self.file.write_text(whole)
 
     def _signal_process(self, number: int) -> None:
-        children = wait_until(lambda: [c for worker in self.workers for c in worker.children()])
+        children = wait_until(lambda: [c for each in self.machines for c in each.children()])
         with contextlib.suppress(psutil.NoSuchProcess):
             self.random.choice(children).send_signal(number)
 
@@ -178,6 +181,20 @@ class Chaos:
         process.signal_group(signal.SIGSTOP)
         time.sleep(self.random.uniform(0.5, 6))
         process.signal_group(signal.SIGCONT)
+
+    def _slow(self, machine: Process) -> None:
+        """They run for a twentieth of the time, while other faults go on."""
+        children, until = machine.children(), time.monotonic() + self.random.uniform(3, 15)
+
+        def throttle() -> None:
+            while time.monotonic() < until:
+                for number, seconds in ((signal.SIGSTOP, 0.095), (signal.SIGCONT, 0.005)):
+                    for child in children:
+                        with contextlib.suppress(psutil.NoSuchProcess):
+                            child.send_signal(number)
+                    time.sleep(seconds)
+
+        threading.Thread(target=throttle, daemon=True).start()
 
     def _fill_redis(self) -> None:
         self.redis.client.config_set("maxmemory", self.random.choice([1, 12 << 20]))
@@ -200,10 +217,24 @@ def settle(trainers: list[Trainer], batches: int) -> None:
     wait_until(lambda: all(t.failure or t.matched >= goal for t, goal in pairs), seconds=200)
 
 
+def explain(trainer: Trainer, history: list[tuple[float, float, str]]) -> str:
+    """Its longest waits, each with the faults that lay in it or just before."""
+    lines = []
+    for seconds, began in sorted(trainer.long_waits, reverse=True)[:3]:
+        faults = [
+            f"{name} ({start - began:+.1f} to {end - began:+.1f})"
+            for start, end, name in history
+            if began - 2 < end and start < began + seconds
+        ]
+        lines.append(f"  waited {seconds:.1f} s: {', '.join(faults)}")
+    return "\n".join(lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--faults", type=int, default=240)
+    parser.add_argument("--at-most-minutes", type=float, default=float("inf"))
     parser.add_argument("--seed", type=int, default=fresh_seed())
     arguments = parser.parse_args()
     print(f"seed {arguments.seed}")
@@ -219,10 +250,15 @@ def main() -> None:
             trainer.start()
         settle(trainers, 40)
         before, started = chaos.memory(), time.monotonic()
+        history, trend, end = [], [], started + 60 * arguments.at_most_minutes
         while injected.total() < arguments.faults and not any(t.failure for t in trainers):
             name = chaos.random.choice(list(faults))
+            if (began := time.monotonic()) > end:
+                break
             faults[name]()
             injected[name] += 1
+            history.append((began, time.monotonic(), name))
+            trend.append(psutil.Process().memory_info().rss / 1e6)
             due = started + 60 * arguments.minutes * injected.total() / arguments.faults
             time.sleep(max(0, due - time.monotonic()))
         elapsed = time.monotonic() - started
@@ -235,9 +271,11 @@ def main() -> None:
     print(f"{injected.total()} faults in {elapsed:.0f} s: {dict(injected.most_common())}")
     for rank, trainer in enumerate(trainers):
         print(
-            f"rank {rank}: {trainer.matched} batches as undisturbed, longest wait "
-            f"{trainer.longest_wait:.1f} s, failure: {trainer.failure!r}"
+            f"rank {rank}: {trainer.matched} batches as undisturbed, failure: "
+            f"{trainer.failure!r}\n{explain(trainer, history)}"
         )
+    tenths = [trend[n * len(trend) // 10 : (n + 1) * len(trend) // 10] for n in range(10)]
+    print("trainers' MB, by tenths:", *(round(statistics.median(it)) for it in tenths if it))
     for name, megabytes in before.items():
         print(f"{name}: {megabytes:.0f} MB at the start, {after[name]:.0f} MB at the end")
     print(*crashes, sep="\n")

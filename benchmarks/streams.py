@@ -12,7 +12,7 @@ import uvloop
 
 from batchwell import Loader
 from batchwell.wire import proto
-from batchwell.wire.frames import Kind, parse_frame
+from batchwell.wire.frames import Kind, parse_frame, unpack_map
 from batchwell.wire.messages import REPORT_SECONDS, Report, Request
 from batchwell_service.app.tuning import tune_service_process
 from benchmarks.measure import cpu_seconds, fresh_seed, measure, use_scratch_cache
@@ -27,6 +27,7 @@ class Ranks:
 
     def __init__(self, address: str, count: int) -> None:
         self.batches, self.begun = 0, 0
+        self._report_seconds = REPORT_SECONDS
         self._count, self._seed = count, fresh_seed()
         self._channels = [
             grpc.aio.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
@@ -44,6 +45,9 @@ class Ranks:
             async for message in call:
                 frame = parse_frame(proto.unpack_frame(message))
                 assert frame.kind != Kind.ERROR, bytes(frame.payload)
+                if frame.kind == Kind.STEP:
+                    asked = unpack_map(frame.payload)["report_seconds"]
+                    self._report_seconds = max(asked, REPORT_SECONDS)
                 self.batches += frame.kind == Kind.DATA
                 if frame.kind == Kind.DATA and not reporting:
                     self.begun += 1
@@ -55,10 +59,11 @@ class Ranks:
 
     async def _report(self, channel: grpc.aio.Channel, trainer: str) -> None:
         send = channel.unary_unary(f"/{proto.SERVICE}/Report")
-        report = Report(trainer, "toy", "", REPORT_SECONDS, REPORT_SECONDS)
+        seconds = REPORT_SECONDS / 2
         while True:
-            await asyncio.sleep(REPORT_SECONDS)
-            await send(proto.pack_report(report))
+            await asyncio.sleep(seconds)
+            await send(proto.pack_report(Report(trainer, "toy", "", seconds, seconds)))
+            seconds = self._report_seconds
 
 
 async def gateway_cost(gateway, count: int, seconds: float) -> tuple[float, float]:

@@ -20,21 +20,23 @@ from batchwell_service.data.imaging.decode import open_plain_jpeg, warm_up_decod
 from benchmarks import frames, peers
 from benchmarks.chain import chain_rate
 from benchmarks.measure import Rate, coco_folder
-from benchmarks.workloads import in_local_mode, through_redis, write_workload
+from benchmarks.workloads import from_own_workers, in_local_mode, through_redis, write_workload
 
 REMOTE, LOCAL, CACHED = "Redis + gRPC", "local mode", "Redis + gRPC, cached"
+OWN = "own workers + gRPC"
 UINT8, FASTEST = "Redis + gRPC, `normalize=False`", "the fastest peer"
 CHAINS = {"a bare chain, cached samples": True, "a bare chain, ready-made batches": False}
 ORIGINAL, SERVICE = peers.NAMES["original"], peers.NAMES["tfservice"]
 GOALS = {
     "pose": {
-        REMOTE: {ORIGINAL: 6.5},
+        REMOTE: {ORIGINAL: 7},
+        OWN: {ORIGINAL: 7},
         LOCAL: {ORIGINAL: 8},
         CACHED: {ORIGINAL: 11},
         UINT8: {},
     },
     "photos": {REMOTE: {FASTEST: 1.4, SERVICE: 2.3}, LOCAL: {FASTEST: 1.7}, CACHED: {FASTEST: 6}},
-    "imagenet": {REMOTE: {FASTEST: 1}, LOCAL: {FASTEST: 1}},
+    "imagenet": {REMOTE: {FASTEST: 1}, OWN: {FASTEST: 1.25}, LOCAL: {FASTEST: 1.4}},
     "heavy": {REMOTE: {"timm": 2.4}},
     "views": {REMOTE: {"torchvision": 5}},
     "boxes": {REMOTE: {"torchvision": 1.5}, LOCAL: {"torchvision": 2.5}},
@@ -54,6 +56,8 @@ def ours(scratch: Path, coco: Path, workload: str, path: str, seconds: float) ->
     file = write_workload(scratch, coco, workload, "4GB" if path == CACHED else None)
     if path in CHAINS:
         return chain_rate(file, CHAINS[path], seconds)
+    if path == OWN:
+        return from_own_workers(file, workload, seconds)
     if path == LOCAL:
         return in_local_mode(file, workload, seconds)
     return through_redis(file, workload, seconds, normalize=path != UINT8)

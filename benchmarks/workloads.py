@@ -83,6 +83,15 @@ def through_redis(file: Path, workload: str, seconds: float, **arguments: Any) -
             return measure(loader.forever(), seconds, parts)
 
 
+def from_own_workers(file: Path, workload: str, seconds: float) -> Rate:
+    with Fleet(file.parent / "logs") as fleet:
+        redis = fleet.redis()
+        gateway = fleet.gateway(file, redis.url, usable_cores())
+        parts = {"gateway and workers": gateway.pid, "Redis": redis.pid}
+        with Loader(gateway.grpc, workload, BATCH_SIZE, seed=fresh_seed()) as loader:
+            return measure(loader.forever(), seconds, parts)
+
+
 def in_local_mode(file: Path, workload: str, seconds: float) -> Rate:
     with Loader(file, workload, BATCH_SIZE, seed=fresh_seed()) as loader:
         batches = loader.forever()

@@ -25,7 +25,8 @@ from batchwell_service.gateway.verdict import Verdict
 
 log = logging.getLogger("batchwell")
 
-_SIGNS_A_SECOND = 250
+_SIGNS_A_SECOND, _REPORTS_A_SECOND = 100, 40
+_RAREST_REPORTS = 30  # seconds
 _LONGEST_PAUSE = 3.0  # a client gives up after 5 s of silence
 
 
@@ -120,9 +121,9 @@ class Stream:
         await self._fill()
 
         (step, task), fetching, sent = planned, 0.0, 0
-        header = StepHeader(
-            step.epoch, step.number, step.start, step.end, step.last, task.tag, manifest.frames
-        )
+        place = (step.epoch, step.number, step.start, step.end, step.last)
+        between_reports = min(len(self.open_streams) // _REPORTS_A_SECOND, _RAREST_REPORTS)
+        header = StepHeader(*place, task.tag, manifest.frames, between_reports)
         yield control_frame(Kind.STEP, **header._asdict())
         while sent < manifest.frames:
             started = time.monotonic()

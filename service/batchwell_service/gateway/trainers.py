@@ -9,7 +9,7 @@ from batchwell_service.gateway.verdict import Cause, Demand, Verdict, busy_share
 
 _MAX_NAME_CHARACTERS = 100
 _GRACE_SECONDS, _LONGEST_GAP = REPORT_SECONDS + 0.5, 15.0
-_SUSPENDED_SECONDS, _RESTING_SECONDS = 4 * REPORT_SECONDS, 60.0
+_MISSED_REPORTS, _RESTING_SECONDS = 4, 60.0
 _DROPPED_SECONDS = 300.0  # for which one is listed whose stream was ended while it was suspended
 _FAULT_SECONDS = 2.0  # a stream names a fault that lasts more often than this
 _LEAST_STREAMING_SECONDS = 0.5
@@ -36,6 +36,7 @@ class Trainer:
         self._longest_gap = self._resting = 0.0
         self._fault = Verdict("fault", "")
         self._was_dropped = False
+        self._report_seconds = REPORT_SECONDS
 
     @property
     def absent_seconds(self) -> float:
@@ -91,6 +92,7 @@ class Trainer:
             self.meter.totals["faulty"] += now - self._sent_at
         self._sent_at = self._active_at = now
         self.epoch, self.position = header.epoch, header.end
+        self._report_seconds = max(header.report_seconds, REPORT_SECONDS)
         for totals in (self.meter.totals, self._pipeline.totals):
             totals["batches"] += 1
             totals["samples"] += samples
@@ -149,7 +151,8 @@ class Trainer:
 
     def _is_suspended(self) -> bool:
         is_expected = (self.streams or self._was_dropped) and self.meter.totals["reported"]
-        return bool(is_expected) and time.monotonic() - self._active_at > _SUSPENDED_SECONDS
+        silence = time.monotonic() - self._active_at
+        return bool(is_expected) and silence > _MISSED_REPORTS * self._report_seconds
 
     def _see(self) -> float:
         now, self._was_dropped = time.monotonic(), False

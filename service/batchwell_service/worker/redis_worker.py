@@ -162,11 +162,10 @@ class RedisWorker:
             self._claims.pop(claim.key, None)
 
     async def _hand_in(self, claim: Claim, result: Result | None) -> None:
-        try:
-            if result:
-                await self._store.publish(claim.task, result)
-        finally:  # a lease left to expire would count as a dead worker
-            await self._queue.finish(claim)
+        if result:
+            with contextlib.suppress(Unavailable):
+                return await self._store.publish(claim.task, result, claim.finishing)
+        return await self._queue.finish(claim)  # a lease left to expire would count as a death
 
     async def _beat(self) -> None:
         unwanted: set[bytes] = set()

@@ -76,6 +76,7 @@ class StepHeader(NamedTuple):
     last: bool
     tag: int
     frames: int
+    report_seconds: int = 0  # a gateway with many streams asks for reports only this often
 
     @property
     def following(self) -> tuple[int, int]:

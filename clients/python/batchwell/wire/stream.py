@@ -19,7 +19,7 @@ def read_steps(
     for frame in frames:
         if frame.kind != Kind.STEP:
             raise WireError("a data frame came without its step")
-        fields = unpack_map(frame.payload)
+        fields = StepHeader._field_defaults | unpack_map(frame.payload)
         if not all(isinstance(fields.get(name), int) for name in StepHeader._fields):
             raise WireError("a step header lacks a field")
         header = StepHeader(*(fields[name] for name in StepHeader._fields))

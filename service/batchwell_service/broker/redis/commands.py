@@ -48,6 +48,11 @@ class Commands:
             await self.check_rights()  # which names all that is missing, and remembers it
             raise
 
+    async def run_in_order(self, commands: Sequence[Command]) -> list[Any]:
+        if self.link.is_cluster:
+            return [await self.run(command) for command in commands]
+        return await self.run_all(commands)
+
     async def check_rights(self) -> None:
         await self.link.call(self.rights.check)
 

@@ -133,6 +133,10 @@ class Claim(NamedTuple):
     def key(self) -> bytes:
         return self.lane.encode() + self.entry
 
+    @property
+    def finishing(self) -> Command:
+        return _script(_FINISH, self.lane, self.entry, self.task.id)
+
 
 def _script(source: str, lane: str, *arguments: str | bytes | int) -> Command:
     return script(source, queue_keys(lane), *arguments)
@@ -218,7 +222,7 @@ class TaskQueue:
         )
 
     async def finish(self, claim: Claim) -> None:
-        await self._redis.run(_script(_FINISH, claim.lane, claim.entry, claim.task.id))
+        await self._redis.run(claim.finishing)
 
     async def forget_idle_consumers(self, lanes: Sequence[str]) -> None:
         """Clears what dead workers left. Each starting worker does it, so it never piles up."""

@@ -151,10 +151,12 @@ class FrameStore:
         answers = await self._redis.run_all([_script(_IS_WANTED, task) for task in tasks])
         return [answer == 1 for answer in answers]
 
-    async def publish(self, task: Task, result: Result) -> None:
+    async def publish(self, task: Task, result: Result, *then: Command) -> None:
         """The first whole attempt wins; the frames of any other are removed."""
         frames = result.frames if isinstance(result, Manifest) else 0
         stored = f"{result.attempt} {frames} ".encode() + msgspec.msgpack.encode(result)
-        is_unannounced = await self._redis.run(_script(_PUBLISH, task, stored, task.id))
+        is_unannounced, *_ = await self._redis.run_in_order(
+            [_script(_PUBLISH, task, stored, task.id), *then]
+        )
         if is_unannounced and self._redis.rights.has_channels:
             await self._redis.check_rights()  # which says so
