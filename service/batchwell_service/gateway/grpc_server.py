@@ -14,7 +14,7 @@ from batchwell.wire.errors import Error, InvalidInput
 from batchwell.wire.messages import MAX_REQUEST_BYTES, Request
 from batchwell_service.gateway import parsing
 from batchwell_service.gateway.access import Access
-from batchwell_service.gateway.core import Gateway
+from batchwell_service.gateway.core import MAX_STREAMS, Gateway
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -22,6 +22,9 @@ _OPTIONS = [
     # batches of a slow trainer, and time out.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 4 << 20),
+    # Past 1,000 calls that wait to be taken up, it would cancel some, as when a large job starts.
+    ("grpc.server.max_pending_requests", 2 * MAX_STREAMS),
+    ("grpc.server.max_pending_requests_hard_limit", 4 * MAX_STREAMS),
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
