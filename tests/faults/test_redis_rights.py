@@ -80,7 +80,8 @@ def test_a_user_without_dangerous_commands_or_channels_and_then_without_more(
     assert refused.returncode == 1 and "denies this user +eval" in refused.stderr
     assert "ready" not in refused.stderr and "PASSWORD" not in refused.stderr
 
-    gateway = fleet.gateway(file, set_user(server, *rules), workers=1)
+    fleet.worker(file, url := set_user(server, *rules), wait=False)
+    gateway = fleet.gateway(file, url)
     assert digests(connect(gateway.grpc), 5) == expected[:5]
     assert gateway.log.count("WARNING") == 1
     # Refused outright, and inside a script, where Redis does not say what it has refused.

@@ -88,7 +88,7 @@ class Reloader:
         while True:
             with contextlib.suppress(Unavailable):  # the broker logs an outage
                 await self._post()
-                await self.look()
+                await self.look(is_routine=True)
                 await self._catch_up()
             self._catalog.close_idle()
             await asyncio.sleep(_TICK_SECONDS)
@@ -115,11 +115,12 @@ class Reloader:
             self._await(token, _AWAITED_SECONDS_WHEN_DONE)
         return {"is_done": is_done, "answers": msgspec.to_builtins(answers), "silent": silent}
 
-    async def look(self) -> list[Notice]:
+    async def look(self, is_routine: bool = False) -> list[Notice]:
         """Follows what the others have posted, and returns that."""
         if not self._board:
             return []
-        self._others = [each for each in await self._board.notices.read() if each.id != self._id]
+        read = self._board.notices.recent if is_routine else self._board.notices.read
+        self._others = [each for each in await read() if each.id != self._id]
         self._follow_asks()
         for notice in self._others:
             for versions, is_used in ((notice.used, True), (notice.offered, False)):

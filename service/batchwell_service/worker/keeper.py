@@ -49,6 +49,12 @@ class Keeper:
             child.forget(list(child.pipelines.keys() - pool.pipelines.keys()))
         for pipeline in self._failures.keys() - pool.pipelines.values():
             self._forgive(pipeline)
+        for starting, pipelines in list(self._starting.items()):
+            if set(pipelines).isdisjoint(pool.pipelines.values()):  # it may hang for ever
+                del self._starting[starting]
+                starting.cancel()
+                self._closing.add(starting)
+                starting.add_done_callback(self._closing.discard)
         if (may_replace or not slot.children) and (pipelines := self._to_open()):
             starting = asyncio.create_task(self._start(pipelines))
             self._starting[starting] = pipelines
