@@ -83,34 +83,34 @@ def test_endless_streams_are_evened_out_and_judged_together(crew):
         await_verdict(crew, "workers", "the worst off of 3 trainers")
 
 
-def test_a_reload_and_a_hangup_reach_every_process(crew, album):
-    album.add()
-    said = run_batchwell("reload", crew.grpc)
-    assert said.returncode == 0 and "3 gateways answered" in said.stdout
-    wait_until(lambda: rows_everywhere(crew) == {album.count})
-    album.add()
-    crew.popen.send_signal(signal.SIGHUP)
-    wait_until(lambda: rows_everywhere(crew) == {album.count})
-
-
 def test_a_process_that_dies_is_replaced(crew, album):
     expected = digests(undisturbed(album.file, "toy", 4, epochs=3))
     with Loader(crew.grpc, "toy", 4) as loader:
         received, before = digests(loader), pids(crew)
         sent = crew.metric("samples_total")
         workers = psutil.Process(before[0]).children(recursive=True)
-        album.add()  # which only its successor would find
         os.kill(before[0], signal.SIGKILL)
         assert received + digests(loader) + digests(loader) == expected
     wait_until(lambda: len(now := pids(crew)) == 3 and now[0] != before[0])
     assert pids(crew)[1:] == before[1:] and crew.metric("samples_total") > sent
     wait_until(lambda: workers and not any(map(is_running, workers)), "its workers to end")
-    wait_until(lambda: rows_everywhere(crew) == {album.count})
     assert all(crew.get("/readyz").is_success for _ in range(10))
     assert "ended with signal 9, and is replaced" in crew.log and "Traceback" not in crew.log
 
 
-def test_readiness_follows_redis(crew, redis):
+def test_reloads_and_readiness_are_of_the_whole(fleet, tmp_path):
+    album, redis = Album(tmp_path / "album"), fleet.redis()
+    crew = fleet.gateway(album.file, redis.url, 0, "--gateways", 2)
+    said = run_batchwell("reload", crew.grpc)
+    assert said.returncode == 0 and "2 gateways answered" in said.stdout
+    album.add()
+    crew.popen.send_signal(signal.SIGHUP)
+    wait_until(lambda: rows_everywhere(crew) == {16})
+    album.add()  # which only a successor would find
+    os.kill(pids(crew)[0], signal.SIGKILL)
+    crew.await_log("so all reload")
+    wait_until(lambda: rows_everywhere(crew) == {20})
+
     def answers():
         return {crew.get("/readyz").status_code for _ in range(10)}
 

@@ -169,8 +169,9 @@ def test_the_demo_streams_scales_and_stops(fleet, monkeypatch):
     )
 
     stack.broker.kill()
-    for process in (stack.gateway, stack.workers[0]):
-        wait_until(lambda process=process: not stack.is_healthy(process, process.check))
+    wait_until(lambda: not stack.is_healthy(stack.workers[0], stack.workers[0].check))
+    wait_until(lambda: status()["broker"]["problem"])
+    assert stack.is_healthy(stack.gateway, stack.gateway.check)  # its own workers go on
     stack.broker.start()
     for process in (stack.gateway, *stack.workers):
         stack.await_health(process, process.check)
