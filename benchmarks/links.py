@@ -13,17 +13,22 @@ from tests.harness.watching import training
 
 _MACHINES, _PROCESSES, _RANKS = 3, 2, 6
 _SAMPLE_BYTES, _SAMPLE_SECONDS = 50_000, 0.005
+_NONE = {"calls": 0, "usec": 0}
 _BATCH_SECONDS = BATCH_SIZE * _SAMPLE_SECONDS
 
 
 def counters(redis, gateways) -> list[float]:
     stats, cpu = redis.client.info("stats"), redis.client.info("cpu")
+    counted = redis.client.info("commandstats")
+    commands = [counted.get(f"cmdstat_{name}", _NONE) for name in ("eval", "xreadgroup")]
     return [
         sum(gateway.metric("sent_bytes_total") for gateway in gateways),
         sum(gateway.metric("batches_total") for gateway in gateways),
         stats["total_net_input_bytes"],
         stats["total_net_output_bytes"],
         cpu["used_cpu_sys"] + cpu["used_cpu_user"],
+        sum(each["calls"] for each in commands),
+        sum(each["usec"] for each in commands) / 1e6,
     ]
 
 
@@ -31,6 +36,13 @@ def rises(redis, gateways, seconds: float) -> list[float]:
     before = counters(redis, gateways)
     time.sleep(seconds)
     return [now - then for now, then in zip(counters(redis, gateways), before, strict=True)]
+
+
+def described(cpu: float, calls: float, running: float, seconds: float) -> str:
+    return (
+        f"each second, Redis takes {1000 * cpu / seconds:.1f} ms of CPU, and runs "
+        f"{calls / seconds:.0f} scripts and reads of queues in {1000 * running / seconds:.1f} ms"
+    )
 
 
 def run(title: str, redis, gateways, seconds: float, load: float | None) -> None:
@@ -42,11 +54,11 @@ def run(title: str, redis, gateways, seconds: float, load: float | None) -> None
             address = gateways[rank % len(gateways)].grpc
             ranks.enter_context(training(address, "toy", BATCH_SIZE, step, rank=rank, **job))
         time.sleep(6)
-        sent, batches, into, out, cpu = rises(redis, gateways, seconds)
+        sent, batches, into, out, *load_on_redis = rises(redis, gateways, seconds)
     print(
         f"{title}: {batches / seconds:.0f} batches/s; to trainers {sent / 1e6:.0f} MB, into Redis "
         f"{into / 1e6:.1f} MB, out of it {out / 1e6:.1f} MB: {1 + (into + out) / sent:.2f} "
-        f"crossings; Redis's CPU {1000 * cpu / seconds:.1f} ms a second",
+        f"crossings; {described(*load_on_redis, seconds)}",
         flush=True,
     )
 
@@ -67,8 +79,7 @@ def main() -> None:
             if not own:
                 run("separate workers, all busy", redis, gateways, seconds, None)
                 continue
-            idle = rises(redis, gateways, seconds)[-1]
-            print(f"no trainer: Redis's CPU {1000 * idle / seconds:.1f} ms a second")
+            print("no trainer:", described(*rises(redis, gateways, seconds)[4:], seconds))
             run("own workers, 75% busy", redis, gateways, seconds, 0.75)
             run("own workers, all busy", redis, gateways, seconds, None)
             run("own workers, all ranks on one machine", redis, gateways[:1], seconds, None)
