@@ -1,11 +1,20 @@
 """Gateways with workers of their own: frames pass through Redis only where they have to."""
 
+import asyncio
+import json
 import os
 import signal
 
 import pytest
 
-from tests.harness.batches import digests
+from batchwell_service.broker.base import Pending
+from batchwell_service.broker.local_first import LocalFirstBroker
+from batchwell_service.broker.redis.broker import RedisBroker
+from batchwell_service.broker.task import Task
+from batchwell_service.pipeline.catalog import Catalog
+from batchwell_service.worker.pool import Pool
+from batchwell_service.worker.runner import Runner
+from tests.harness.batches import digests, open_pipeline
 from tests.harness.processes import wait_until
 from tests.harness.redis_users import denials, rules_in_the_manual, set_user
 
@@ -98,6 +107,47 @@ def test_a_batch_made_on_one_machine_serves_another(service, connect, gate, expe
     before = batches_stored(redis)
     assert digests(connect(second.http, **settings)) == expected[:1]
     assert gate.attempts == 1 and batches_stored(redis) - before > 0.9
+
+
+def test_a_batch_that_does_not_fit_in_redis_is_made_on_each_machine(
+    service, connect, expected, request
+):
+    redis, _, first, second = service
+    await_workers(first, 2)
+    settings = {"options": {"gate": "no room"}, "timeout": 20}
+    held = iter(connect(first.grpc, **settings))
+    assert digests(held, 1) == expected[:1]
+    request.addfinalizer(lambda: redis.client.config_set("maxmemory", 0))
+    redis.client.config_set("maxmemory", 1)
+    assert digests(connect(second.grpc, **settings)) == expected[:30]
+
+
+def test_a_failure_is_shared_and_an_outage_holds_up_only_what_needs_redis(fleet, file):
+    redis, pipeline = fleet.redis(), open_pipeline(file, "toy")
+    failing = Task(pipeline.queue, json.dumps({"faults": {"1": "raise"}}), 0, 0, [1], [1], [True])
+    foreign = Task("a queue that only others serve", "{}", 0, 0, [1], [1], [True])
+
+    async def scenario():
+        runner = Runner(Pool(Catalog.of(pipeline), 1, redis.url))
+        maker = LocalFirstBroker(runner, 1, RedisBroker(redis.url, 30))
+        other = RedisBroker(redis.url, 30)
+        try:
+            await runner.start()
+            await maker.start(lambda _: None)
+            async with asyncio.timeout(20):
+                while True:
+                    (own,), (shared,) = await maker.want([failing]), await other.want([failing])
+                    if not isinstance(shared, Pending):
+                        break
+                    await asyncio.sleep(0.02)
+            assert shared == own and "a bug in the recipe" in shared.message
+            redis.kill()
+            assert await maker.want([foreign, failing]) == [Pending.QUEUED, own]
+        finally:
+            for each in (other, maker, runner):
+                await each.close()
+
+    asyncio.run(scenario())
 
 
 def test_the_machine_that_is_making_a_shared_batch_dies(

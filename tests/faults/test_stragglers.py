@@ -1,5 +1,7 @@
 """A late task goes to a second worker, and a slow worker gets only work that can wait."""
 
+import time
+
 import pytest
 
 from batchwell_service.broker.base import Offer, Work, WorkerInfo
@@ -52,8 +54,49 @@ def test_nobody_waits_for_a_slow_worker_until_it_is_the_last(fleet, file, connec
     assert seen == digests(expected, len(seen)) and denials(redis) == []
 
 
-def worker(name, seconds, processes=1):
-    work = [Work("toy", "variant", 1.0, seconds)] if seconds else []
+def test_a_second_worker_that_cannot_read_leaves_the_first_alone(
+    fleet, file, connect, gate, expected, in_background
+):
+    url = fleet.redis().url
+    gateway = fleet.gateway(file, url, 1)
+    options = {"faults": {"0": "io_here", "1": "gate"}, "gate": str(gate.path)}
+    trainer = in_background(digests, connect(gateway.grpc, options=options), 1)
+    wait_until(lambda: gate.entered)
+    broken = fleet.worker(file, url, TOY_HAS_NO_DISK="1")
+    wait_until(lambda: broken.log.count("a batch failed") >= 2)
+    assert not series(gateway, "retries_total")["unavailable",]
+    gate.open()
+    assert trainer.result() == expected[:1] and gate.attempts == 1
+
+
+@pytest.mark.slow
+def test_a_slow_worker_is_tried_again_though_no_task_ever_waits(fleet, file, connect):
+    url, options = fleet.redis().url, {"size": 8, "sleep": 0.005}
+    fleet.worker(file, url, 2, wait=False)
+    slow = fleet.worker(file, url, wait=False, TOY_SLOWNESS="20")
+    gateway = fleet.gateway(file, url)
+    wait_until(lambda: gateway.metric("workers") == 3)
+    pids = wait_until(lambda: {child.pid for child in slow.children()})
+
+    def after_a_batch(batches):
+        digests(batches, 1)
+        return next((w for w in gateway.status()["workers"] if pids & {*w["pids"]}), {})
+
+    with connect(gateway.grpc, options=options) as loader:
+        batches = loader.forever()
+        wait_until(lambda: after_a_batch(batches).get("slowness", {}).get("toy", 1) >= 3)
+    # These take the same time on both, and the trainer takes longer.
+    batches = connect(gateway.grpc, options={"size": 8}).forever()
+
+    def has_recovered():
+        time.sleep(0.3)
+        return after_a_batch(batches)["slowness"].get("toy", 1) < 3
+
+    wait_until(has_recovered)
+
+
+def worker(name, seconds, processes=1, at_least=None):
+    work = [Work("toy", "variant", 1.0, seconds, at_least)] if seconds or at_least else []
     offers = [Offer("toy", "queue", "data", processes)]
     return WorkerInfo(name, "", offers, list(range(processes)), 0, 0, 0, 0, work=work)
 
@@ -69,6 +112,9 @@ def worker(name, seconds, processes=1):
         ((None,), [(0.01,)], 20, 20),
         ((0.01,), [(0.01,)], 20, None),
         ((0.2,), [], 20, None),
+        ((None, 1, 11), [(0.5,)], None, 22),
+        ((60,), [(None, 1, 11)], None, None),  # the other has only begun its batch
+        ((None, 1, 50), [(None, 1, 11)], None, None),
     ],
 )
 def test_who_counts_as_slow(own, others, before, ratio):

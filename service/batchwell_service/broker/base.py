@@ -43,6 +43,7 @@ class Work(msgspec.Struct):
     variant: str
     seconds: float = 0.0
     best: float | None = None  # the seconds for a sample in its quickest batch
+    at_least: float | None = None  # the same so far, in long batches that are still being made
 
 
 class Stall(msgspec.Struct):

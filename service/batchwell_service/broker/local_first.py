@@ -84,9 +84,8 @@ class LocalFirstBroker:
                 self._bring_here(self._own.get(task.id) or self._adopt(task))
             if (own := self._own.get(task.id)) and own.is_here:
                 states[task.id] = self._state_here(own)
-            elif task.id not in states:
-                raise Unavailable(self._outage)
-        return [states[task.id] for task in tasks]
+        # One that must wait for Redis does not keep the others' results from being told.
+        return [states.get(task.id, Pending.QUEUED) for task in tasks]
 
     def press(self, task: Task) -> None:
         if task.queue in self._helped:
@@ -107,6 +106,9 @@ class LocalFirstBroker:
             if isinstance(result, Failure) and time.monotonic() > self._resting_until:
                 self._rest = min(max(2 * self._rest, _SHORTEST_REST), _LONGEST_REST)
                 self._resting_until = time.monotonic() + self._rest
+        elif isinstance(result, Failure) and self._can_make(task):
+            # What failed elsewhere, or found Redis full, would do so again.
+            self._bring_here(own or self._adopt(task))
         if not self._outage:
             with self._bearing_an_outage():
                 await self._redis.discard(task, result)
@@ -128,7 +130,7 @@ class LocalFirstBroker:
             self._outage = str(error)
             raise
         self._outage = None
-        others = [worker for worker in survey.workers if worker.id != self._runner.id]
+        others = [] if survey.full else [it for it in survey.workers if it.id != self._runner.id]
         self._helped = {it.queue for worker in others for it in worker.offers if it.processes}
         return survey
 
@@ -225,7 +227,7 @@ class LocalFirstBroker:
                 for task in self._here.surplus(lane):
                     self._here.drop(task)
                     own = away[task.id] = self._own[task.id]
-                    own.is_here = False
+                    own.is_here, own.lane = False, lane  # its job may have had another since
                     self._offered.setdefault(lane, {})[task.id] = own
         states = await self._redis.ensure([own.task for own in away.values()], Line.SPARE)
         for task_id, own in away.items():
@@ -239,13 +241,17 @@ class LocalFirstBroker:
         state = self._here.keep(own.task)
         if isinstance(state, Manifest):
             self._rest = 0.0
-            if own.is_shared and not (self._outage or own.sharing):
-                own.sharing = asyncio.create_task(self._share(own, state))
+        if isinstance(state, Pending) or (isinstance(state, Failure) and state.may_pass):
+            return state
+        if own.is_shared and not (self._outage or own.sharing):
+            own.sharing = asyncio.create_task(self._share(own, state))
         return state
 
-    async def _share(self, own: _Own, manifest: Manifest) -> None:
-        """If it fails, the others' next question brings another try."""
+    async def _share(self, own: _Own, result: Result) -> None:
+        """If Redis is away, the others' next question brings another try."""
         with contextlib.suppress(Unavailable):
-            if frames := await self._here.read(own.task, manifest, 0):
-                await self._redis.share(own.task, manifest, frames)
+            if isinstance(result, Failure):
+                await self._redis.share(own.task, result, [])
+            elif frames := await self._here.read(own.task, result, 0):
+                await self._redis.share(own.task, result, frames)
         own.is_shared, own.sharing = False, None

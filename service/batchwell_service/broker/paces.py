@@ -36,15 +36,17 @@ def _times_as_long(worker: WorkerInfo, others: Sequence[WorkerInfo], pipeline: s
     """Compares each one's quickest batch, so that a slow sample is not held against a worker."""
     ratios = []
     for own in worker.work:
+        # An unfinished batch can show that a worker is slow, but never that another is quick.
+        pace = min(filter(None, (own.best, own.at_least)), default=None)
         paces = [
             (work.best, len(each.pids))
-            for each in (worker, *others)
+            for each in others
             for work in each.work
             if work.variant == own.variant and work.best
         ]
-        if own.pipeline == pipeline and own.best and len(paces) > 1:
-            usual = _usual(paces)
-            ratios.append(own.best / usual if own.best - usual > _LEAST_LAG_SECONDS else 1.0)
+        if own.pipeline == pipeline and pace and paces:
+            usual = _usual([(pace, len(worker.pids)), *paces])
+            ratios.append(pace / usual if pace - usual > _LEAST_LAG_SECONDS else 1.0)
     return min(ratios, default=None)
 
 

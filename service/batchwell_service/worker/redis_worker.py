@@ -31,6 +31,7 @@ _HEARTBEAT_SECONDS = GRACE_SECONDS
 _BEATS_BETWEEN_RENEWALS_OF_LANES = 10
 _RETRY_SECONDS = 0.2
 _SECONDS_BETWEEN_TRIALS = 3.0  # in which a slow worker finds out whether it still is
+_SECONDS_TO_FIND_A_TRIAL = 10.0
 
 
 class RedisWorker:
@@ -117,6 +118,9 @@ class RedisWorker:
         for queue in slow if room else ():
             if claim := await self._claim_what_can_wait(queue):
                 return [claim]
+        is_overdue = time.monotonic() > self._next_trial + _SECONDS_TO_FIND_A_TRIAL
+        if slow and room and is_overdue and not self._claims:
+            slow, room = [], 1  # no task ever waits while others are idle, so it lines up with them
         if lanes := self._lanes_to_read([queue for queue in queues if queue not in slow], room):
             return await self._queue.take(self._runner.id, lanes, room)
         await asyncio.sleep(_RETRY_SECONDS if room else 0)
@@ -162,7 +166,9 @@ class RedisWorker:
             self._claims.pop(claim.key, None)
 
     async def _hand_in(self, claim: Claim, result: Result | None) -> None:
-        if result:
+        # A second attempt's mishap must not end the first, which may be going well.
+        is_mishap = isinstance(result, Failure) and result.may_pass
+        if result and not (is_mishap and claim.lane == late_lane(claim.task.queue)):
             with contextlib.suppress(Unavailable):
                 return await self._store.publish(claim.task, result, claim.finishing)
         return await self._queue.finish(claim)  # a lease left to expire would count as a death

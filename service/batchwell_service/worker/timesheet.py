@@ -51,8 +51,10 @@ class Timesheet:
             work = found.setdefault(entry.variant, Work(entry.pipeline, entry.variant))
             took = end - entry.began
             work.seconds += end - max(entry.began, start)
-            if entry.is_made or (not entry.ended and took > _WINDOW_SECONDS):
+            if entry.is_made:
                 work.best = min(work.best or float("inf"), took / entry.samples)
+            elif not entry.ended and took > _WINDOW_SECONDS:
+                work.at_least = min(work.at_least or float("inf"), took / entry.samples)
         return list(found.values())
 
     def stalls(self) -> list[Stall]:

@@ -15,7 +15,7 @@ from batchwell_service.broker.redis.queue import Line, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore, Maker
 from batchwell_service.broker.redis.upload import Uploader
-from batchwell_service.broker.task import Manifest, Result, Task
+from batchwell_service.broker.task import Failure, Manifest, Result, Task
 
 # Redis needs the rest for its buffers and for frames that are still being written.
 _USABLE_SHARE_OF_MAXMEMORY = 0.5
@@ -71,12 +71,15 @@ class RedisBroker:
     async def hurry(self, tasks: Sequence[Task]) -> None:
         await self.ensure(tasks, Line.LATE)
 
-    async def share(self, task: Task, manifest: Manifest, frames: Sequence[Buffer]) -> None:
-        """Stores a batch that was made here, for the other gateways that want it."""
-        await self._redis.link.call(
-            self._uploader.put, task, manifest.attempt, lambda: ([frame] for frame in frames)
-        )
-        await self._store.publish(task, manifest)
+    async def share(self, task: Task, result: Result, frames: Sequence[Buffer]) -> None:
+        """Stores what was made here for the other gateways that want it, or why it cannot."""
+        try:
+            await self._redis.link.call(
+                self._uploader.put, task, result.attempt, lambda: ([frame] for frame in frames)
+            )
+        except BrokerFull as error:
+            result = Failure("", "full", str(error))
+        await self._store.publish(task, result)
 
     async def read(self, task: Task, manifest: Manifest, first: int) -> list[Buffer]:
         numbers, whole = range(first, min(first + _FRAMES_AT_A_TIME, manifest.frames)), []
