@@ -85,8 +85,8 @@ def test_a_slow_worker_is_tried_again_though_no_task_ever_waits(fleet, file, con
     with connect(gateway.grpc, options=options) as loader:
         batches = loader.forever()
         wait_until(lambda: after_a_batch(batches).get("slowness", {}).get("toy", 1) >= 3)
-    # These take the same time on both, and the trainer takes longer.
-    batches = connect(gateway.grpc, options={"size": 8}).forever()
+    # These take the same time on both, and the trainer takes longer. They soon fill its buffers.
+    batches = connect(gateway.grpc).forever()
 
     def has_recovered():
         time.sleep(0.3)
