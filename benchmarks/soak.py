@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import ctypes
 import json
 import random
 import shutil
@@ -89,10 +90,7 @@ class Chaos:
         addresses = [
             f"{k}://127.0.0.1:{p.port}" for (k, _), p in zip(routes, self.proxies, strict=True)
         ]
-        self.trainers = [
-            Trainer(file, addresses[3 * rank :] + addresses[: 3 * rank], rank, seed)
-            for rank in range(RANKS)
-        ]
+        self.trainers = [Trainer(file, addresses, rank, seed) for rank in range(RANKS)]
 
     def faults(self) -> dict[str, Callable[[], object]]:
         choose, mortal_worker, mortal_gateway = self.random.choice, self.worker, self.gateways[1]
@@ -264,6 +262,8 @@ def main() -> None:
         elapsed = time.monotonic() - started
         settle(trainers, 40)
         after = chaos.memory()
+        ctypes.CDLL(None).malloc_trim(0)
+        trimmed = psutil.Process().memory_info().rss / 1e6
         for trainer in trainers:
             trainer.stop.set()
             trainer.join()
@@ -278,6 +278,7 @@ def main() -> None:
     print("trainers' MB, by tenths:", *(round(statistics.median(it)) for it in tenths if it))
     for name, megabytes in before.items():
         print(f"{name}: {megabytes:.0f} MB at the start, {after[name]:.0f} MB at the end")
+    print(f"trainers: {trimmed:.0f} MB once the allocator has given back what is free")
     print(*crashes, sep="\n")
     sys.exit(1 if crashes or any(trainer.failure for trainer in trainers) else 0)
 

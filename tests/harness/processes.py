@@ -32,7 +32,14 @@ def wait_until(condition, what="the condition", seconds=60, longest_pause=0.2):
     return result
 
 
-_ports = iter(range(12000 + os.getpid() % 40 * 500, 32500))
+def _own_ports():
+    """A range belongs to the process that holds its first port, so parallel runs share none."""
+    for first in range(12000, 32500, 500):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", first)):
+            yield from range(first + 1, first + 500)
+
+
+_ports = _own_ports()
 
 
 def free_port():

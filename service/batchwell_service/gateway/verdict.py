@@ -203,7 +203,7 @@ def _on_delivery(supply: Supply, trainer: Period) -> str:
     if trainer.share("receiving", "reported") >= _MOSTLY:
         cause = "the trainer's thread that decodes them has a full core; try normalize=False"
     elif supply.gateway_cpu >= _MOSTLY:
-        cause = "the gateway has a full core; add a gateway"
+        cause = "the gateway has a full core; raise --gateways, or add a machine"
     elif trainer.share("fetching", "streaming") > 0.5:
         cause = "fetching them from the broker is slow; check Redis and the network to it"
     else:
