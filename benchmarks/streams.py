@@ -37,7 +37,13 @@ class Ranks:
     async def read(self, rank: int) -> None:
         channel, trainer = self._channels[rank // _STREAMS_A_CONNECTION], f"{self._seed}-{rank}"
         request = Request(
-            "toy", 1, seed=self._seed, rank=rank, world_size=self._count, trainer=trainer
+            "toy",
+            1,
+            seed=self._seed,
+            rank=rank,
+            world_size=self._count,
+            trainer=trainer,
+            bears_quiet=True,
         )
         call = channel.unary_stream(f"/{proto.SERVICE}/Stream")(proto.pack_request(request))
         reporting = None
@@ -46,7 +52,7 @@ class Ranks:
                 frame = parse_frame(proto.unpack_frame(message))
                 assert frame.kind != Kind.ERROR, bytes(frame.payload)
                 if frame.kind == Kind.STEP:
-                    asked = unpack_map(frame.payload)["report_seconds"]
+                    asked = unpack_map(frame.payload)["quiet"]
                     self._report_seconds = max(asked, REPORT_SECONDS)
                 self.batches += frame.kind == Kind.DATA
                 if frame.kind == Kind.DATA and not reporting:

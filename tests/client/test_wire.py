@@ -73,7 +73,7 @@ def stream_of(frames, tag=7):
 
 
 def first_batch(stream):
-    header, payloads = next(read_steps(stream, lambda reason: None))
+    header, payloads = next(read_steps(stream, lambda *_: None))
     return decode_batch(payloads, header.frames)
 
 

@@ -94,7 +94,7 @@ def read_batches(chunks):
     """The batches before the error, with which every stream ends."""
     batches = []
     with pytest.raises(Error):
-        for header, payloads in read_steps(split_frames(chunks), lambda reason: None):
+        for header, payloads in read_steps(split_frames(chunks), lambda *_: None):
             batches.append(decode_batch(payloads, header.frames))
     return batches
 

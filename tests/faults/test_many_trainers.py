@@ -1,11 +1,16 @@
 """Sharing, fairness and the byte budget."""
 
+import dataclasses
 import signal
 import threading
 
+import grpc
 import pytest
 
 from batchwell import Loader, _feed
+from batchwell.wire import proto
+from batchwell.wire.frames import parse_frame, unpack_map
+from batchwell.wire.messages import Request
 from batchwell_service.broker.redis.keys import PREFIX
 from tests.harness.batches import digests, open_pipeline, undisturbed
 from tests.harness.processes import wait_until
@@ -165,3 +170,28 @@ def test_one_stream_keeps_all_workers_busy_across_the_end_of_an_epoch(service, g
         wait_until(lambda: len(set(gate.entered)) == 4)
         gate.open()
         assert len(trainer.result()) == 2
+
+
+@pytest.mark.parametrize("scheme", ["grpc", "http"])
+def test_a_crowded_gateway_is_quiet_only_towards_those_who_bear_it(
+    service, connect, gate, expected, in_background, scheme, caplog
+):
+    _, gateway, _ = service
+    crowd = Request("toy", 1, options=gate.at(0), shuffle=False)
+    with grpc.insecure_channel(f"127.0.0.1:{gateway.grpc_port}") as channel:
+        call = channel.unary_stream(f"/{proto.SERVICE}/Stream")
+        streams = [call(proto.pack_request(crowd)) for _ in range(200)]
+        wait_until(lambda: len(gateway.status()["streams"]) >= 200)
+        caplog.set_level("INFO", "batchwell")
+        loader = connect(getattr(gateway, scheme), options=gate.at(0), timeout=8)  # bears 2 s
+        trainer = in_background(digests, loader, 1)
+        patient = call(proto.pack_request(dataclasses.replace(crowd, bears_quiet=True)))
+
+        def next_quiet(stream):
+            return unpack_map(parse_frame(proto.unpack_frame(next(stream))).payload)["quiet"]
+
+        assert next_quiet(streams[0]) == 0
+        assert [next_quiet(patient), next_quiet(patient)] == [4, 4]
+        gate.open()
+        assert trainer.result() == expected[:1]
+    assert "opening the stream again" not in caplog.text

@@ -56,7 +56,7 @@ class Feed:
         self._has_delivered = False  # since the stream was last opened again
         self._heard_at = 0.0
         self._limit = _LEAST_LIMIT
-        self._frames_heard = 0
+        self._frames_heard = self._quiet = 0
         self._cpu_seconds = 0.0
         self._reason: str | None = None
         self._thread = threading.Thread(target=self._run, name="batchwell-prefetch", daemon=True)
@@ -111,7 +111,7 @@ class Feed:
             if waited > _WARN_AFTER_SECONDS and not warned:
                 log.warning("Batchwell waits up to %g s for a batch: %s", timeout, reason)
                 warned = True
-            if silent > self.connection.patience:
+            if silent > self.connection.patience + self._quiet:
                 self._abort_call()
                 silent = 0.0
             before = time.monotonic()
@@ -161,7 +161,7 @@ class Feed:
     def _stream(self) -> None:
         """Receives until the trainer has paused for long."""
         calls: list[tuple[Call, object]] = []
-        self._has_delivered = False
+        self._has_delivered, self._quiet = False, 0
         try:
             while self._receive_one_call(calls):
                 pass
@@ -217,7 +217,8 @@ class Feed:
                 self._ready.append(delivery)
             self._changed.notify_all()
 
-    def _heard(self, reason: str | None) -> None:
+    def _heard(self, reason: str | None, quiet: int) -> None:
+        self._quiet = quiet
         self._frames_heard, self._heard_at = self._frames_heard + 1, time.monotonic()
         self._reason = reason or self._reason
         if reason:

@@ -134,7 +134,7 @@ class Stopwatch(WaitClock):
             asleep_at, pause = self._totals(), self._report_seconds()
 
     def _report_seconds(self) -> float:
-        return max(self._last.report_seconds if self._last else 0, REPORT_SECONDS)
+        return max(self._last.quiet if self._last else 0, REPORT_SECONDS)
 
     def _send(self, report: Report) -> None:
         if self._feed and (feed := self._feed()):

@@ -15,6 +15,7 @@ _HUNGRY_SECONDS = 5.0
 _PLANNING_WAIT = 0.005
 _SIZE_MARGIN = 1.03
 _MAX_REMEMBERED_SIZES = 1024
+_SECONDS_BETWEEN_FAILED_SEARCHES = 0.05
 _MOST_COMPARED = 16  # windows, in a search for room
 _MOST_AWAITED_SLOWNESS = 8
 
@@ -42,6 +43,7 @@ class Lookahead:
         self._largest: dict[tuple[str, int], int] = {}  # for each kind of batch
         # By queue: the streams that have waited of late, and when, the earliest first.
         self._hungry: dict[str, collections.OrderedDict[Window, float]] = {}
+        self._no_room_until = 0.0
         self._wide = collections.OrderedDict[Window, None]()  # all that hold over one, and others
 
     def open(self, schedule: Schedule) -> Window:
@@ -150,11 +152,16 @@ class Lookahead:
         while tickets.held_bytes + needed > tickets.budget:
             if tickets.evict_one():
                 continue
-            richest = max(self._some_wide(), key=lambda other: other.held_bytes, default=None)
+            if needed and window.held and time.monotonic() < self._no_room_until:
+                return False
+            wide = self._some_wide()
+            richest = max(wide, key=lambda other: other.held_bytes, default=None)
             if richest is None:
                 return False
             left = richest.held_bytes - richest.held[-1][1].size
             if needed and window.held and left < window.held_bytes + needed:
+                if len(wide) == _MOST_COMPARED:
+                    self._no_room_until = time.monotonic() + _SECONDS_BETWEEN_FAILED_SEARCHES
                 return False
             planned, ticket = richest.held.pop()
             richest.deferred.appendleft(planned)

@@ -1,9 +1,10 @@
 """Keeps the figures behind /metrics, the status and the verdict."""
 
 import collections
+import heapq
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 from batchwell.wire.errors import InvalidInput
 from batchwell.wire.messages import Report, Request
@@ -17,6 +18,7 @@ TICK_SECONDS = 0.5
 STAGES = ("read", "decode", "transform", "encode", "store")
 _RETRY_CAUSES = ("lost_worker", "late", "lost_frame", "unavailable", "full")
 _AWAY_SECONDS, _MAX_WITHOUT_STREAMS = 300.0, 256
+_MOST_A_TICK = 100  # trainers; more take turns
 MAX_ID_CHARACTERS = 64
 _MAX_REPORTED = 1e12
 _LEAST_REPORTED_SECONDS = 0.001  # rates are divided by it
@@ -31,6 +33,8 @@ class Monitor:
         self.gateway = Meter()
         self.trainers: dict[_Key, Trainer] = {}
         self._away: dict[_Key, Trainer] = {}  # not listed, but they may be back
+        self._free_numbers: list[int] = []  # used again, so that they can be a metric's label
+        self._count_at, self._ticks = _MAX_WITHOUT_STREAMS, 0
         self._serving_since = float("inf")
         self._queues: dict[str, set[str]] = {}
 
@@ -73,7 +77,9 @@ class Monitor:
 
     def tick(self, workers: Sequence[WorkerInfo]) -> None:
         self._serving_since = min(self._serving_since, time.monotonic() - TICK_SECONDS)
-        self._unlist(lambda trainer: trainer.has_left)
+        self._ticks, turns = self._ticks + 1, len(self.trainers) // _MOST_A_TICK + 1
+        due = list(itertools.islice(self.trainers.items(), self._ticks % turns, None, turns))
+        self._unlist(key for key, trainer in due if trainer.has_left)
         self.gateway.totals["cpu"] = time.thread_time()
         self.gateway.tick()
         for name, meter in self.pipelines.items():
@@ -84,24 +90,29 @@ class Monitor:
                     meter.totals["seen_busy"] += worker.busy
                     meter.totals["seen_processes"] += len(worker.pids)
             meter.tick()
-        for trainer in self.trainers.values():
+        for _, trainer in due:
             trainer.tick()
 
     def _find(self, key: _Key) -> Trainer | None:
         return self._list(key, self._away.pop(key)) if key in self._away else self.trainers.get(key)
 
     def _list(self, key: _Key, trainer: Trainer) -> Trainer:
-        if sum(not each.streams for each in self.trainers.values()) >= _MAX_WITHOUT_STREAMS:
-            self._unlist(lambda each: not each.streams)
-        # Numbers are used again, so that they can be a metric's label.
-        taken = {other.number for other in self.trainers.values()}
-        trainer.number = next(number for number in itertools.count() if number not in taken)
+        if len(self.trainers) >= self._count_at:
+            idle = [key for key, each in self.trainers.items() if not each.streams]
+            if len(idle) >= _MAX_WITHOUT_STREAMS:
+                self._unlist(idle)
+                idle = []
+            self._count_at = len(self.trainers) + _MAX_WITHOUT_STREAMS - len(idle)
+        free = self._free_numbers
+        trainer.number = heapq.heappop(free) if free else len(self.trainers)
         self.trainers[key] = trainer
         return trainer
 
-    def _unlist(self, has_left: Callable[[Trainer], bool]) -> None:
-        for key, trainer in list(self.trainers.items()):
-            if has_left(trainer) and self.trainers.pop(key).request.trainer:
+    def _unlist(self, keys: Iterable[_Key]) -> None:
+        for key in keys:
+            heapq.heappush(self._free_numbers, (trainer := self.trainers.pop(key)).number)
+            self._count_at = min(self._count_at, len(self.trainers) + _MAX_WITHOUT_STREAMS)
+            if trainer.request.trainer:
                 self._away[key] = trainer
         newest = list(self._away.items())[-_MAX_WITHOUT_STREAMS:]
         self._away = {key: each for key, each in newest if each.absent_seconds < _AWAY_SECONDS}

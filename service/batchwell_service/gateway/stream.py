@@ -25,9 +25,8 @@ from batchwell_service.gateway.verdict import Verdict
 
 log = logging.getLogger("batchwell")
 
-_SIGNS_A_SECOND, _REPORTS_A_SECOND = 100, 40
-_RAREST_REPORTS = 30  # seconds
-_LONGEST_PAUSE = 3.0  # a client gives up after 5 s of silence
+_SIGNS_A_SECOND = 50  # of all streams together, or thousands would fill the gateway's core
+_LONGEST_QUIET = 30
 
 
 @dataclass(eq=False)
@@ -45,12 +44,20 @@ class Stream:
     ended: str | None = None
 
     def __post_init__(self) -> None:
-        self._reader = FrameReader(self.tickets.broker)
+        self._reader, self._quiet = FrameReader(self.tickets.broker), 0
 
     @property
     def _pause(self) -> float:
-        """Between a waiting stream's signs of life. Thousands must not fill the gateway's core."""
-        return min(max(len(self.open_streams) / _SIGNS_A_SECOND, POLL_SECONDS), _LONGEST_PAUSE)
+        """Between two signs of life. It is never longer than the client has been told."""
+        return max(self._quiet, POLL_SECONDS)
+
+    def _announce_quiet(self) -> int:
+        if self.request.bears_quiet:
+            self._quiet = min(len(self.open_streams) // _SIGNS_A_SECOND, _LONGEST_QUIET)
+        return self._quiet
+
+    def _waiting(self, reason: str) -> bytes:
+        return control_frame(Kind.WAITING, reason=reason, quiet=self._announce_quiet())
 
     def close(self, reason: str | None = None) -> None:
         """Frees all that the stream holds. A client that is still there opens another."""
@@ -105,14 +112,14 @@ class Stream:
 
     async def _next_batch(self) -> AsyncGenerator[Buffer, None]:
         while not await self._fill():
-            yield control_frame(Kind.WAITING, reason="the gateway is putting the epoch in order")
+            yield self._waiting("the gateway is putting the epoch in order")
         planned, ticket = self.window.held[0]
         while isinstance(ticket.state, Pending):
             self.lookahead.widen(self.window)
             await self._fill()
             if not await self._wait(ticket):
                 self.tickets.hurry_the_late(held for _, held in self.window.held)
-                yield control_frame(Kind.WAITING, reason=self._awaited(ticket))
+                yield self._waiting(self._awaited(ticket))
         manifest = ticket.state
         if isinstance(manifest, Failure):
             raise error_from_code(manifest.code, manifest.message)
@@ -122,8 +129,7 @@ class Stream:
 
         (step, task), fetching, sent = planned, 0.0, 0
         place = (step.epoch, step.number, step.start, step.end, step.last)
-        between_reports = min(len(self.open_streams) // _REPORTS_A_SECOND, _RAREST_REPORTS)
-        header = StepHeader(*place, task.tag, manifest.frames, between_reports)
+        header = StepHeader(*place, task.tag, manifest.frames, self._announce_quiet())
         yield control_frame(Kind.STEP, **header._asdict())
         while sent < manifest.frames:
             started = time.monotonic()

@@ -61,7 +61,7 @@ class Tickets:
         self._urgent: dict[Ticket, None] = {}
         self._late: dict[Ticket, None] = {}
         self._lateness = Lateness()
-        self._pending_pause = 0.0
+        self._pending_pause = self._all_asked_at = 0.0
         self._wake = asyncio.Event()
         self._loops: list[asyncio.Task[None]] = []
 
@@ -136,9 +136,12 @@ class Tickets:
             self._monitor.retries["lost_frame"] += 1
             self._to_discard.append((ticket.task, manifest))
             self._unsettle(ticket)
-        # Frames seldom vanish alone.
-        for other in self._tickets.values():
-            self._ask_soon(other)
+        if (now := time.monotonic()) > self._all_asked_at + POLL_SECONDS / 4:
+            self._all_asked_at = now
+            for other in self._tickets.values():  # frames seldom vanish alone
+                self._ask_soon(other)
+        elif self.find(ticket.task) is ticket:
+            self._ask_soon(ticket)
 
     def hurry_the_late(self, tickets: Iterable[Ticket]) -> None:
         """For those of a stream that is waiting, where a second worker could help."""
@@ -240,10 +243,10 @@ class Tickets:
         asked, self._urgent = list(self._urgent), {}
         late, self._late = self._late, {}
         try:
+            if releases:  # first, since the broker forgets them even if it fails
+                await self.broker.release(releases)
             for task, result in discards:
                 await self.broker.discard(task, result)
-            if releases:
-                await self.broker.release(releases)
             if asked:
                 states = await self.broker.want([ticket.task for ticket in asked])
                 for ticket, state in zip(asked, states, strict=True):

@@ -92,7 +92,7 @@ class Trainer:
             self.meter.totals["faulty"] += now - self._sent_at
         self._sent_at = self._active_at = now
         self.epoch, self.position = header.epoch, header.end
-        self._report_seconds = max(header.report_seconds, REPORT_SECONDS)
+        self._report_seconds = max(header.quiet, REPORT_SECONDS)
         for totals in (self.meter.totals, self._pipeline.totals):
             totals["batches"] += 1
             totals["samples"] += samples

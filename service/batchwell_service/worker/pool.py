@@ -23,7 +23,7 @@ class Pool:
         self.pipelines: dict[str, Pipeline] = {}  # by queue
         self.size, self.restarts, self.draining = size, 0, False
         self.refusals: dict[str, Failure] = {}  # by queue: why the last process did not open it
-        self._redis_url = redis_url
+        self.redis_url = redis_url
         self._caches: dict[Pipeline, IO[bytes] | None] = {}
         self._keepers = [Keeper(self) for _ in range(size)]
         self.slots = [keeper.slot for keeper in self._keepers]
@@ -97,7 +97,7 @@ class Pool:
             if pipeline not in self._caches:
                 self._caches[pipeline] = cache_memory(pipeline)
         caches = {each.queue: it.fileno() for each in pipelines if (it := self._caches[each])}
-        return Child(pipelines, caches, self._redis_url)
+        return Child(pipelines, caches, self.redis_url)
 
     def _why_unserved(self, queue: str) -> str | None:
         if queue not in self.pipelines:

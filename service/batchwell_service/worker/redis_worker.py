@@ -153,8 +153,6 @@ class RedisWorker:
 
     async def _finish(self, claim: Claim, result: Result | None) -> None:
         try:
-            if isinstance(result, Failure):
-                log.warning("a batch failed: %s", result.message)
             if not result:
                 self._judge_pace()  # before it takes the next
             self._next_trial = time.monotonic() + _SECONDS_BETWEEN_TRIALS

@@ -107,6 +107,8 @@ class Runner:
                 result = Failure("", "full", f"no shared memory for a batch: {error}")
             except Exception:
                 log.exception("a task failed in the supervisor")
+            if isinstance(result, Failure) and self.pool.redis_url:  # its trainer is far away
+                log.warning("a batch failed: %s", result.message)
             await finish(result)
 
         turn, running = Turn(task, lane), asyncio.create_task(work())

@@ -1,6 +1,7 @@
 """Reaches a gateway over gRPC."""
 
 import copy
+import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -77,6 +78,7 @@ class GrpcTransport:
         return self._ask("Reload", message, patience, proto.unpack_status)
 
     def open(self, request: Request, patience: float) -> Call:
+        request = dataclasses.replace(request, bears_quiet=True)  # no read here has a deadline
         # With TLS grpcio is the better reader: Python's ssl takes the GIL for every 16 KB.
         if self._address.startswith("grpc://"):
             return DirectCall(self._address, self._metadata, request, patience, self._ip)

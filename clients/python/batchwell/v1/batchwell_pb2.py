@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61tchwell/v1/batchwell.proto\x12\x0c\x62\x61tchwell.v1\"\x85\x03\n\x07Request\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0e\n\x06\x63odecs\x18\x02 \x03(\t\x12\x10\n\x08pipeline\x18\x03 \x01(\t\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x0f\n\x07shuffle\x18\x05 \x01(\x08\x12\x0c\n\x04seed\x18\x06 \x01(\x04\x12\x0c\n\x04rank\x18\x07 \x01(\r\x12\x12\n\nworld_size\x18\x08 \x01(\r\x12\x11\n\tdrop_last\x18\t \x01(\x08\x12\x14\n\x0csubset_first\x18\n \x01(\x04\x12\x13\n\x0bsubset_rows\x18\x0b \x03(\x04\x12\x14\n\x0coptions_json\x18\x0c \x01(\t\x12\r\n\x05\x65poch\x18\r \x01(\x04\x12\x10\n\x08position\x18\x0e \x01(\x04\x12\x1a\n\x12output_fingerprint\x18\x0f \x01(\t\x12\r\n\x05limit\x18\x10 \x01(\r\x12\x0f\n\x07trainer\x18\x11 \x01(\t\x12\r\n\x05split\x18\x12 \x01(\t\x12\x0e\n\x06\x63olumn\x18\x13 \x01(\t\x12\x0f\n\x07version\x18\x14 \x01(\t\x12\x10\n\x08is_first\x18\x15 \x01(\x08\"\xad\x02\n\x0b\x44\x65scription\x12\x18\n\x10plan_fingerprint\x18\x01 \x01(\t\x12\x1a\n\x12output_fingerprint\x18\x02 \x01(\t\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\r\n\x05steps\x18\x04 \x01(\x04\x12\x0f\n\x07grouped\x18\x05 \x01(\x08\x12\x11\n\tmeta_json\x18\x06 \x01(\t\x12;\n\tchecksums\x18\x07 \x03(\x0b\x32(.batchwell.v1.Description.ChecksumsEntry\x12\x0f\n\x07samples\x18\x08 \x01(\x04\x12\x0f\n\x07version\x18\t \x01(\t\x12\x16\n\x0enewest_version\x18\n \x01(\t\x1a\x30\n\x0e\x43hecksumsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1a\n\nColumnPage\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x15\n\x05\x46rame\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\xa2\x01\n\rTrainerReport\x12\x0f\n\x07trainer\x18\x01 \x01(\t\x12\x10\n\x08pipeline\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x14\n\x0cwait_seconds\x18\x05 \x01(\x01\x12\x17\n\x0freceive_seconds\x18\x06 \x01(\x01\x12\x0f\n\x07\x62\x61tches\x18\x07 \x01(\x04\x12\x0f\n\x07samples\x18\x08 \x01(\x04\"\r\n\x0bReportReply\"\x0f\n\rStatusRequest\"\x1b\n\rReloadRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x16\n\x06Status\x12\x0c\n\x04json\x18\x01 \x01(\t2\xfe\x02\n\tBatchwell\x12<\n\x08\x44\x65scribe\x12\x15.batchwell.v1.Request\x1a\x19.batchwell.v1.Description\x12\x36\n\x06Stream\x12\x15.batchwell.v1.Request\x1a\x13.batchwell.v1.Frame0\x01\x12<\n\tGetColumn\x12\x15.batchwell.v1.Request\x1a\x18.batchwell.v1.ColumnPage\x12>\n\tGetStatus\x12\x1b.batchwell.v1.StatusRequest\x1a\x14.batchwell.v1.Status\x12@\n\x06Report\x12\x1b.batchwell.v1.TrainerReport\x1a\x19.batchwell.v1.ReportReply\x12;\n\x06Reload\x12\x1b.batchwell.v1.ReloadRequest\x1a\x14.batchwell.v1.Statusb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61tchwell/v1/batchwell.proto\x12\x0c\x62\x61tchwell.v1\"\x9a\x03\n\x07Request\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0e\n\x06\x63odecs\x18\x02 \x03(\t\x12\x10\n\x08pipeline\x18\x03 \x01(\t\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x0f\n\x07shuffle\x18\x05 \x01(\x08\x12\x0c\n\x04seed\x18\x06 \x01(\x04\x12\x0c\n\x04rank\x18\x07 \x01(\r\x12\x12\n\nworld_size\x18\x08 \x01(\r\x12\x11\n\tdrop_last\x18\t \x01(\x08\x12\x14\n\x0csubset_first\x18\n \x01(\x04\x12\x13\n\x0bsubset_rows\x18\x0b \x03(\x04\x12\x14\n\x0coptions_json\x18\x0c \x01(\t\x12\r\n\x05\x65poch\x18\r \x01(\x04\x12\x10\n\x08position\x18\x0e \x01(\x04\x12\x1a\n\x12output_fingerprint\x18\x0f \x01(\t\x12\r\n\x05limit\x18\x10 \x01(\r\x12\x0f\n\x07trainer\x18\x11 \x01(\t\x12\r\n\x05split\x18\x12 \x01(\t\x12\x0e\n\x06\x63olumn\x18\x13 \x01(\t\x12\x0f\n\x07version\x18\x14 \x01(\t\x12\x10\n\x08is_first\x18\x15 \x01(\x08\x12\x13\n\x0b\x62\x65\x61rs_quiet\x18\x16 \x01(\x08\"\xad\x02\n\x0b\x44\x65scription\x12\x18\n\x10plan_fingerprint\x18\x01 \x01(\t\x12\x1a\n\x12output_fingerprint\x18\x02 \x01(\t\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\r\n\x05steps\x18\x04 \x01(\x04\x12\x0f\n\x07grouped\x18\x05 \x01(\x08\x12\x11\n\tmeta_json\x18\x06 \x01(\t\x12;\n\tchecksums\x18\x07 \x03(\x0b\x32(.batchwell.v1.Description.ChecksumsEntry\x12\x0f\n\x07samples\x18\x08 \x01(\x04\x12\x0f\n\x07version\x18\t \x01(\t\x12\x16\n\x0enewest_version\x18\n \x01(\t\x1a\x30\n\x0e\x43hecksumsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1a\n\nColumnPage\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x15\n\x05\x46rame\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\xa2\x01\n\rTrainerReport\x12\x0f\n\x07trainer\x18\x01 \x01(\t\x12\x10\n\x08pipeline\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x14\n\x0cwait_seconds\x18\x05 \x01(\x01\x12\x17\n\x0freceive_seconds\x18\x06 \x01(\x01\x12\x0f\n\x07\x62\x61tches\x18\x07 \x01(\x04\x12\x0f\n\x07samples\x18\x08 \x01(\x04\"\r\n\x0bReportReply\"\x0f\n\rStatusRequest\"\x1b\n\rReloadRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x16\n\x06Status\x12\x0c\n\x04json\x18\x01 \x01(\t2\xfe\x02\n\tBatchwell\x12<\n\x08\x44\x65scribe\x12\x15.batchwell.v1.Request\x1a\x19.batchwell.v1.Description\x12\x36\n\x06Stream\x12\x15.batchwell.v1.Request\x1a\x13.batchwell.v1.Frame0\x01\x12<\n\tGetColumn\x12\x15.batchwell.v1.Request\x1a\x18.batchwell.v1.ColumnPage\x12>\n\tGetStatus\x12\x1b.batchwell.v1.StatusRequest\x1a\x14.batchwell.v1.Status\x12@\n\x06Report\x12\x1b.batchwell.v1.TrainerReport\x1a\x19.batchwell.v1.ReportReply\x12;\n\x06Reload\x12\x1b.batchwell.v1.ReloadRequest\x1a\x14.batchwell.v1.Statusb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,25 +24,25 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_DESCRIPTION_CHECKSUMSENTRY']._options = None
   _globals['_DESCRIPTION_CHECKSUMSENTRY']._serialized_options = b'8\001'
   _globals['_REQUEST']._serialized_start=47
-  _globals['_REQUEST']._serialized_end=436
-  _globals['_DESCRIPTION']._serialized_start=439
-  _globals['_DESCRIPTION']._serialized_end=740
-  _globals['_DESCRIPTION_CHECKSUMSENTRY']._serialized_start=692
-  _globals['_DESCRIPTION_CHECKSUMSENTRY']._serialized_end=740
-  _globals['_COLUMNPAGE']._serialized_start=742
-  _globals['_COLUMNPAGE']._serialized_end=768
-  _globals['_FRAME']._serialized_start=770
-  _globals['_FRAME']._serialized_end=791
-  _globals['_TRAINERREPORT']._serialized_start=794
-  _globals['_TRAINERREPORT']._serialized_end=956
-  _globals['_REPORTREPLY']._serialized_start=958
-  _globals['_REPORTREPLY']._serialized_end=971
-  _globals['_STATUSREQUEST']._serialized_start=973
-  _globals['_STATUSREQUEST']._serialized_end=988
-  _globals['_RELOADREQUEST']._serialized_start=990
-  _globals['_RELOADREQUEST']._serialized_end=1017
-  _globals['_STATUS']._serialized_start=1019
-  _globals['_STATUS']._serialized_end=1041
-  _globals['_BATCHWELL']._serialized_start=1044
-  _globals['_BATCHWELL']._serialized_end=1426
+  _globals['_REQUEST']._serialized_end=457
+  _globals['_DESCRIPTION']._serialized_start=460
+  _globals['_DESCRIPTION']._serialized_end=761
+  _globals['_DESCRIPTION_CHECKSUMSENTRY']._serialized_start=713
+  _globals['_DESCRIPTION_CHECKSUMSENTRY']._serialized_end=761
+  _globals['_COLUMNPAGE']._serialized_start=763
+  _globals['_COLUMNPAGE']._serialized_end=789
+  _globals['_FRAME']._serialized_start=791
+  _globals['_FRAME']._serialized_end=812
+  _globals['_TRAINERREPORT']._serialized_start=815
+  _globals['_TRAINERREPORT']._serialized_end=977
+  _globals['_REPORTREPLY']._serialized_start=979
+  _globals['_REPORTREPLY']._serialized_end=992
+  _globals['_STATUSREQUEST']._serialized_start=994
+  _globals['_STATUSREQUEST']._serialized_end=1009
+  _globals['_RELOADREQUEST']._serialized_start=1011
+  _globals['_RELOADREQUEST']._serialized_end=1038
+  _globals['_STATUS']._serialized_start=1040
+  _globals['_STATUS']._serialized_end=1062
+  _globals['_BATCHWELL']._serialized_start=1065
+  _globals['_BATCHWELL']._serialized_end=1447
 # @@protoc_insertion_point(module_scope)

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Request(_message.Message):
-    __slots__ = ("protocol", "codecs", "pipeline", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last", "subset_first", "subset_rows", "options_json", "epoch", "position", "output_fingerprint", "limit", "trainer", "split", "column", "version", "is_first")
+    __slots__ = ("protocol", "codecs", "pipeline", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last", "subset_first", "subset_rows", "options_json", "epoch", "position", "output_fingerprint", "limit", "trainer", "split", "column", "version", "is_first", "bears_quiet")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CODECS_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +28,7 @@ class Request(_message.Message):
     COLUMN_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     IS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    BEARS_QUIET_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     codecs: _containers.RepeatedScalarFieldContainer[str]
     pipeline: str
@@ -49,7 +50,8 @@ class Request(_message.Message):
     column: str
     version: str
     is_first: bool
-    def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ..., limit: _Optional[int] = ..., trainer: _Optional[str] = ..., split: _Optional[str] = ..., column: _Optional[str] = ..., version: _Optional[str] = ..., is_first: bool = ...) -> None: ...
+    bears_quiet: bool
+    def __init__(self, protocol: _Optional[int] = ..., codecs: _Optional[_Iterable[str]] = ..., pipeline: _Optional[str] = ..., batch_size: _Optional[int] = ..., shuffle: bool = ..., seed: _Optional[int] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., drop_last: bool = ..., subset_first: _Optional[int] = ..., subset_rows: _Optional[_Iterable[int]] = ..., options_json: _Optional[str] = ..., epoch: _Optional[int] = ..., position: _Optional[int] = ..., output_fingerprint: _Optional[str] = ..., limit: _Optional[int] = ..., trainer: _Optional[str] = ..., split: _Optional[str] = ..., column: _Optional[str] = ..., version: _Optional[str] = ..., is_first: bool = ..., bears_quiet: bool = ...) -> None: ...
 
 class Description(_message.Message):
     __slots__ = ("plan_fingerprint", "output_fingerprint", "rows", "steps", "grouped", "meta_json", "checksums", "samples", "version", "newest_version")

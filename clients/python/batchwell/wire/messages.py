@@ -36,6 +36,7 @@ class Request:
     column: str = ""
     version: str = ""
     is_first: bool = False
+    bears_quiet: bool = False  # see StepHeader.quiet
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class StepHeader(NamedTuple):
     last: bool
     tag: int
     frames: int
-    report_seconds: int = 0  # a gateway with many streams asks for reports only this often
+    quiet: int = 0  # the seconds that a crowded gateway wants between signs of life, both ways
 
     @property
     def following(self) -> tuple[int, int]:

@@ -7,13 +7,16 @@ from batchwell.wire.frames import Buffer, Frame, Kind, parse_frame, unpack_map
 from batchwell.wire.messages import StepHeader
 from batchwell.wire.text import one_line
 
+Heard = Callable[[str | None, int], None]
+
 
 def read_steps(
-    raw_frames: Iterable[Buffer], heard: Callable[[str | None], None]
+    raw_frames: Iterable[Buffer], heard: Heard
 ) -> Iterator[tuple[StepHeader, Iterator[memoryview]]]:
     """Yields each step with its payloads, which must be used up before the next is asked for.
 
-    `heard` is called for every frame, with the reason if the gateway says that it is waiting.
+    `heard` is called for every frame, with the reason if the gateway says that it is waiting, and
+    the seconds for which it may now stay quiet.
     """
     frames = _content(raw_frames, heard)
     for frame in frames:
@@ -26,14 +29,19 @@ def read_steps(
         yield header, _payloads(frames, header)
 
 
-def _content(raw_frames: Iterable[Buffer], heard: Callable[[str | None], None]) -> Iterator[Frame]:
+def _content(raw_frames: Iterable[Buffer], heard: Heard) -> Iterator[Frame]:
+    quiet = 0
     for raw in raw_frames:
         frame = parse_frame(raw)
         if frame.kind == Kind.ERROR:
             fields = unpack_map(frame.payload)
             raise error_from_code(str(fields.get("code")), str(fields.get("message")))
-        waiting = frame.kind == Kind.WAITING
-        heard(one_line(str(unpack_map(frame.payload).get("reason"))) if waiting else None)
+        reason = None
+        if frame.kind in (Kind.STEP, Kind.WAITING):
+            fields = unpack_map(frame.payload)
+            quiet = told if isinstance(told := fields.get("quiet"), int) else 0
+            reason = one_line(str(fields.get("reason"))) if frame.kind == Kind.WAITING else None
+        heard(reason, quiet)
         # Other kinds are skipped, so that a later gateway can add some.
         if frame.kind in (Kind.STEP, Kind.DATA):
             yield frame
