@@ -212,6 +212,41 @@ def test_a_wider_pattern_is_not_served_from_the_narrower_ones_index(
         assert len(machines.open(file).default) == last + 1
 
 
+@pytest.mark.parametrize(
+    ("source", "values"),
+    [
+        ({"type": "tar", "path": "${IT}.tar"}, ["small", "large"]),
+        ({"type": "tar", "path": "${IT}"}, ["small.tar", "large.tar"]),
+        ({"type": "folder", "path": "./${IT}/photos"}, ["small", "large"]),
+        ({"type": "table", "path": "${IT}/rows.csv", "images": "large/photos"}, ["small", "large"]),
+    ],
+)
+def test_a_variable_that_chooses_among_data_is_not_taken_for_a_mount(
+    tmp_path, machines, monkeypatch, source, values
+):
+    for name, count in (("small", 1), ("large", 2)):
+        photos = {f"{n}.png": png(n) for n in range(count)}
+        write_files(tmp_path / name / "photos", photos)
+        rows = "\n".join(["file", *photos])
+        write_files(tmp_path, {f"{name}.tar": tar_bytes(photos), f"{name}/rows.csv": rows})
+    file = write_pipelines(tmp_path, it={"source": source, "recipe": {"type": "image", "size": 8}})
+    for count, value in enumerate(values, 1):
+        monkeypatch.setenv("IT", value)
+        assert len(machines.open(file).default) == count
+
+
+def test_a_new_password_or_signature_is_the_same_spelling(tmp_path, monkeypatch):
+    url = "https://me:${SECRET}@127.0.0.1/${SPLIT}/0.tar?sig=${SECRET}"
+    file = write_pipelines(tmp_path, it=image_entry("tar", url))
+
+    def spelling(split, secret):
+        monkeypatch.setenv("SPLIT", split)
+        monkeypatch.setenv("SECRET", secret)
+        return read_pipelines(file)[0].written_source
+
+    assert spelling("train", "old") == spelling("train", "new") != spelling("val", "new")
+
+
 def flip(path):
     content = path.read_bytes()
     path.write_bytes(content[:-99] + bytes([content[-99] ^ 1]) + content[-98:])

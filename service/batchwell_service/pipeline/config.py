@@ -22,6 +22,8 @@ from batchwell_service.transforms.base import Entries
 FORMAT_VERSION = 1
 NEWEST, SCAN = "newest", ""
 _LEAST_CACHE = 10**6
+_MOUNT = re.compile(r"\$\{[^}]*\}(?=/|\Z)|")
+_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
 _FACTORY = re.compile(r"[\w.-]+:(?!.*\.ya?ml$)[\w.]+")
 
 
@@ -71,7 +73,7 @@ class PipelineSpec(pydantic.BaseModel):
     settings: dict[str, str] = {}
     findings: Findings | None = None
     arguments: dict[str, Any] = {}  # that a trainer has set, in place of the factory's defaults
-    written_source: str = ""  # a fingerprint of it, with its variables not yet filled in
+    written_source: str = ""  # a fingerprint of its `_spelling`
     store: StoreUse | None = None
 
     def with_store(self, location: str | None, wanted: str) -> "PipelineSpec":
@@ -130,10 +132,22 @@ def file_fingerprint(path: Path) -> str:
 def _spec(path: Path, name: str, entry: Any) -> PipelineSpec:
     where = f"{path}: pipelines.{name}"
     try:
-        parsed, written = Entry.parse(expand(entry, where), where), repr(entry["source"])
-        return PipelineSpec(file=path, name=name, entry=parsed, written_source=fingerprint(written))
+        parsed = Entry.parse(expand(entry, where), where)
+        written = fingerprint(repr(_spelling(entry["source"], where)))
+        return PipelineSpec(file=path, name=name, entry=parsed, written_source=written)
     except RecursionError:
         raise InvalidInput(f"{where} contains itself; remove the alias") from None
+
+
+def _spelling(value: Any, where: str) -> Any:
+    """A variable that begins a path stands for a mount, and stays open. Any other chooses data."""
+    if isinstance(value, dict):
+        return {key: _spelling(item, where) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_spelling(item, where) for item in value]
+    if not (isinstance(value, str) and (mount := _MOUNT.match(value))):
+        return value
+    return _SECRETS.sub("", mount[0] + expand(value[mount.end() :], where))
 
 
 def _factories(path: Path) -> dict[str, Any] | None:

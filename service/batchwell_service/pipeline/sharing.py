@@ -5,6 +5,7 @@ machine's own pipelines file.
 """
 
 import contextlib
+import itertools
 import logging
 import os
 import re
@@ -49,8 +50,8 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
         self._store = IndexStore(store_location(blueprint.spec.store.location), cache_dir)
         self._cache_dir, self._slots = cache_dir, list(_slots(blueprint))
         self._places = [place for each in blueprint.source for place in each.options.locations()]
-        patterns = [_PATTERN.findall(str(place)) for place in self._places]
-        self._written = fingerprint(blueprint.spec.written_source, patterns)
+        layouts = [_layout(each.options.locations()) for each in blueprint.source]
+        self._written = fingerprint(blueprint.spec.written_source, layouts)
         self._folder = fingerprint(self._name)
         source = [__version__, blueprint.source.settings(is_portable=True)]
         self._newest = f"{self._folder}/newest-{fingerprint(source, self._written)}"
@@ -218,6 +219,20 @@ def _slots(blueprint: "Blueprint") -> Iterator[_Slot]:
     for part, settings in blueprint.further_settings().items():
         is_users = part == "recipe" and ":" in blueprint.recipe_name
         yield _Slot(None if is_users else fingerprint(FORMAT, portable[part]), settings, None)
+
+
+def _layout(places: list[Location]) -> list[object]:
+    """What no mount changes: patterns, files' names, and the way from one place to the next.
+
+    A start checks only the pictures, and another shard or table may lie beside the scanned one.
+    """
+    texts = [f"/{place}" for place in places]
+    files = [str(it) for it in places if isinstance(it, Url) or os.path.isfile(it)]
+    return [
+        [_PATTERN.findall(text) for text in texts],
+        [os.path.basename(file) for file in files],
+        [os.path.relpath(*pair) for pair in itertools.pairwise(texts)],
+    ]
 
 
 def _resolved(location: Location) -> str:
