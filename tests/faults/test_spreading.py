@@ -6,7 +6,8 @@ import socket
 import pytest
 
 from batchwell import Loader, _connection, gateway_status
-from batchwell.wire.errors import Changed, Timeout
+from batchwell.wire.errors import Changed, Timeout, Unavailable
+from batchwell.wire.messages import Request
 from tests.harness.albums import Album
 from tests.harness.batches import digest, digests, undisturbed
 from tests.harness.certificates import write_certificate
@@ -91,6 +92,32 @@ def test_ranks_follow_gateways_that_come_and_go(name, fleet, tmp_path, scheme, s
         job.run_until(gateways, [2, 2, 2])
         name.ips.remove("127.0.0.2")
         job.run_until(gateways, [0, 3, 3])
+
+
+def test_a_failure_after_a_long_pause_asks_the_name_again(name, monkeypatch):
+    """Each address of a machine that has gone may cost seconds of silence."""
+    name.ips = [f"127.0.0.{number}" for number in range(2, 10)]
+    monkeypatch.setattr(_connection, "LOOK_SECONDS", 1e6)
+    with contextlib.closing(_connection.Connection([name.http], "toy", None, None, 30)) as it:
+        name.ips = ["127.0.0.10", "127.0.0.11"]
+        it.failed(it.gateway, Unavailable("timed out"))
+        assert it.gateway.ip == "127.0.0.3"  # a resolver that hangs must not delay every failover
+        monkeypatch.setattr(_connection, "LOOK_SECONDS", 0)
+        it.failed(it.gateway, Unavailable("timed out"))
+        assert it.gateway.ip == "127.0.0.10"
+
+
+def test_a_waiting_rank_asks_nothing_of_its_only_gateway(name, monkeypatch):
+    """The status of a crowded gateway is costly, and there is nowhere to go."""
+    name.ips, asked = ["127.0.0.2"], []
+    with contextlib.closing(_connection.Connection([name.http], "toy", None, None, 30)) as it:
+        monkeypatch.setattr(it, "_is_fit", lambda gateway, _: asked.append(gateway.ip))
+        it._move_if_better(Request("toy", 1), is_stuck=True)
+        assert not asked
+        name.ips.append("127.0.0.3")
+        it._look_up()
+        it._move_if_better(Request("toy", 1), is_stuck=True)
+        assert asked == name.ips
 
 
 def test_tls_checks_the_name_at_every_address(name, file, tmp_path, monkeypatch):

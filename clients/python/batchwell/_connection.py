@@ -52,7 +52,7 @@ class Connection:
         self.closed = threading.Event()
         self._transports = {each: connect(each, pipeline, token, workers) for each in addresses}
         self._directory = Directory(addresses)
-        self._known = self._directory.look_up()
+        self._look_up()
         self._lock = threading.RLock()
         self._seat: Seat | None = None
         self._streamed: Request | None = None
@@ -145,13 +145,14 @@ class Connection:
         with self._lock:
             self._passed_over[gateway] = error
             is_round_over = self._passed_over.keys() >= set(self._known)
-        if is_round_over:
-            self._known = self._directory.look_up()
+        # After a pause, every known address may have gone, and each would take its time to fail.
+        if is_round_over or time.monotonic() - self._looked_at > 2 * LOOK_SECONDS:
+            self._look_up()
         with self._lock:
             errors = [self._passed_over.get(each) for each in self._known]
             if all(errors):
                 self._passed_over.clear()
-            if is_round_over or gateway == self.gateway:
+            if is_round_over or gateway == self.gateway or self.gateway not in self._known:
                 self.gateway = self._first_of(self._preferred())
             if all(isinstance(each, LACKS) for each in errors):
                 raise error
@@ -170,6 +171,10 @@ class Connection:
         self.closed.set()
         for transport in self._transports.values():
             transport.close()
+
+    def _look_up(self) -> None:
+        self._known = self._directory.look_up()
+        self._looked_at = time.monotonic()
 
     def _transport(self, gateway: Gateway) -> Transport:
         transport = self._transports[gateway.address]
@@ -202,7 +207,8 @@ class Connection:
             self._has_succeeded = self.has_waited = False
             if not (self._streamed and (is_read or is_stuck)):
                 continue
-            before, self._known = self._known, self._directory.look_up()
+            before = self._known
+            self._look_up()
             try:
                 if self._known == before or is_stuck:  # else a name's answers may be in flux
                     self._move_if_better(self._streamed, is_stuck)
@@ -211,6 +217,8 @@ class Connection:
 
     def _move_if_better(self, request: Request, is_stuck: bool) -> None:
         order, current = self._preferred(), self.gateway
+        if order == (current,):
+            return
         if current in order and not (is_stuck and not self._is_fit(current, request)):
             order = order[: order.index(current)]
         better = [gateway for gateway in order if gateway != current]
