@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -134,6 +135,16 @@ def test_another_serve_cannot_share_a_port(crew, album, redis, kind, gateways):
 def test_a_reserved_port_is_in_use_before_any_process_listens():
     with Access().reserve(0, "--grpc-port") as held, pytest.raises(InvalidInput, match="in use"):
         Access().reserve(held.getsockname()[1], "--grpc-port")
+
+
+def test_a_successor_listens_where_its_parent_checked(monkeypatch):
+    """Its name may since have come to mean an address that needs a token."""
+    moved = socket.getaddrinfo("127.0.0.2", None, type=socket.SOCK_STREAM)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: moved)
+    access = Access("moved.localhost", shared_address="127.0.0.1")
+    with access.bind(0, "--http-port") as listener:
+        assert listener.getsockname()[0] == "127.0.0.1"
+    assert access.endpoint(1) == "127.0.0.1:1"
 
 
 def test_mistakes_are_said_once(album, redis, tmp_path):

@@ -236,7 +236,7 @@ def lead(
         ports = grpc.getsockname()[1], http.getsockname()[1]
         shares = (workers // processes + (n < workers % processes) for n in range(processes))
         orders = [
-            crew.Order(sys.argv[1:], processes, share, budget // processes, *ports)
+            crew.Order(sys.argv[1:], processes, share, budget // processes, access.address, *ports)
             for share in shares
         ]
         uvloop.run(Crew(orders, access).run())

@@ -70,8 +70,9 @@ def serve(
     place = context.obj  # set in each of several gateway processes
     # A secret that was read from a file ends with a newline. A blank one is kept, to be refused.
     token = (token and (token.strip() or token)) or None
+    shared = place.order.address if place else None
     access = Access(
-        host, token, tls_cert, tls_key, allow_anonymous, allow_hosts, shares_ports=bool(place)
+        host, token, tls_cert, tls_key, allow_anonymous, allow_hosts, shared_address=shared
     )
     size = usable_cores() if workers is None else workers
     ports = grpc_port, http_port

@@ -26,7 +26,12 @@ class Access:
     allow_anonymous: bool = False
     allow_hosts: str = ""
     host_flag: str = "--host"
-    shares_ports: bool = False  # with the other processes of `serve --gateways`
+    # In the processes of `serve --gateways`: what `host` stood for when their parent checked it.
+    shared_address: str | None = None
+
+    @property
+    def shares_ports(self) -> bool:
+        return bool(self.shared_address)
 
     def check(self) -> None:
         is_loopback = ipaddress.ip_address(self.address).is_loopback
@@ -56,6 +61,8 @@ class Access:
 
     @functools.cached_property  # so that the address that was checked is the one that is bound
     def address(self) -> str:
+        if self.shared_address:
+            return self.shared_address
         try:
             found = socket.getaddrinfo(self.host.strip("[]"), None, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):

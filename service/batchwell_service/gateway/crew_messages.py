@@ -43,6 +43,7 @@ class Order(msgspec.Struct):
     processes: int
     workers: int
     budget: int
+    address: str
     grpc_port: int
     http_port: int
 
