@@ -87,9 +87,12 @@ def from_own_workers(file: Path, workload: str, seconds: float) -> Rate:
     with Fleet(file.parent / "logs") as fleet:
         redis = fleet.redis()
         gateway = fleet.gateway(file, redis.url, usable_cores())
-        parts = {"gateway and workers": gateway.pid, "Redis": redis.pid}
+        workers = [child.pid for child in gateway.children()]
+        parts = {"workers": workers, "Redis": redis.pid, "gateway": gateway.pid}
         with Loader(gateway.grpc, workload, BATCH_SIZE, seed=fresh_seed()) as loader:
-            return measure(loader.forever(), seconds, parts)
+            rate = measure(loader.forever(), seconds, parts)
+    rate.cpu_ms_per_sample["gateway"] -= rate.cpu_ms_per_sample["workers"]  # its children
+    return rate
 
 
 def in_local_mode(file: Path, workload: str, seconds: float) -> Rate:
