@@ -10,6 +10,7 @@ import pytest
 from batchwell_service.broker.base import Pending
 from batchwell_service.broker.local_first import LocalFirstBroker
 from batchwell_service.broker.redis.broker import RedisBroker
+from batchwell_service.broker.redis.keys import roster_keys
 from batchwell_service.broker.task import Task
 from batchwell_service.pipeline.catalog import Catalog
 from batchwell_service.worker.pool import Pool
@@ -73,28 +74,25 @@ def test_an_idle_machine_takes_work_from_a_busy_one(
     assert trainer.result() == expected[:30]
 
 
-def test_a_busy_machine_takes_its_own_back_and_none_of_another(
-    service, connect, gate, expected, in_background
+def test_a_machine_takes_back_what_it_offered_in_vain(
+    fleet, file, connect, gate, expected, in_background
 ):
-    redis, _, stuck, other = service
-    await_workers(other, 2)
-    # Every batch of this job waits, so a second copy of the first would wait too.
-    blocker = connect(stuck.grpc, options=gate.at(1))
-    blocked = in_background(digests, blocker, 1)
-    wait_until(lambda: len(set(gate.entered)) == 2)
+    redis = fleet.redis()
+    worker = fleet.worker(file, redis.url, wait=False)
+    gateway = fleet.gateway(file, redis.url, 1)
+    await_workers(gateway, 2)
+    (entry,) = [it for it in gateway.status()["workers"] if pids_of(worker) & {*it["pids"]}]
+    entries, seen = roster_keys("workers")
+    report = redis.client.hget(entries, entry["id"])
+    worker.kill()
+    redis.client.hset(entries, entry["id"], report)  # it stays listed, but takes nothing
+    redis.client.zadd(seen, {entry["id"]: 2**50})
+    await_workers(gateway, 2)
+    trainer = in_background(digests, connect(gateway.grpc, options=gate.at(41)))
+    wait_until(lambda: gate.entered and any(map(redis.client.xlen, redis.client.keys("*:spare"))))
     gate.open()
-    assert blocked.result() == expected[:1]
-    blocker.close()
-    stuck.signal_group(signal.SIGSTOP)  # it stays on the list of workers for seconds
-    try:
-        wait_until(lambda: not other.status()["streams"])
-        loader = connect(other.grpc, options={"gate": "taken back"})
-        assert digests(loader, 5) == expected[:5]
-        before = batches_stored(redis)
-        assert digests(loader) == expected[30:60]
-        assert batches_stored(redis) - before < 3
-    finally:
-        stuck.signal_group(signal.SIGCONT)
+    assert trainer.result() == expected[:30]
+    assert batches_stored(redis) < 1
 
 
 def test_a_batch_made_on_one_machine_serves_another(service, connect, gate, expected):
