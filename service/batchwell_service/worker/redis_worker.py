@@ -18,18 +18,25 @@ from batchwell_service.broker.local_first import LocalFirstBroker
 from batchwell_service.broker.outage import Outage
 from batchwell_service.broker.paces import is_slow, slowness_of
 from batchwell_service.broker.redis.commands import Commands
-from batchwell_service.broker.redis.keys import lanes_of, late_lane, main_lane, spare_lane
+from batchwell_service.broker.redis.keys import (
+    every_lane_of,
+    lanes_of,
+    late_lane,
+    main_lane,
+    spare_lane,
+)
 from batchwell_service.broker.redis.queue import Claim, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
-from batchwell_service.broker.task import Failure, Result
+from batchwell_service.broker.task import Failure, Manifest, Result
 from batchwell_service.worker.runner import Runner
 
 log = logging.getLogger("batchwell")
 
 _HEARTBEAT_SECONDS = GRACE_SECONDS
 _BEATS_BETWEEN_RENEWALS_OF_LANES = 10
-_RETRY_SECONDS = 0.2
+_RETRY_SECONDS, _GLANCE_SECONDS = 0.2, 0.1
+_QUICK_SECONDS = 0.002  # such a batch costs less than asking whether it is still wanted
 _SECONDS_BETWEEN_TRIALS = 3.0  # in which a slow worker finds out whether it still is
 _SECONDS_TO_FIND_A_TRIAL = 10.0
 
@@ -50,6 +57,7 @@ class RedisWorker:
         self._beating: asyncio.Task[None] | None = None
         self._is_blocked_in_redis = False
         self._workers: list[WorkerInfo] = []
+        self._quick_queue: str | None = None
         self._next_trial = self._no_late_tasks_until = 0.0
 
     def why_not_working(self) -> str | None:
@@ -83,10 +91,12 @@ class RedisWorker:
         return [queue for queue in self.pool.pipelines if self.pool.serves(queue)]
 
     def _lanes_to_read(self, queues: list[str], room: int) -> list[str]:
-        mains = self._runner.admitted(lane for queue in queues for lane in lanes_of(queue))
         wants_late = time.monotonic() >= self._no_late_tasks_until
-        lates = self._runner.admitted(map(late_lane, queues)) if wants_late else []
         is_needed_at_home = self._home and (not room or self._home.has_backlog)
+        if room and wants_late and not is_needed_at_home:
+            return _all_lanes(queues)
+        mains = self._runner.admitted(lane for queue in queues for lane in lanes_of(queue))
+        lates = self._runner.admitted(map(late_lane, queues)) if wants_late else []
         return [*lates, *mains, *(() if is_needed_at_home else map(spare_lane, mains))]
 
     async def _take(self) -> None:
@@ -95,6 +105,8 @@ class RedisWorker:
             room = await self._runner.room()
             if self._outages_in_a_row > 1:  # it is always free, and would take all others' tasks
                 await asyncio.sleep(min(_RETRY_SECONDS * (self._outages_in_a_row - 1), 2))
+            if self._home and not (room or self._claims):  # only its own tasks keep it busy
+                await asyncio.sleep(_GLANCE_SECONDS)
             if self._stopping:
                 return
             self._is_blocked_in_redis, queues = True, self._queues()
@@ -136,7 +148,9 @@ class RedisWorker:
 
     async def _wanted(self, claims: list[Claim]) -> list[Claim]:
         """Drops the others from the queue. A gateway that still wants one puts it in again."""
-        answers, wanted = await self._store.are_wanted([claim.task for claim in claims]), []
+        answers, wanted = [True] * len(claims), []
+        if any(claim.task.queue != self._quick_queue for claim in claims):
+            answers = await self._store.are_wanted([claim.task for claim in claims])
         for claim, is_wanted in zip(claims, answers, strict=True):
             task, home = claim.task, self._home
             if claim.lane == late_lane(task.queue) and self._runner.has(task):
@@ -153,6 +167,10 @@ class RedisWorker:
 
     async def _finish(self, claim: Claim, result: Result | None) -> None:
         try:
+            is_quick = (
+                isinstance(result, Manifest) and sum(result.seconds.values()) < _QUICK_SECONDS
+            )
+            self._quick_queue = claim.task.queue if is_quick else None
             if not result:
                 self._judge_pace()  # before it takes the next
             self._next_trial = time.monotonic() + _SECONDS_BETWEEN_TRIALS
@@ -208,8 +226,4 @@ class RedisWorker:
 
 
 def _all_lanes(queues: Iterable[str]) -> list[str]:
-    return [
-        lane
-        for queue in queues
-        for lane in (*lanes_of(queue), *map(spare_lane, lanes_of(queue)), late_lane(queue))
-    ]
+    return [lane for queue in queues for lane in every_lane_of(queue)]

@@ -1,5 +1,7 @@
 """The names of Batchwell's keys and channels. In a cluster, the part in braces picks the shard."""
 
+import functools
+
 from batchwell_service.broker.base import LANES
 
 PREFIX = "bw1"
@@ -30,6 +32,11 @@ def main_lane(lane: str) -> str:
 def late_lane(queue: str) -> str:
     """For second copies of tasks that are late."""
     return f"{queue}:late"
+
+
+@functools.lru_cache(1024)
+def every_lane_of(queue: str) -> tuple[str, ...]:
+    return late_lane(queue), *lanes_of(queue), *map(spare_lane, lanes_of(queue))
 
 
 def lane_owner_key(lane: str) -> str:

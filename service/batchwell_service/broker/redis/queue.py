@@ -7,6 +7,7 @@ lets it finish at `maxmemory`.
 
 import collections
 import enum
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -142,6 +143,11 @@ def _script(source: str, lane: str, *arguments: str | bytes | int) -> Command:
     return script(source, queue_keys(lane), *arguments)
 
 
+@functools.lru_cache(64)
+def _streams_of(lanes: tuple[str, ...]) -> dict[bytes, str]:
+    return {queue_keys(lane)[0].encode(): lane for lane in lanes}
+
+
 class TaskQueue:
     def __init__(self, redis: Commands) -> None:
         self._redis, self._lanes = redis, Lanes(redis)
@@ -194,7 +200,7 @@ class TaskQueue:
 
     async def take(self, worker: str, lanes: Sequence[str], count: int) -> list[Claim]:
         """Waits briefly for up to `count` tasks from each lane. With 0 it takes one, or none."""
-        streams = {queue_keys(lane)[0].encode(): lane for lane in lanes}
+        streams = _streams_of(tuple(lanes))
         limits: Words = ("COUNT", count, "BLOCK", _BLOCK_MS) if count else ("COUNT", 1)
         words: Words = ("XREADGROUP", "GROUP", _GROUP, worker, *limits, "STREAMS", *streams)
         try:
