@@ -1,11 +1,14 @@
 """Gateways die, connections break, trainers pause. The trainer sees the undisturbed bytes."""
 
+import gc
 import signal
+import weakref
 
 import pytest
 
 import batchwell
 from batchwell import _connection, _feed
+from batchwell._feed import Feed
 from tests.harness.batches import digests
 from tests.harness.processes import free_port, wait_until
 from tests.harness.proxy import Proxy
@@ -90,3 +93,22 @@ def test_a_pause_past_every_expiry_holds_nothing_and_loses_nothing(
     wait_until(lambda: not gateway.status()["streams"] and not gateway.status()["held_bytes"])
     redis.client.flushall()  # whatever was left has now expired too
     assert [a + digests(b) for a, b in zip(received, passes, strict=True)] == [expected[:30]] * 2
+
+
+def test_a_loader_that_has_failed_over_is_freed_without_the_collector(fleet, file, expected):
+    gateways = [fleet.gateway(file, wait=False) for _ in range(2)]
+    gc.disable()
+    try:
+        addresses = [gateway.ready().grpc for gateway in gateways]
+        with batchwell.Loader(addresses, "toy", 4, shuffle=False) as loader:
+            batches = iter(loader)
+            seen = digests(batches, 1)
+            next(gateway for gateway in gateways if gateway.status()["streams"]).kill()
+            assert seen + digests(batches) == expected[:30]
+            feeds = [weakref.ref(it) for it in gc.get_objects() if type(it) is Feed]
+            feeds = [it for it in feeds if it().connection.gateway.address in addresses]
+        del loader, batches
+        assert feeds
+        wait_until(lambda: not any(feed() for feed in feeds), "its buffers to be freed", 10)
+    finally:
+        gc.enable()

@@ -57,7 +57,8 @@ class Connection:
         self._seat: Seat | None = None
         self._streamed: Request | None = None
         self.gateway = self._known[0]  # for the next stream
-        self._passed_over: dict[Gateway, Error] = {}  # in this round
+        # In this round. Not the errors themselves, whose tracebacks would keep batches alive.
+        self._passed_over: dict[Gateway, type[Error]] = {}
         self._failures = 0
         self._has_succeeded = self.has_waited = False  # since the last look
 
@@ -143,7 +144,7 @@ class Connection:
         Raises `error` once every gateway has said that it lacks the version.
         """
         with self._lock:
-            self._passed_over[gateway] = error
+            self._passed_over[gateway] = type(error)
             is_round_over = self._passed_over.keys() >= set(self._known)
         # After a pause, every known address may have gone, and each would take its time to fail.
         if is_round_over or time.monotonic() - self._looked_at > 2 * LOOK_SECONDS:
@@ -154,7 +155,7 @@ class Connection:
                 self._passed_over.clear()
             if is_round_over or gateway == self.gateway or self.gateway not in self._known:
                 self.gateway = self._first_of(self._preferred())
-            if all(isinstance(each, LACKS) for each in errors):
+            if all(each and issubclass(each, LACKS) for each in errors):
                 raise error
             self._failures += 1
         rounds = self._failures // len(self._known)
@@ -165,7 +166,7 @@ class Connection:
             self._failures, self._has_succeeded = 0, True
             # The next request may be for another version.
             passed_over = self._passed_over.items()
-            self._passed_over = {it: why for it, why in passed_over if not isinstance(why, LACKS)}
+            self._passed_over = {it: why for it, why in passed_over if not issubclass(why, LACKS)}
 
     def close(self) -> None:
         self.closed.set()
