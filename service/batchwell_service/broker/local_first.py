@@ -48,7 +48,7 @@ class LocalFirstBroker:
         self._offered: dict[Lane, dict[str, _Own]] = {}  # and not yet taken, the oldest first
         self._pressed: set[Lane] = set()
         self._helped: set[str] = set()  # the queues that other workers serve
-        self._outage: str | None = None
+        self._is_cut_off = False
         # After a failure that another machine may not have, tasks are left to all workers.
         self._rest, self._resting_until = 0.0, 0.0
 
@@ -74,13 +74,13 @@ class LocalFirstBroker:
         for task in tasks:
             if task.id in self._own and not self._can_make(task) and self._is_waiting(task):
                 self._disown(task)
-        if not self._outage:
+        if not self._is_cut_off:
             with self._bearing_an_outage():
                 states = await self._ask_redis(tasks)
                 await self._take_back()
                 states |= await self._offer(tasks)
         for task in tasks:
-            if self._outage and task.id not in states and self._can_make(task):
+            if self._is_cut_off and task.id not in states and self._can_make(task):
                 self._bring_here(self._own.get(task.id) or self._adopt(task))
             if (own := self._own.get(task.id)) and own.is_here:
                 states[task.id] = self._state_here(own)
@@ -92,7 +92,7 @@ class LocalFirstBroker:
             self._pressed.add(self._here.lane_of(task))
 
     async def hurry(self, tasks: Sequence[Task]) -> None:
-        if not self._outage:
+        if not self._is_cut_off:
             with self._bearing_an_outage():
                 await self._redis.hurry(tasks)
 
@@ -109,14 +109,14 @@ class LocalFirstBroker:
         elif isinstance(result, Failure) and self._can_make(task):
             # What failed elsewhere, or found Redis full, would do so again.
             self._bring_here(own or self._adopt(task))
-        if not self._outage:
+        if not self._is_cut_off:
             with self._bearing_an_outage():
                 await self._redis.discard(task, result)
 
     async def release(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
             self._disown(task)
-        if self._outage:
+        if self._is_cut_off:
             self._redis.queue.forget(tasks)
         else:
             with self._bearing_an_outage():
@@ -126,10 +126,10 @@ class LocalFirstBroker:
         self._here.tidy()
         try:
             survey = await self._redis.survey()
-        except Unavailable as error:
-            self._outage = str(error)
+        except Unavailable:
+            self._is_cut_off = True
             raise
-        self._outage = None
+        self._is_cut_off = False
         others = [] if survey.full else [it for it in survey.workers if it.id != self._runner.id]
         self._helped = {it.queue for worker in others for it in worker.offers if it.processes}
         return survey
@@ -143,12 +143,12 @@ class LocalFirstBroker:
         """Until a survey succeeds, the workers here make everything."""
         try:
             yield
-        except Unavailable as error:
-            self._outage = str(error)
+        except Unavailable:
+            self._is_cut_off = True
 
     def _can_make(self, task: Task) -> bool:
         is_fit = time.monotonic() > self._resting_until and not is_slow(self._runner, task.queue)
-        return (is_fit or bool(self._outage)) and self._runner.serves(task.queue)
+        return (is_fit or self._is_cut_off) and self._runner.serves(task.queue)
 
     def _is_waiting(self, task: Task) -> bool:
         own = self._own[task.id]
@@ -243,7 +243,7 @@ class LocalFirstBroker:
             self._rest = 0.0
         if isinstance(state, Pending) or (isinstance(state, Failure) and state.may_pass):
             return state
-        if own.is_shared and not (self._outage or own.sharing):
+        if own.is_shared and not (self._is_cut_off or own.sharing):
             own.sharing = asyncio.create_task(self._share(own, state))
         return state
 

@@ -83,9 +83,9 @@ class Monitor:
         self.gateway.totals["cpu"] = time.thread_time()
         self.gateway.tick()
         for name, meter in self.pipelines.items():
+            queues = self._queues.get(name, ())
             # Workers' own word, since they may be busy for other pipelines and gateways.
             for worker in workers:
-                queues = self._queues.get(name, ())
                 if any(worker.serves(it) and not is_slow(worker, it) for it in queues):
                     meter.totals["seen_busy"] += worker.busy
                     meter.totals["seen_processes"] += len(worker.pids)

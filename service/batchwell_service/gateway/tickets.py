@@ -66,13 +66,9 @@ class Tickets:
         self._loops: list[asyncio.Task[None]] = []
 
     @property
-    def outage(self) -> str | None:
-        return self._outage.reason
-
-    @property
     def problem(self) -> str | None:
         """Why no batch can pass through the broker, but for those of the gateway's own workers."""
-        return self.outage or self._shortage.reason
+        return self._outage.reason or self._shortage.reason
 
     @property
     def standstill(self) -> str | None:

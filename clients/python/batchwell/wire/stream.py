@@ -1,6 +1,7 @@
 """Reads a stream of frames as a stream of batches."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from batchwell.wire.errors import Unavailable, WireError, error_from_code
 from batchwell.wire.frames import Buffer, Frame, Kind, parse_frame, unpack_map
@@ -8,6 +9,7 @@ from batchwell.wire.messages import StepHeader
 from batchwell.wire.text import one_line
 
 Heard = Callable[[str | None, int], None]
+_Content = Iterator[tuple[Frame, dict[Any, Any]]]  # a step's frame comes with its fields
 
 
 def read_steps(
@@ -19,24 +21,24 @@ def read_steps(
     the seconds for which it may now stay quiet.
     """
     frames = _content(raw_frames, heard)
-    for frame in frames:
+    for frame, told in frames:
         if frame.kind != Kind.STEP:
             raise WireError("a data frame came without its step")
-        fields = StepHeader._field_defaults | unpack_map(frame.payload)
+        fields = StepHeader._field_defaults | told
         if not all(isinstance(fields.get(name), int) for name in StepHeader._fields):
             raise WireError("a step header lacks a field")
         header = StepHeader(*(fields[name] for name in StepHeader._fields))
         yield header, _payloads(frames, header)
 
 
-def _content(raw_frames: Iterable[Buffer], heard: Heard) -> Iterator[Frame]:
+def _content(raw_frames: Iterable[Buffer], heard: Heard) -> _Content:
     quiet = 0
     for raw in raw_frames:
         frame = parse_frame(raw)
         if frame.kind == Kind.ERROR:
             fields = unpack_map(frame.payload)
             raise error_from_code(str(fields.get("code")), str(fields.get("message")))
-        reason = None
+        reason, fields = None, {}
         if frame.kind in (Kind.STEP, Kind.WAITING):
             fields = unpack_map(frame.payload)
             quiet = told if isinstance(told := fields.get("quiet"), int) else 0
@@ -44,13 +46,13 @@ def _content(raw_frames: Iterable[Buffer], heard: Heard) -> Iterator[Frame]:
         heard(reason, quiet)
         # Other kinds are skipped, so that a later gateway can add some.
         if frame.kind in (Kind.STEP, Kind.DATA):
-            yield frame
+            yield frame, fields
     raise Unavailable("the gateway ended the stream")
 
 
-def _payloads(frames: Iterator[Frame], header: StepHeader) -> Iterator[memoryview]:
+def _payloads(frames: _Content, header: StepHeader) -> Iterator[memoryview]:
     for number in range(header.frames):
-        frame = next(frames)
+        frame, _ = next(frames)
         expected = (Kind.DATA, number, header.frames, header.tag)
         if (frame.kind, frame.number, frame.total, frame.tag) != expected:
             raise WireError(f"frame {number} of step {header.step} is missing or out of order")
