@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import socket
+import ssl
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote
@@ -36,10 +37,12 @@ class HttpTransport:
             httpx.Request("GET", address)
         except (httpx.InvalidURL, UnicodeError) as error:
             raise InvalidInput(f"{address!r} is not an address; {error}") from None
+        # The system's authorities are slow to load, so plain HTTP gets a context that trusts none.
+        is_plain = address.startswith("http://")
         self._client = httpx.Client(
             base_url=address,
             headers=[*_HEADERS, *([("authorization", f"Bearer {token}")] if token else [])],
-            verify=tls_context(),
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else tls_context(),
             trust_env=False,
             limits=httpx.Limits(max_keepalive_connections=0),
         )
