@@ -1,4 +1,4 @@
-"""Starts trainers on the CPU, with ranks that meet on loopback."""
+"""Starts trainers, on the CPU unless asked, with ranks that meet on loopback."""
 
 import contextlib
 import re
@@ -16,12 +16,14 @@ TORCHRUN = (ON_LOOPBACK, "-m", "torch.distributed.run", "--nproc-per-node=2")
 
 
 class Trainer(Process):
-    def __init__(self, arguments, log_path, **variables):
+    def __init__(self, arguments, log_path, on_gpu=False, **variables):
+        if not on_gpu:
+            variables["CUDA_VISIBLE_DEVICES"] = ""
         super().__init__(
             [sys.executable, "-u", *arguments],
             log_path,
             GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
-            CUDA_VISIBLE_DEVICES="",
+            NCCL_SOCKET_IFNAME="lo",
             OMP_NUM_THREADS="1",
             **variables,
         )

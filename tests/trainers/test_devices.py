@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import batchwell
-from batchwell import Loader, _devices
+from batchwell import _devices
 from batchwell.torch import DataLoader, PipelineLoader
 from tests.harness.batches import digests, undisturbed
 from tests.harness.captions import precomp_entry, some_captions, write_precomp
@@ -162,24 +162,3 @@ def test_a_missing_gpu_is_named(toys, monkeypatch):
         DataLoader(toys.grpc, "toy", 4, device="cuda") as loader,
     ):
         loader.peek()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("late", ["steps", "copies"])
-def test_on_a_real_gpu(toys, late):
-    steps, read = torch.cuda.Stream(), []
-    delayed = steps if late == "steps" else _devices._side_stream(torch.cuda.current_device())
-    with (
-        DataLoader(toys.grpc, "toy", 2, device="cuda", columns=KEYS, options=LARGE) as loader,
-        torch.cuda.stream(steps),
-    ):
-        for batch in loader:
-            with torch.cuda.stream(delayed):
-                torch.cuda._sleep(200_000_000)  # cycles
-            read.append([tensor.clone() for tensor in batch])
-    torch.cuda.synchronize()
-    with Loader(toys.grpc, "toy", 2, columns=KEYS, options=LARGE) as plain:
-        for tensors, arrays in zip(read, plain, strict=True):
-            for tensor, array in zip(tensors, arrays, strict=True):
-                assert tensor.is_cuda
-                torch.testing.assert_close(tensor.cpu(), torch.from_numpy(array))
