@@ -59,7 +59,7 @@ def test_the_delays_show_up_a_missing_safeguard(
 ):
     what_the_steps_read(toys, late)
     monkeypatch.setattr(owner, safeguard, lambda *_: None)
-    with pytest.raises(AssertionError, match="not close|not equal"):
+    with pytest.raises(AssertionError, match=r"not close|not equal"):
         torch.testing.assert_close(what_the_steps_read(toys, late), expected)
 
 
@@ -169,7 +169,8 @@ def test_a_dataset_that_is_the_first_to_use_the_gpu_leaves_the_trainers_seed(lau
 
         def draws():
             torch.manual_seed(5)
-            return next(iter(DataLoader(Noise(), 2))).tolist(), torch.rand(3, device="cuda").tolist()
+            batch = next(iter(DataLoader(Noise(), 2)))
+            return batch.tolist(), torch.rand(3, device="cuda").tolist()
 
         assert not torch.cuda.is_initialized()
         assert draws() == draws()
