@@ -59,7 +59,8 @@ for target in sys.argv[1:]:
 """
 
 
-def test_a_torch_dataloader_forks_beside_a_live_stream(toys, fleet):
+def test_a_torch_dataloader_forks_beside_a_live_stream(toys, fleet, preload):
+    preload("torch")
     trainer = fleet.script(_FORKING, toys.grpc, toys.http, toys.file)
     expected = digests(undisturbed(toys.file, "toy", 4, epochs=3, options={"size": 400_000}))
     assert trainer.popen.wait() == 0

@@ -35,6 +35,7 @@ _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _READ_AFTER_IMPORTS = ("BATCHWELL_", "AWS_", "PYTEST_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 _READ_AFTER_IMPORTS += ("GRPC_VERBOSITY", "TORCHINDUCTOR_CACHE_DIR")  # which imports set
 _READ_AFTER_IMPORTS += ("GOOGLE_", "GCE_", "NO_GCE_", "BOTO_", "NO_PROXY", "GLOO_", "CUDA_VISIBLE")
+_READ_AFTER_IMPORTS += ("TOY_", "VAL_ROWS", "NUMBA_NUM_THREADS")  # no kernel starts threads
 _IMPORTED_LATE = ("batchwell._transport.grpc", "batchwell._transport.http", "httpcore", "uvloop")
 _IMPORTED_LATE += ("pydantic.v1", "rich.cells")  # by FastAPI as it adds a route, and by a table
 _LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_FSIZE)

@@ -12,6 +12,7 @@ class Project:
 
     def __init__(self, folder):
         self.folder, self._edits = folder, 0
+        self._older = dict(sys.modules)
 
     def write(self, name, code):
         path = self.folder / name
@@ -37,5 +38,7 @@ class Project:
     def forget(self):
         """As a restart would."""
         for name, module in list(sys.modules.items()):
+            if module is self._older.get(name):
+                continue
             if str(vars(module).get("__file__")).startswith(str(self.folder)):
                 del sys.modules[name]

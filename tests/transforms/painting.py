@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 from PIL import Image
-from scipy import stats
 
 from batchwell_service.data import kinds
 from batchwell_service.data.draws import sample_rng
@@ -62,6 +61,8 @@ def draws_of(transform):
 
 def assert_alike(ours, theirs):
     """Each column has one distribution in both. The draws are seeded, so this cannot flake."""
+    from scipy import stats  # slow to import, and every runner collects this file
+
     ours, theirs = (
         np.array(each, float).reshape(len(each), -1).round(4) for each in (ours, theirs)
     )

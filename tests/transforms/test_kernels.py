@@ -22,12 +22,21 @@ def noise(rng):
     return fenced(rng, (3, *rng.integers(1, rng.choice([5, 100]), 2)))
 
 
+def moving_sums(count, weights):
+    """A matrix with the weights in each row, one place further than in the row above."""
+    matrix = np.zeros((count, count + len(weights) - 1))
+    for row in range(count):
+        matrix[row, row : row + len(weights)] = weights
+    return matrix
+
+
 def test_a_blur_is_exact_up_to_the_edges_however_far_it_reaches(rng):
     for _ in range(300):
         picture, reach, sigma = noise(rng), int(rng.choice([1, 2, 4, 150])), rng.uniform(0.3, 9)
         padded = np.pad(picture, [(0, 0), *[(reach, reach)] * 2], "reflect").astype("f")
-        exact = [cv2.GaussianBlur(each, (2 * reach + 1,) * 2, sigma) for each in padded]
-        exact = np.array(exact)[:, reach:-reach, reach:-reach]
+        weights = cv2.getGaussianKernel(2 * reach + 1, sigma).ravel()
+        down, across = (moving_sums(length, weights) for length in picture.shape[1:])
+        exact = down @ padded @ across.T
         assert np.abs(planes.blurred(picture, sigma, reach) - exact).max() < 0.51
 
 

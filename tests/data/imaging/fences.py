@@ -7,24 +7,34 @@ import types
 
 import numpy as np
 
-_NO_ACCESS = 0
+_NO_ACCESS, _PAGE = 0, mmap.PAGESIZE
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_NOISE = np.frombuffer(np.random.default_rng(0).bytes(1 << 20), np.uint8)
+
+
+def _fenced_bytes(rng, size):
+    """Flush with the fence before them or with the one after them."""
+    end = _PAGE + -(-size // _PAGE) * _PAGE
+    memory = np.frombuffer(mmap.mmap(-1, end + _PAGE, mmap.MAP_PRIVATE), np.uint8)
+    address = memory.ctypes.data
+    assert _protect(address, _PAGE, _NO_ACCESS) == _protect(address + end, _PAGE, _NO_ACCESS) == 0
+    return memory[_PAGE : _PAGE + size] if rng.random() < 0.5 else memory[end - size : end]
 
 
 def fenced(rng, shape, dtype=np.uint8):
-    """Full of noise, and flush with the fence before it or with the one after it."""
-    size, page = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize, mmap.PAGESIZE
-    end = page + -(-size // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, end + page), np.uint8)
-    for fence in (0, end):
-        address = ctypes.c_void_p(memory.ctypes.data + fence)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), _NO_ACCESS) == 0
-    array = memory[page : page + size] if rng.integers(2) else memory[end - size : end]
-    array[:] = np.frombuffer(rng.bytes(size), np.uint8)
+    """Full of noise."""
+    size = int(math.prod(shape) if np.iterable(shape) else shape) * np.dtype(dtype).itemsize
+    array, spare = _fenced_bytes(rng, size), len(_NOISE) - size
+    if spare > 0:  # copying is quicker than drawing
+        array[:] = _NOISE[int(rng.random() * spare) :][:size]
+    else:
+        array[:] = np.frombuffer(rng.bytes(size), np.uint8)
     return array.view(dtype).reshape(shape)
 
 
 def fenced_copy(rng, array):
-    copy = fenced(rng, array.shape, array.dtype)
+    copy = _fenced_bytes(rng, array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     copy.flags.writeable = array.flags.writeable  # or a kernel would be compiled again
     return copy
