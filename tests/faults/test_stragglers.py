@@ -128,7 +128,8 @@ def test_second_copies_that_never_win_stay_under_two_percent():
     work = extra = 0.0
     for number in range(10_000):
         seconds = 1 if number % 10 else 8  # slow on any worker
-        doubled = seconds - 3 if number and lateness.is_late(task, seconds) else 0
+        late_at = (at / 4 for at in range(4 * seconds) if lateness.is_late(task, at / 4))
+        doubled = seconds - next(late_at, seconds)
         lateness.count(task, seconds, doubled)
         work, extra = work + seconds, extra + doubled
     assert 0 < extra < 0.02 * work

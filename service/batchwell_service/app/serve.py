@@ -22,6 +22,9 @@ from batchwell_service.worker.runner import Runner
 
 log = logging.getLogger("batchwell")
 
+# In seconds. Its own workers can go on without Redis, so waiting costs more than giving up does.
+_REDIS_PATIENCE_WITH_WORKERS = 1.0
+
 
 async def serve(
     file: Path,
@@ -37,6 +40,10 @@ async def serve(
     index_store: str | None = None,
     place: Place | None = None,
 ) -> None:
+    if url and workers:
+        from batchwell_service.broker.redis.address import with_patience
+
+        url = with_patience(url, _REDIS_PATIENCE_WITH_WORKERS)
     signals, catalog = lifecycle.Signals(), Catalog(file, cache_dir, workers > 0, index_store)
     gateway = CrewMember(catalog, place, signals.stop) if place else Gateway(catalog, budget)
     runner = Runner(Pool(catalog, workers, url))

@@ -97,6 +97,9 @@ class Broker(Protocol):
     async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
         """Sees to it that each task is queued, running or done, and keeps what is done."""
 
+    def has_process_for(self, task: Task) -> bool:
+        """Whether one of the gateway's own could make it."""
+
     def press(self, task: Task) -> None:
         """A stream of this task's job is running low, so any worker's help is welcome."""
 

@@ -119,6 +119,9 @@ class EmbeddedBroker:
         newest = reversed(self._lanes.get(lane, {}).values())
         return [it.task for it in itertools.islice(newest, max(-self.room_in(lane), 0))][::-1]
 
+    def has_process_for(self, task: Task) -> bool:
+        return self._runner.serves(task.queue)
+
     def press(self, task: Task) -> None:
         """There are no other workers."""
 

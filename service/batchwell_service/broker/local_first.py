@@ -87,11 +87,17 @@ class LocalFirstBroker:
         # One that must wait for Redis does not keep the others' results from being told.
         return [states.get(task.id, Pending.QUEUED) for task in tasks]
 
+    def has_process_for(self, task: Task) -> bool:
+        return self._runner.serves(task.queue)
+
     def press(self, task: Task) -> None:
         if task.queue in self._helped:
             self._pressed.add(self._here.lane_of(task))
 
     async def hurry(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            if own := self._own.get(task.id):
+                own.renew_at = 0.0  # if Redis has lost the hold on it, no other worker would help
         if not self._is_cut_off:
             with self._bearing_an_outage():
                 await self._redis.hurry(tasks)

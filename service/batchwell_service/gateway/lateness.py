@@ -24,8 +24,9 @@ class Lateness:
     def is_late(self, task: Task, running_seconds: float) -> bool:
         if not (kind := self._kinds.get(_key(task))):
             return running_seconds > _SECONDS_IF_UNKNOWN
-        usual = statistics.median_low(kind.seconds)
-        return kind.afforded_seconds >= 0 and running_seconds > _TIMES_THE_USUAL * usual
+        # A debt puts second attempts off by as much. That bounds it, and yet they never cease.
+        usual, debt = statistics.median_low(kind.seconds), max(-kind.afforded_seconds, 0)
+        return running_seconds > _TIMES_THE_USUAL * usual + debt
 
     def count(self, task: Task, seconds: float, doubled_seconds: float) -> None:
         """Takes what the finished attempt cost, and how long ago a second one was asked for."""

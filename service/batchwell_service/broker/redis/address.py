@@ -9,6 +9,7 @@ import redis
 from batchwell.wire.errors import InvalidInput
 
 _SCHEMES = ("redis", "rediss", "redis+cluster", "rediss+cluster")
+_OPTIONS = re.compile(r"(?=\?[a-z_]+=)")
 
 
 class Address(NamedTuple):
@@ -38,10 +39,16 @@ def parse_address(url: str) -> Address:
     return address
 
 
+def with_patience(url: str, seconds: float) -> str:
+    """The seconds that a reply may take, unless the URL says: of two settings the first counts."""
+    url = url.strip().removesuffix("?")
+    return f"{url}{'&' if re.search(_OPTIONS, url) else '?'}socket_timeout={seconds}"
+
+
 def _split(url: str) -> Address:
     scheme, _, rest = url.partition("://")
     # Both a password and an option's value may hold an @ or a ?.
-    rest, *query = re.split(r"(?=\?[a-z_]+=)", rest, maxsplit=1)
+    rest, *query = re.split(_OPTIONS, rest, maxsplit=1)
     credentials, at, rest = rest.rpartition("@")
     # redis-py would take any other path for database 0.
     if not (place := re.fullmatch(r"([^/?]+)((?:/\d*/?)?)\??", rest)):

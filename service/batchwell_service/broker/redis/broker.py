@@ -65,6 +65,9 @@ class RedisBroker:
     async def ensure(self, tasks: Sequence[Task], line: Line = Line.MAIN) -> dict[str, Pending]:
         return await self.queue.ensure(tasks, line, self._lease_seconds) if tasks else {}
 
+    def has_process_for(self, task: Task) -> bool:
+        return False
+
     def press(self, task: Task) -> None:
         """Every task is open to all workers already."""
 

@@ -26,6 +26,10 @@ class RedisRefused(Unavailable):
     """Redis answers, but will not serve this URL. At the start, waiting will not help."""
 
 
+class RedisSilent(Unavailable):
+    """Another try at once would take as long again."""
+
+
 class QueueGone(Unavailable):
     """A task queue has expired or been flushed."""
 
@@ -75,7 +79,8 @@ def explained(error: BaseException, server: str) -> Unavailable:
         return Unavailable(f"Redis at {server} is a read-only replica; give --redis its master")
     if isinstance(error, exceptions.ResponseError):
         return Unavailable(f"Redis at {server} answers with an error ({text})")
-    return Unavailable(
+    is_silent = isinstance(error, exceptions.TimeoutError | TimeoutError)
+    return (RedisSilent if is_silent else Unavailable)(
         f"Redis at {server} is down or unreachable ({text}); "
         "check that it runs and that --redis is right"
     )

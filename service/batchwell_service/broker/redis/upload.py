@@ -10,6 +10,7 @@ from batchwell.wire.errors import Unavailable
 from batchwell.wire.frames import Parts
 from batchwell_service.base.gathering import write_all
 from batchwell_service.broker.base import BrokerFull
+from batchwell_service.broker.redis.failures import RedisSilent
 from batchwell_service.broker.redis.keys import TTL_MS, frame_key
 from batchwell_service.broker.redis.link import RedisLink, socket_of
 from batchwell_service.broker.task import Task
@@ -24,8 +25,11 @@ class Uploader:
 
     def put(self, task: Task, attempt: str, frames: Callable[[], Iterable[Parts]]) -> None:
         """Stores all frames, or none if Redis stays full. `frames` may be called more than once."""
-        with contextlib.suppress(Unavailable):
+        try:
             return self.put_in_bulk(task, attempt, frames())
+        except Unavailable as error:
+            if isinstance(error, RedisSilent) and not self.link.is_cluster:  # which may fail over
+                raise
         keys = [frame_key(task.id, attempt, number) for number, _ in enumerate(frames())]
         try:
             for key, frame in zip(keys, frames(), strict=True):
