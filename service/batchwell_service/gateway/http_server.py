@@ -10,7 +10,7 @@ import uvicorn
 from batchwell_service.gateway.access import Access
 from batchwell_service.gateway.core import Gateway
 from batchwell_service.gateway.http_app import create_app
-from batchwell_service.gateway.http_protocol import BoundedHeaders
+from batchwell_service.gateway.http_protocol import BoundedProtocol
 
 
 class _Server(uvicorn.Server):
@@ -27,7 +27,7 @@ class HttpServer:
         self.port: int = self._socket.getsockname()[1]
         config = uvicorn.Config(
             create_app(gateway, access),
-            http=BoundedHeaders,
+            http=BoundedProtocol,
             lifespan="off",
             log_config=None,
             log_level="error",
