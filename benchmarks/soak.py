@@ -15,6 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -26,6 +27,14 @@ from tests.harness.proxy import Proxy
 from tests.harness.toy import write_pipelines
 
 BATCH_SIZE, RANKS, EPOCHS = 8, 2, 6
+GOAL_SECONDS, EXPLAINED_WAITS = 10, 4
+
+
+class Fault(NamedTuple):
+    name: str
+    start: float
+    end: float
+    memory: dict[str, float]  # just after it
 
 
 class Trainer(threading.Thread):
@@ -120,18 +129,26 @@ class Chaos:
         }
 
     def memory(self) -> dict[str, float]:
-        """Median resident MB over a few quiet seconds."""
-        pids = {"gateway": self.gateways[0].pid}
-        pids |= {"worker process": wait_until(self.gateways[0].children)[0].pid}
-        processes = {name: psutil.Process(pid) for name, pid in pids.items()}
-        processes["trainers"] = psutil.Process()
-        readings = collections.defaultdict(list)
+        """Resident MB. Shared pages hold the libraries, and batches within the gateway's budget."""
+        gateway, trainers = psutil.Process(self.gateways[0].pid), psutil.Process()
+        found = {}
+        for name, process in (("gateway", gateway), ("trainers", trainers)):
+            memory = process.memory_info()
+            found[name] = memory.rss / 1e6
+            found[f"{name}, not shared"] = (memory.rss - memory.shared) / 1e6
+        return found | {"gateway's descriptors": gateway.num_fds()}
+
+    def quiet_memory(self) -> dict[str, float]:
+        """Medians over a few seconds."""
+        readings = []
         for _ in range(20):
             time.sleep(0.2)
-            for name, process in processes.items():
-                readings[name].append(process.memory_info().rss / 1e6)
-            readings["Redis"].append(self.redis.client.info("memory")["used_memory"] / 1e6)
-        return {name: statistics.median(values) for name, values in readings.items()}
+            readings.append(self.memory())
+            readings[-1]["Redis"] = self.redis.client.info("memory")["used_memory"] / 1e6
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child = wait_until(self.gateways[0].children)[0]
+                readings[-1]["worker process"] = child.memory_info().rss / 1e6
+        return medians(readings)
 
     def _reload(self) -> None:
         self.random.choice(self.machines).ready().popen.send_signal(signal.SIGHUP)
@@ -215,17 +232,32 @@ def settle(trainers: list[Trainer], batches: int) -> None:
     wait_until(lambda: all(t.failure or t.matched >= goal for t, goal in pairs), seconds=200)
 
 
-def explain(trainer: Trainer, history: list[tuple[float, float, str]]) -> str:
-    """Its longest waits, each with the faults that lay in it or just before."""
+def medians(readings: list[dict[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for reading in readings for name in reading)
+    return {name: statistics.median(it[name] for it in readings if name in it) for name in names}
+
+
+def explain(trainer: Trainer, history: list[Fault]) -> str:
+    """Its longest waits, each with the faults that lay in it or in the 4 s before."""
     lines = []
-    for seconds, began in sorted(trainer.long_waits, reverse=True)[:3]:
+    for seconds, began in sorted(trainer.long_waits, reverse=True)[:EXPLAINED_WAITS]:
         faults = [
             f"{name} ({start - began:+.1f} to {end - began:+.1f})"
-            for start, end, name in history
-            if began - 2 < end and start < began + seconds
+            for name, start, end, _ in history
+            if began - 4 < end and start < began + seconds
         ]
         lines.append(f"  waited {seconds:.1f} s: {', '.join(faults)}")
     return "\n".join(lines)
+
+
+def memory_table(before: dict[str, float], history: list[Fault], after: dict[str, float]) -> str:
+    """Memory has levelled off if the last quarters are alike."""
+    quarters = [history[n * len(history) // 4 : (n + 1) * len(history) // 4] for n in range(4)]
+    columns = [before, *(medians([fault.memory for fault in it]) for it in quarters), after]
+    titles = ["before", *(f"quarter {number}" for number in range(1, 5)), "after"]
+    rows = [["median MB", *titles]]
+    rows += [[name, *(f"{it[name]:.0f}" if name in it else "" for it in columns)] for name in after]
+    return "\n".join(f"{name:24}" + "".join(f"{it:>11}" for it in cells) for name, *cells in rows)
 
 
 def main() -> None:
@@ -247,21 +279,20 @@ def main() -> None:
         for trainer in trainers:
             trainer.start()
         settle(trainers, 40)
-        before, started = chaos.memory(), time.monotonic()
-        history, trend, end = [], [], started + 60 * arguments.at_most_minutes
+        before, started = chaos.quiet_memory(), time.monotonic()
+        history, end = list[Fault](), started + 60 * arguments.at_most_minutes
         while injected.total() < arguments.faults and not any(t.failure for t in trainers):
             name = chaos.random.choice(list(faults))
             if (began := time.monotonic()) > end:
                 break
             faults[name]()
             injected[name] += 1
-            history.append((began, time.monotonic(), name))
-            trend.append(psutil.Process().memory_info().rss / 1e6)
+            history.append(Fault(name, began, time.monotonic(), chaos.memory()))
             due = started + 60 * arguments.minutes * injected.total() / arguments.faults
             time.sleep(max(0, due - time.monotonic()))
         elapsed = time.monotonic() - started
         settle(trainers, 40)
-        after = chaos.memory()
+        after = chaos.quiet_memory()
         ctypes.CDLL(None).malloc_trim(0)
         trimmed = psutil.Process().memory_info().rss / 1e6
         for trainer in trainers:
@@ -274,10 +305,11 @@ def main() -> None:
             f"rank {rank}: {trainer.matched} batches as undisturbed, failure: "
             f"{trainer.failure!r}\n{explain(trainer, history)}"
         )
-    tenths = [trend[n * len(trend) // 10 : (n + 1) * len(trend) // 10] for n in range(10)]
-    print("trainers' MB, by tenths:", *(round(statistics.median(it)) for it in tenths if it))
-    for name, megabytes in before.items():
-        print(f"{name}: {megabytes:.0f} MB at the start, {after[name]:.0f} MB at the end")
+    waits = [seconds for trainer in trainers for seconds, _ in trainer.long_waits]
+    counts = (f"{sum(it > over for it in waits)} over {over} s" for over in (1, 3, 5, 7))
+    print(f"waits: {', '.join(counts)}; the longest {max(waits, default=0):.1f} s", end="")
+    print(f", against a goal of under {GOAL_SECONDS} s")
+    print(memory_table(before, history, after))
     print(f"trainers: {trimmed:.0f} MB once the allocator has given back what is free")
     print(*crashes, sep="\n")
     sys.exit(1 if crashes or any(trainer.failure for trainer in trainers) else 0)
