@@ -24,7 +24,7 @@ class BufferPool:
     """A block comes back only when no array or tensor refers to it any more."""
 
     def __init__(self) -> None:
-        # Any thread's finalizer may append; only the allocating thread removes.
+        # Any thread's finalizer may append, and rival streams may remove at the same time.
         self._idle: collections.deque[mmap.mmap] = collections.deque(maxlen=_MAX_IDLE_BLOCKS)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -38,12 +38,13 @@ class BufferPool:
         return root.view(dtype).reshape(shape)
 
     def _reuse(self, size: int) -> mmap.mmap | None:
-        for _ in range(len(self._idle)):
-            block = self._idle.popleft()
-            if size <= len(block) <= 1.25 * size:
-                _advise(block, _MADV_KEEPONFORK)
-                return block
-            self._idle.append(block)
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._idle)):
+                block = self._idle.popleft()
+                if size <= len(block) <= 1.25 * size:
+                    _advise(block, _MADV_KEEPONFORK)
+                    return block
+                self._idle.append(block)
         return None
 
 

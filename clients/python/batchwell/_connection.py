@@ -47,6 +47,7 @@ class Connection:
         timeout: float,
     ) -> None:
         self.timeout = timeout
+        self.is_remote = "://" in addresses[0]
         self.pid = os.getpid()
         self.trainer = os.urandom(8).hex()  # lets a gateway tell which streams are one trainer's
         self.closed = threading.Event()
@@ -59,6 +60,7 @@ class Connection:
         self.gateway = self._known[0]  # for the next stream
         # In this round. Not the errors themselves, whose tracebacks would keep batches alive.
         self._passed_over: dict[Gateway, type[Error]] = {}
+        self._failed_at: dict[Gateway, float] = {}
         self._failures = 0
         self._has_succeeded = self.has_waited = False  # since the last look
 
@@ -67,6 +69,10 @@ class Connection:
         """The silence after which a call counts as cut. It grows, for the sake of slow links."""
         rounds = self._failures // len(self._known)
         return min(SILENCE_SECONDS, max(2.0, self.timeout / 4)) * min(1 + rounds / 2, 4)
+
+    @property
+    def gateway_count(self) -> int:
+        return len(self._known)
 
     def describe(self, request: Request) -> Description:
         return self._ask(request, lambda transport, patience: transport.describe(request, patience))
@@ -144,7 +150,7 @@ class Connection:
         Raises `error` once every gateway has said that it lacks the version.
         """
         with self._lock:
-            self._passed_over[gateway] = type(error)
+            self._passed_over[gateway], self._failed_at[gateway] = type(error), time.monotonic()
             is_round_over = self._passed_over.keys() >= set(self._known)
         # After a pause, every known address may have gone, and each would take its time to fail.
         if is_round_over or time.monotonic() - self._looked_at > 2 * LOOK_SECONDS:
@@ -153,8 +159,11 @@ class Connection:
             errors = [self._passed_over.get(each) for each in self._known]
             if all(errors):
                 self._passed_over.clear()
+            self._failed_at = {it: self._failed_at.get(it, 0.0) for it in self._known}
             if is_round_over or gateway == self.gateway or self.gateway not in self._known:
-                self.gateway = self._first_of(self._preferred())
+                # A new round must not begin with those that have only just failed.
+                in_turn = sorted(self._preferred(), key=lambda it: self._failed_at.get(it, 0.0))
+                self.gateway = self._first_of(in_turn)
             if all(each and issubclass(each, LACKS) for each in errors):
                 raise error
             self._failures += 1
@@ -167,6 +176,11 @@ class Connection:
             # The next request may be for another version.
             passed_over = self._passed_over.items()
             self._passed_over = {it: why for it, why in passed_over if not issubclass(why, LACKS)}
+
+    def move_to(self, gateway: Gateway) -> None:
+        with self._lock:
+            self._passed_over.pop(gateway, None)
+            self.gateway = gateway
 
     def close(self) -> None:
         self.closed.set()
@@ -226,9 +240,7 @@ class Connection:
         # Two at most, since thousands of ranks do this.
         for gateway in (*better[:1], *_jitter.sample(better[1:], len(better) > 1)):
             if self._is_fit(gateway, request):
-                with self._lock:
-                    self._passed_over.pop(gateway, None)
-                    self.gateway = gateway
+                self.move_to(gateway)
                 log.info("moving to the gateway at %s", gateway.ip or gateway.address)
                 return
 

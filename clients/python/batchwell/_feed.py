@@ -1,7 +1,8 @@
-"""Prefetches batches on a thread, and opens the stream again whenever it breaks."""
+"""Prefetches batches on a thread, and opens the stream again whenever it breaks or is silent."""
 
 import collections
 import dataclasses
+import functools
 import threading
 import time
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 from batchwell._batches import Finisher
 from batchwell._buffers import BufferPool
 from batchwell._connection import LACKS, Connection, log
+from batchwell._gateways import Gateway
+from batchwell._race import Attempt, Race
 from batchwell._transport.base import Call
 from batchwell.wire.batch import Envelope
 from batchwell.wire.decode import decode_batch
@@ -18,7 +21,7 @@ from batchwell.wire.stream import read_steps
 
 # After a pause this long the stream is closed, so that it holds nothing in the service.
 PARK_SECONDS = 15.0
-_TICK_SECONDS = 0.25
+_TICK_SECONDS = 0.125
 _JUST_NOW_SECONDS = 1.0
 _WARN_AFTER_SECONDS = 30.0
 _LEAST_LIMIT, _SECONDS_A_CALL, _FRAMES_OF_A_LARGE_BATCH = 8, 3.0, 4
@@ -51,16 +54,12 @@ class Feed:
         self._ready: collections.deque[Delivery] = collections.deque()
         self._takers = 0
         self._failure: BaseException | None = None
-        self._call: Call | None = None
-        self._gateway = connection.gateway  # of the last call
-        self._has_delivered = False  # since the stream was last opened again
-        self._heard_at = 0.0
         self._limit = _LEAST_LIMIT
-        self._frames_heard = self._quiet = 0
-        self._cpu_seconds = 0.0
         self._reason: str | None = None
-        self._thread = threading.Thread(target=self._run, name="batchwell-prefetch", daemon=True)
-        self._thread.start()
+        self._race = Race(request.world_size, connection.gateway_count)
+        self._threads: list[threading.Thread] = []
+        with self._changed:
+            self._start(None)
 
     def take(self) -> Delivery:
         with self._changed:
@@ -80,8 +79,8 @@ class Feed:
             self.following = (delivery.header.epoch, delivery.header.start)
 
     def report(self, report: Report) -> None:
-        if call := self._call:
-            call.report(report)
+        if calls := [call for attempt in list(self._race.attempts) if (call := attempt.call)]:
+            calls[-1].report(report)
         elif self._reason:  # it is kept for the gateway that takes the next stream
             raise Unavailable(self._reason)
         elif not self._failure:
@@ -92,16 +91,16 @@ class Feed:
             self._failure = Error("the loader was closed during this pass; iterate it again")
             self._ready.clear()
             self._changed.notify_all()
-        self._abort_call()
+            self._race.end()
 
     def join(self, deadline: float) -> None:
-        if threading.current_thread() is not self._thread:
-            self._thread.join(max(0.0, deadline - time.monotonic()))
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(0.0, deadline - time.monotonic()))
 
     def _await_delivery(self) -> None:
         # Time is counted in ticks, so that a suspended trainer doesn't wake to a timeout.
-        waited = silent = 0.0
-        heard, warned, timeout = self._frames_heard, False, self.connection.timeout
+        waited, warned, timeout = 0.0, False, self.connection.timeout
         while not self._ready:
             if self._failure:
                 raise self._failure
@@ -111,77 +110,96 @@ class Feed:
             if waited > _WARN_AFTER_SECONDS and not warned:
                 log.warning("Batchwell waits up to %g s for a batch: %s", timeout, reason)
                 warned = True
-            if silent > self.connection.patience + self._quiet:
-                self._abort_call()
-                silent = 0.0
             before = time.monotonic()
-            self._changed.wait(min(_TICK_SECONDS, timeout - waited))
+            if self._changed.wait(min(_TICK_SECONDS, timeout - waited)) and self._ready:
+                return
             tick = min(time.monotonic() - before, 4 * _TICK_SECONDS)
             waited += tick
-            silent = silent + tick if heard == self._frames_heard else 0.0
-            heard = self._frames_heard
+            if self._race.tick(tick, self.connection.patience) and self.connection.is_remote:
+                self._start(self._race.attempts[-1].gateway)
 
-    def _abort_call(self) -> None:
-        if call := self._call:
-            call.abort()
+    def _start(self, suspect: Gateway | None) -> None:
+        self._race.attempts.append(attempt := Attempt(self.connection.gateway))
+        thread = threading.Thread(
+            target=self._run, args=(attempt, suspect), name="batchwell-prefetch", daemon=True
+        )
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        thread.start()
 
-    def _run(self) -> None:
+    def _run(self, attempt: Attempt, suspect: Gateway | None) -> None:
         try:
-            while self._await_room(None):
+            if suspect:
+                log.info("opening a second stream beside that at %s", suspect.ip or suspect.address)
+                self.connection.failed(suspect, Unavailable("it is silent or stuck"))
+            while self._await_room(attempt, None):
                 try:
-                    self._stream()
+                    self._stream(attempt)
                 except (Unavailable, *LACKS) as error:
-                    if not self._failure:
-                        self._recover(error)
+                    if not self._is_over(attempt):
+                        self._recover(attempt, error)
         except BaseException as error:
             with self._changed:
-                self._failure = self._failure or error
+                if self._race.attempts[:1] == [attempt]:  # a mere rival's failure ends nothing
+                    self._failure = self._failure or error
+                elif self._race.is_newest(attempt):
+                    self.connection.move_to(self._race.attempts[-2].gateway)
+                self._race.drop(attempt)
                 self._changed.notify_all()
 
-    def _recover(self, error: Error) -> None:
+    def _recover(self, attempt: Attempt, error: Error) -> None:
         is_lack = isinstance(error, LACKS)
-        if is_lack and not self.connection.may_be_elsewhere(self._gateway, self.request):
+        if is_lack and not self.connection.may_be_elsewhere(attempt.gateway, self.request):
             raise error
+        with self._changed:
+            if not self._race.is_newest(attempt):  # only that one tries again
+                self._race.drop(attempt)
+                return
         log.info("opening the stream again: %s", error)
         self._reason = str(error)
-        was_well = self._has_delivered and time.monotonic() - self._heard_at < _JUST_NOW_SECONDS
+        was_well = attempt.has_delivered and time.monotonic() - attempt.heard_at < _JUST_NOW_SECONDS
         if was_well and not is_lack:  # one broken connection is no reason to leave a gateway
             return
-        pause = self.connection.failed(self._gateway, error)
+        pause = self.connection.failed(attempt.gateway, error)
+        attempt.is_listening = False
         with self._changed:
-            self._changed.wait_for(lambda: self._failure, pause)
+            self._changed.wait_for(lambda: self._is_over(attempt), pause)
 
-    def _await_room(self, seconds: float | None) -> bool:
+    def _is_over(self, attempt: Attempt) -> bool:
+        return bool(self._failure) or attempt not in self._race.attempts
+
+    def _await_room(self, attempt: Attempt, seconds: float | None) -> bool:
         with self._changed:
-            woken = self._changed.wait_for(
-                lambda: self._failure or len(self._ready) < self._prefetch + self._takers, seconds
+            attempt.is_listening = self._changed.wait_for(
+                lambda: self._is_over(attempt) or len(self._ready) < self._prefetch + self._takers,
+                seconds,
             )
-            return bool(woken) and not self._failure
+            return attempt.is_listening and not self._is_over(attempt)
 
-    def _stream(self) -> None:
-        """Receives until the trainer has paused for long."""
+    def _stream(self, attempt: Attempt) -> None:
+        """Receives until the trainer has paused for long, or a rival has won."""
         calls: list[tuple[Call, object]] = []
-        self._has_delivered, self._quiet = False, 0
+        attempt.has_delivered, attempt.quiet, attempt.is_stuck = False, 0, False
         try:
-            while self._receive_one_call(calls):
+            while self._receive_one_call(attempt, calls):
                 pass
         finally:
-            self._call = None
+            attempt.call = None
             for call, _ in calls:
                 call.abort()
 
-    def _receive_one_call(self, calls: list[tuple[Call, object]]) -> bool:
+    def _receive_one_call(self, attempt: Attempt, calls: list[tuple[Call, object]]) -> bool:
         epoch, position = self._fetched_to
         limit, started = self._limit, time.monotonic()
         request = dataclasses.replace(self.request, epoch=epoch, position=position, limit=limit)
-        self._gateway = self.connection.gateway_for(request)
-        self._call = call = self.connection.open(self._gateway, request)
-        self._frames_heard += 1
+        attempt.gateway = self.connection.gateway_for(request)
+        attempt.signs += 1
+        attempt.call = call = self.connection.open(attempt.gateway, request)
         frames = call.frames()
         calls.append((call, frames))  # dropping the frames would close the call
-        if self._failure:
+        if self._is_over(attempt):
             return False
-        for count, (header, payloads) in enumerate(read_steps(frames, self._heard), 1):
+        steps = read_steps(frames, functools.partial(self._heard, attempt))
+        for count, (header, payloads) in enumerate(steps, 1):
             self._check_order(header)
             envelope = decode_batch(
                 payloads,
@@ -189,41 +207,49 @@ class Feed:
                 self.finisher.normalizes_while_decoding,
                 self._buffers.allocate,
             )
+            if not self._win(attempt, header):
+                return False
             if len(calls) > 1:  # this call has taken over the last one's look-ahead
                 calls.pop(0)[0].abort()
-            self._deliver(Delivery(header, envelope, self.finisher(envelope), self._cpu_lap()))
+            self._deliver(Delivery(header, envelope, self.finisher(envelope), _cpu_lap(attempt)))
             del envelope  # or its buffers could not be reused for the next batch
-            if not self._await_room(PARK_SECONDS):
+            if not self._await_room(attempt, PARK_SECONDS):
                 return False
             if count == limit:
                 self._limit = _next_limit(limit, time.monotonic() - started, header.frames)
                 break
-            if self.connection.gateway != self._gateway:
+            if self.connection.gateway != attempt.gateway:
                 break
         return True
 
-    def _cpu_lap(self) -> float:
-        before, self._cpu_seconds = self._cpu_seconds, time.thread_time()
-        return self._cpu_seconds - before
+    def _win(self, attempt: Attempt, header: StepHeader) -> bool:
+        """One attempt gets past this with each batch, and has no rival until it listens again."""
+        with self._changed:
+            if self._is_over(attempt):
+                return False
+            self.connection.succeeded()
+            if len(self._race.attempts) > 1:
+                self.connection.move_to(attempt.gateway)
+            self._race.win(attempt)
+            attempt.has_delivered = True
+            if self.request.is_first:
+                self.request = dataclasses.replace(self.request, is_first=False)
+            self._fetched_to, self._reason = header.following, None
+            return True
 
     def _deliver(self, delivery: Delivery) -> None:
-        self.connection.succeeded()
-        self._has_delivered = True
-        if self.request.is_first:
-            self.request = dataclasses.replace(self.request, is_first=False)
-        self._fetched_to, self._reason = delivery.header.following, None
         with self._changed:
             if not self._failure:
                 self._ready.append(delivery)
             self._changed.notify_all()
 
-    def _heard(self, reason: str | None, quiet: int) -> None:
-        self._quiet = quiet
-        self._frames_heard, self._heard_at = self._frames_heard + 1, time.monotonic()
-        self._reason = reason or self._reason
+    def _heard(self, attempt: Attempt, reason: str | None, quiet: int, is_stuck: bool) -> None:
+        attempt.signs, attempt.heard_at = attempt.signs + 1, time.monotonic()
+        attempt.quiet, attempt.is_stuck = quiet, is_stuck
+        self._race.heard(quiet)
         if reason:
-            self.connection.has_waited = True
-            if self.connection.gateway != self._gateway:
+            self._reason, self.connection.has_waited = reason, True
+            if self.connection.gateway != attempt.gateway and self._race.is_newest(attempt):
                 raise Unavailable(reason)
 
     def _check_order(self, header: StepHeader) -> None:
@@ -235,6 +261,11 @@ class Feed:
             is_first and skipped_remainder
         ):
             raise WireError(f"step {header.step} of epoch {header.epoch} came out of order")
+
+
+def _cpu_lap(attempt: Attempt) -> float:
+    before, attempt.cpu_seconds = attempt.cpu_seconds, time.thread_time()
+    return attempt.cpu_seconds - before
 
 
 def _next_limit(limit: int, seconds: float, frames: int) -> int:

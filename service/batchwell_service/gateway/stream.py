@@ -27,6 +27,8 @@ log = logging.getLogger("batchwell")
 
 _SIGNS_A_SECOND = 50  # of all streams together, or thousands would fill the gateway's core
 _LONGEST_QUIET = 30
+_BEING_MADE = "a worker is still making it; if batches take this long, raise timeout"
+_QUEUED = "it is queued and all workers are busy; add workers or raise timeout"
 
 
 @dataclass(eq=False)
@@ -56,8 +58,11 @@ class Stream:
             self._quiet = min(len(self.open_streams) // _SIGNS_A_SECOND, _LONGEST_QUIET)
         return self._quiet
 
-    def _waiting(self, reason: str) -> bytes:
-        return control_frame(Kind.WAITING, reason=reason, quiet=self._announce_quiet())
+    def _waiting(self, reason: str, is_stuck: bool = False) -> bytes:
+        """A client that hears `stuck` tries other gateways too, which a crowd must not."""
+        is_stuck = is_stuck and len(self.open_streams) < _SIGNS_A_SECOND
+        quiet = self._announce_quiet()
+        return control_frame(Kind.WAITING, reason=reason, quiet=quiet, stuck=is_stuck)
 
     def close(self, reason: str | None = None) -> None:
         """Frees all that the stream holds. A client that is still there opens another."""
@@ -119,7 +124,7 @@ class Stream:
             await self._fill()
             if not await self._wait(ticket):
                 self.tickets.hurry_the_late(held for _, held in self.window.held)
-                yield self._waiting(self._awaited(ticket))
+                yield self._waiting_for(ticket)
         manifest = ticket.state
         if isinstance(manifest, Failure):
             raise error_from_code(manifest.code, manifest.message)
@@ -172,13 +177,13 @@ class Stream:
         )
         return ticket.settled.is_set()
 
-    def _awaited(self, ticket: Ticket) -> str:
+    def _waiting_for(self, ticket: Ticket) -> bytes:
         if fault := fault_of(ticket, self.tickets, self.resolved.pipeline, self.resolved.variant):
             self.trainer.note_fault(fault)
-            return fault.reason
+            return self._waiting(fault.reason, not self.tickets.broker.has_process_for(ticket.task))
         if ticket.state is Pending.RUNNING:
-            return "a worker is still making it; if batches take this long, raise timeout"
-        return "it is queued and all workers are busy; add workers or raise timeout"
+            return self._waiting(_BEING_MADE)
+        return self._waiting(_QUEUED)
 
     def _check_open(self) -> None:
         if self.ended:

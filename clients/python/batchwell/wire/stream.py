@@ -8,7 +8,7 @@ from batchwell.wire.frames import Buffer, Frame, Kind, parse_frame, unpack_map
 from batchwell.wire.messages import StepHeader
 from batchwell.wire.text import one_line
 
-Heard = Callable[[str | None, int], None]
+Heard = Callable[[str | None, int, bool], None]
 _Content = Iterator[tuple[Frame, dict[Any, Any]]]  # a step's frame comes with its fields
 
 
@@ -17,8 +17,8 @@ def read_steps(
 ) -> Iterator[tuple[StepHeader, Iterator[memoryview]]]:
     """Yields each step with its payloads, which must be used up before the next is asked for.
 
-    `heard` is called for every frame, with the reason if the gateway says that it is waiting, and
-    the seconds for which it may now stay quiet.
+    `heard` is called for every frame, with the reason if the gateway says that it is waiting, the
+    seconds for which it may now stay quiet, and whether it says that it is stuck.
     """
     frames = _content(raw_frames, heard)
     for frame, told in frames:
@@ -43,7 +43,7 @@ def _content(raw_frames: Iterable[Buffer], heard: Heard) -> _Content:
             fields = unpack_map(frame.payload)
             quiet = told if isinstance(told := fields.get("quiet"), int) else 0
             reason = one_line(str(fields.get("reason"))) if frame.kind == Kind.WAITING else None
-        heard(reason, quiet)
+        heard(reason, quiet, bool(fields.get("stuck")))
         # Other kinds are skipped, so that a later gateway can add some.
         if frame.kind in (Kind.STEP, Kind.DATA):
             yield frame, fields
