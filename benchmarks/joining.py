@@ -1,7 +1,7 @@
 """A new machine joins: the time until it is ready, and how much of the data it reads. Linux only.
 
-Each start has an empty cache folder, and sees the data under a path of its own. For the last,
-the files get other times, as a copy's have.
+Each start has an empty cache folder, and sees the data under a path of its own. The later half see
+a copy, whose files have other times.
 """
 
 import argparse
@@ -47,8 +47,8 @@ def run(
     def share(count: int) -> str:
         return f"read {count / 1e6:,.1f} MB, {count / total:.3%} of {total / 1e9:.2f} GB"
 
-    def mounted(name: str) -> dict[str, str]:
-        (scratch / name).symlink_to(scratch / "data")
+    def mounted(name: str, is_copy: bool = False) -> dict[str, str]:
+        (scratch / name).symlink_to(scratch / ("copy" if is_copy else "data"))
         return {"DATA": str(scratch / name), "BATCHWELL_CACHE_DIR": str(scratch / f"{name}.cache")}
 
     started, before = time.perf_counter(), sum(os.times()[2:4])
@@ -57,12 +57,10 @@ def run(
     seconds, cpu = time.perf_counter() - started, sum(os.times()[2:4]) - before
     read = f", {share(counter.replied)}" if counter else ""
     print(f"index: {seconds:.1f} s ({cpu:.1f} s of CPU){read}; {done.stdout.strip()}", flush=True)
-    for number in range(starts + (not counter)):
-        if is_copy := number == starts:  # all files are links to these few
-            for original in (scratch / "data").glob(".*.jpg"):
-                os.utime(original)
+    for number in range(starts if counter else 2 * starts):
+        is_copy = number >= starts
         with Fleet(scratch / "logs") as fleet:
-            url, variables = fleet.redis().url, mounted(f"machine{number}")
+            url, variables = fleet.redis().url, mounted(f"machine{number}", is_copy)
             before, started = counter.replied if counter else 0, time.perf_counter()
             flags = ("--index-store", store)
             gateway = fleet.gateway(file, url, 2, *flags, wait=False, **variables)
@@ -87,6 +85,7 @@ def main() -> None:
     parser.add_argument("--kilobytes", type=int, default=110, help="of a picture")
     parser.add_argument("--shards", type=int, help="as so many tar files in SeaweedFS")
     parser.add_argument("--folder", type=Path, help="keep the files here; filled if it is absent")
+    parser.add_argument("--captions", choices=["none", "txt", "jsonl"], default="none")
     parser.add_argument("--starts", type=int, default=3)
     arguments, counter = parser.parse_args(), None
     picture = photo(arguments.kilobytes)
@@ -105,9 +104,10 @@ def main() -> None:
             entry, store = image_entry("tar", path), f"s3://{BUCKET}/indexes"
         else:
             root = (arguments.folder or scratch / "images").absolute()
-            if not root.exists():
-                fill(root, arguments.files, 1000, "none", picture)
-            (scratch / "data").symlink_to(root)
+            for link, folder in (("data", root), ("copy", root.with_name(f"{root.name}.copy"))):
+                if not folder.exists():
+                    fill(folder, arguments.files, 1000, arguments.captions, picture)
+                (scratch / link).symlink_to(folder)
             entry, store = image_entry("folder", "${DATA}"), str(scratch / "store")
         file, total = write_pipelines(scratch, it=entry), len(picture) * arguments.files
         run(scratch, file, store, total, arguments.starts, counter)

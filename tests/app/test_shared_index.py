@@ -47,7 +47,9 @@ def test_new_machines_serve_a_running_jobs_older_version(fleet, machine, tmp_pat
         resumed.load_state_dict(state)
         assert (digests(resumed), listed(gateway)["rows"]) == (expected[3:], 16)
     assert "takes the index of" in worker.log
-    assert not any(re.search("Traceback|WARNING", each.log) for each in fleet.processes[1:])
+    logs = [each.log for each in fleet.processes[1:]]
+    assert ["files have come or gone" in log for log in logs] == [True, True, False, False]
+    assert not any(re.search("Traceback|WARNING(?!.*come or gone)", log) for log in logs)
 
 
 def test_one_machine_scans_for_a_reload_and_all_agree_though_files_keep_coming(
@@ -77,7 +79,7 @@ def test_one_machine_scans_for_a_reload_and_all_agree_though_files_keep_coming(
         said = reload(gateway.grpc)
         assert "album: changed, 2 rows (before 1)" in said and "differ" not in said
         wait_until(lambda: late and listed(late[0])["rows"] == 2)
-        assert sum("list-type" in path for _, path in web.requests) == 1
+        assert sum("list-type" in path for _, path in web.requests) == 2  # its survey, and its scan
         assert worker.log.count("takes the index of") == 2
 
 

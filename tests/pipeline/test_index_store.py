@@ -6,7 +6,10 @@ import os
 import shutil
 import time
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.data import index_store
@@ -15,7 +18,7 @@ from batchwell_service.data.storage.disk import DiskStore
 from batchwell_service.pipeline import Blueprint, Pipeline, opening, sharing
 from batchwell_service.pipeline.archive import NotKept
 from batchwell_service.pipeline.config import NEWEST, SCAN, read_pipelines
-from batchwell_service.sources import checksums, fitting
+from batchwell_service.sources import checksums, files, fitting
 from tests.harness.albums import Album
 from tests.harness.batches import digests, open_pipeline, undisturbed
 from tests.harness.captions import IDS, precomp_entry, write_precomp
@@ -71,7 +74,7 @@ def touched(monkeypatch, machines):
 
         return noted
 
-    for name in ("read", "open", "walk", "glob"):
+    for name in ("read", "open", "walk", "names", "glob"):
         monkeypatch.setattr(DiskStore, name, noting(getattr(DiskStore, name)))
     return names
 
@@ -127,8 +130,20 @@ def test_a_copy_with_other_times_serves_the_same(tmp_path, machines, touched, ca
     shutil.copytree(tmp_path / "here", tmp_path / "copy", copy_function=shutil.copyfile)
     touched.clear()
     second = machines.open(tmp_path / "copy/pipelines.yaml")
-    assert "/" not in touched and "scanned here" not in caplog.text
+    # Only a scan reads the columns beside pictures.
+    assert "/" not in touched and ("scanned here" in caplog.text) == (kind == "parquet")
     assert (second.queue, served(second)) == (first.queue, served(first))
+
+
+def test_a_large_copys_files_are_asked_in_processes(machines, album, monkeypatch):
+    write_files(album.folder, {os.fsdecode(b"photos/\xff.png"): png()})
+    first = machines.index(album.file)
+    copy = shutil.copytree(album.folder, machines.folder / "copy", copy_function=shutil.copyfile)
+    monkeypatch.setattr(files, "_LEAST_FOR_PROCESSES", 1)
+    monkeypatch.setattr(files, "_NAMES_AT_ONCE", 5)
+    second = machines.open(copy / "pipelines.yaml")
+    table = files.FileTable(second.indexes[0], "folder0", copy / "photos")
+    assert second.version == first.version and table.is_current() and len(table.names) == 13
 
 
 @pytest.mark.parametrize("kind", ["folder", "tar", "lmdb", "coco", "yolo"])
@@ -140,6 +155,134 @@ def test_other_pixels_of_the_same_sizes_are_scanned(tmp_path, machines, kind, ke
         os.utime(path)
     assert served(machines.open(other)) == digests(undisturbed(other, "it", 2)) != served(first)
     assert machines.open(first.spec.file).version == first.version
+
+
+def annotated(kind, word="cat", count=2):
+    """The source, and its files. Their sizes don't depend on the word."""
+    photos = {f"{n}.png": png(n) for n in range(count)}
+    files = {f"images/{name}": photo for name, photo in photos.items()}
+    rows = "\n".join(["file_name,caption", f"0.png,{word}", "1.png,any"])
+    source = {"type": kind.partition("-")[0], "path": "${DATA}/images"}
+    if kind == "folder-captions":
+        files["images/1.txt"] = word
+    elif kind == "folder-metadata":
+        files["images/metadata.csv"] = rows
+    elif kind == "folder-above":
+        files["metadata.csv"] = rows.replace("\n", "\nimages/")
+    elif kind == "tar":  # with the same checksum of pictures, and a shard for each further one
+        files = {
+            f"images/{n}.tar": tar_bytes({"a.png": png(n), "a.txt": word}) for n in range(count)
+        }
+    elif kind == "table":
+        files["rows.csv"] = rows + "\n2.png,late"
+        source |= {"path": "${DATA}/rows.csv", "images": "${DATA}/images", "skip_missing": True}
+    elif kind.startswith("table"):
+        rows = {"image": list(photos.values()), "caption": [word] * count}
+        files, sink = {}, pa.BufferOutputStream()
+        (pq.write_table if "parquet" in kind else feather.write_feather)(
+            pa.table(rows), sink, compression="none" if "parquet" in kind else "uncompressed"
+        )
+        files[f"images/0.{kind.partition('-')[2]}"] = sink.getvalue().to_pybytes()
+    elif kind == "coco":
+        images = [{"id": n, "file_name": f"{n}.png"} for n in range(3)]
+        content = {"images": images, "annotations": [{"image_id": 0, "caption": word}]}
+        files["a.json"] = json.dumps(content | {"categories": [{"id": 1, "keypoints": ["a"]}]})
+        source = {"type": "coco", "annotations": "${DATA}/a.json", "images": "${DATA}/images"}
+        source["skip_missing"] = True
+    else:
+        label, name = (word, "cat") if kind == "yolo-labels" else ("cat", word)
+        listed = "\n".join(f"images/{n}.png" for n in range(count))
+        files |= {"labels/0.txt": f"0 .5 .5 .5 .5 .{ord(label[-1])} .5 2", "train.txt": listed}
+        split = "images" if kind == "yolo-labels" else "train.txt"
+        files["data.yaml"] = f"train: {split}\nkpt_shape: [1, 3]\nnames: [{name}]"
+        source["path"] = "${DATA}/data.yaml"
+    return source, files
+
+
+ANNOTATED = ["folder-captions", "folder-metadata", "folder-above", "tar", "table", "coco"]
+ANNOTATED += ["table-parquet", "table-arrow", "yolo-labels", "yolo-list"]
+
+
+@pytest.fixture
+def lay_out(tmp_path, monkeypatch):
+    def lay_out(name, kind, time, **how):
+        """Points DATA at the folder. Only files with other bytes are written, and get the time."""
+        source, files = annotated(kind, **how)
+        for key, content in files.items():
+            path, data = (
+                tmp_path / name / key,
+                content.encode() if isinstance(content, str) else content,
+            )
+            if not path.exists() or path.read_bytes() != data:
+                write_files(tmp_path / name, {key: data})
+                os.utime(path, (time, time))
+        monkeypatch.setenv("DATA", str(tmp_path / name))
+        return write_pipelines(
+            tmp_path, it={"source": source, "recipe": {"type": "image", "size": 8}}
+        )
+
+    return lay_out
+
+
+@pytest.mark.parametrize("kind", ANNOTATED)
+def test_edited_annotations_are_never_served_as_they_were_indexed(machines, lay_out, caplog, kind):
+    first = machines.index(lay_out("here", kind, 1))
+    for name, time_of_files in (("copy", 2), ("layer", 1), ("here", 2)):
+        caplog.clear()
+        joined = machines.open(file := lay_out(name, kind, time_of_files, word="dog"))
+        assert joined.version == open_pipeline(file, "it").version != first.version, name
+        assert "scanned here" in caplog.text and str(machines.folder / name) in caplog.text
+
+
+@pytest.mark.parametrize("kind", ANNOTATED)
+def test_a_variable_that_points_at_a_superset_serves_all_of_it(machines, lay_out, caplog, kind):
+    first = machines.index(lay_out("small", kind, 1))
+    assert machines.open(lay_out("copy", kind, 2)).version == first.version
+    assert ("scanned here" in caplog.text) == (kind in ("table-parquet", "table-arrow"))
+    for name, time_of_files in (("large", 1), ("larger-copy", 2)):
+        assert len(machines.open(lay_out(name, kind, time_of_files, count=3)).default) == 3
+
+
+def test_a_class_that_only_another_split_has_counts_in_a_copy(tmp_path, machines, monkeypatch):
+    file = write_pipelines(tmp_path, it=image_entry("folder", "${DATA}", split="val"))
+    for name, classes in (("small", "b"), ("large", "ab")):
+        training = {f"train/{each}/0.png": png() for each in classes}
+        write_files(tmp_path / name, training | {"val/b/0.png": png()})
+        monkeypatch.setenv("DATA", str(tmp_path / name))
+        assert machines.open(file).source.fields(0)["label"] == classes.index("b")
+
+
+def test_a_running_jobs_version_keeps_the_annotations_that_it_had(machines, lay_out):
+    old = machines.index(lay_out("here", "folder-captions", 1))
+    new = machines.open(lay_out("here", "folder-captions", 2, word="dog"))
+    revived = opening.revive_from_store(new, old.version, new.cache_dir)
+    assert [each.source.fields(1)["caption"] for each in (revived, new)] == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "place"),
+    [*(("yolo-labels", it) for it in ("images", "labels", "")), ("yolo-list", "labels")],
+)
+def test_the_store_is_refused_in_a_folder_that_only_a_data_yaml_names(
+    machines, lay_out, kind, place
+):
+    (spec,) = read_pipelines(lay_out("here", kind, 1))
+    blueprint = Blueprint(spec.with_store(str(machines.folder / "here" / place / "store"), SCAN))
+    with pytest.raises(InvalidInput, match="lies inside the data"):
+        sharing.Sharing(blueprint, machines.cache()).refuse_data_folder()
+
+
+@pytest.mark.parametrize(
+    "source", [{"type": "table", "path": "rows.csv"}, {"type": "folder", "path": "set"}]
+)
+def test_nothing_is_published_where_a_table_or_a_link_leads(tmp_path, machines, caplog, source):
+    write_files(tmp_path, {"far/0.png": png(), "rows.csv": "file\nfar/0.png", "set/a/0.png": png()})
+    (tmp_path / "set/b").symlink_to(tmp_path / "far")
+    machines.store = tmp_path / "far/store"
+    machines.index(
+        write_pipelines(tmp_path, it={"source": source, "recipe": {"type": "image", "size": 8}})
+    )
+    assert "lies inside the data" in caplog.text and not machines.store.exists()
 
 
 def test_a_file_that_the_start_did_not_try_is_checked_when_it_is_read(machines, album, monkeypatch):
@@ -164,13 +307,16 @@ def test_a_changed_file_is_named_and_half_a_copy_replaces_nothing(machines, albu
     assert machines.open(album.file).version == whole.version
 
 
-def test_added_files_wait_for_a_scan_which_reads_only_them(machines, album, touched, monkeypatch):
+def test_added_files_wait_for_a_scan_which_reads_only_them(
+    machines, album, touched, monkeypatch, caplog
+):
     monkeypatch.setattr(checksums, "windows_of", lambda sizes: [])
     machines.open(album.file)  # the first start fills an empty store
     album.add(1)
     assert len(machines.open(album.file).default) == 12
+    assert f"files have come or gone in {album.folder / 'photos'}" in caplog.text
     touched.clear()
-    assert len(machines.index(album.file).default) == 13 and touched == ["/", "987.png"]
+    assert len(machines.index(album.file).default) == 13 and touched == ["", "/", "987.png"]
     assert len(machines.open(album.file).default) == 13
 
 
@@ -199,7 +345,7 @@ def test_a_path_that_is_spelt_otherwise_is_listed_but_not_read(
     (machines.folder / "mount").symlink_to(album.folder)
     touched.clear()
     assert machines.open(file_at(machines.folder / "mount")).version == first.version
-    assert touched == ([] if "$" in spelling else ["/"])
+    assert touched == ([] if "$" in spelling else ["", "/"])
 
 
 def test_a_wider_pattern_is_not_served_from_the_narrower_ones_index(

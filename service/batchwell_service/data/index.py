@@ -159,6 +159,14 @@ class Texts:
         for start, end in itertools.pairwise(self._starts):
             yield str(self._bytes[start:end], "utf-8", "surrogateescape")
 
+    def joined(self, count: int) -> Iterator[str]:
+        """So many at a time, with a NUL between them."""
+        starts, data = np.asarray(self._starts), np.asarray(self._bytes)
+        for first in range(0, len(self), count):
+            some = starts[first : first + count + 1]
+            parted = np.insert(data[some[0] : some[-1]], some[1:-1] - some[0], 0)
+            yield str(parted.data, "utf-8", "surrogateescape")
+
     def buffers(self) -> tuple[memoryview, memoryview]:
         """The int64 starts, and the bytes."""
         return self._starts, self._bytes

@@ -163,7 +163,7 @@ class Blueprint:
 
     def current_indexes(self, cache_dir: Path, **for_trial: Any) -> list[Index]:
         """Those of the sources, and then the recipe's and the choice's, if they have one."""
-        taken = {}
+        taken = None
         if self.spec.store:
             with Sharing(self, cache_dir) as sharing:
                 taken = sharing.take()

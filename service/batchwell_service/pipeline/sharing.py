@@ -19,11 +19,13 @@ from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import Url
 from batchwell_service.data import index_cache
-from batchwell_service.data.index import FORMAT, Index, Scan
+from batchwell_service.data.index import FORMAT, Index, Scan, Texts
 from batchwell_service.data.index_store import Blob, Damaged, IndexStore, Record, store_location
-from batchwell_service.data.storage.locations import Location
+from batchwell_service.data.storage.locations import Location, below
 from batchwell_service.pipeline.config import NEWEST, SCAN
 from batchwell_service.pipeline.sourcing import Sourcing
+from batchwell_service.sources import survey
+from batchwell_service.sources.files import FileTable
 from batchwell_service.sources.fitting import copied_tables, fit
 
 if TYPE_CHECKING:
@@ -49,7 +51,6 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
         self._name, self._wanted = blueprint.spec.name, blueprint.spec.store.wanted
         self._store = IndexStore(store_location(blueprint.spec.store.location), cache_dir)
         self._cache_dir, self._slots = cache_dir, list(_slots(blueprint))
-        self._places = [place for each in blueprint.source for place in each.options.locations()]
         layouts = [_layout(each.options.locations()) for each in blueprint.source]
         self._written = fingerprint(blueprint.spec.written_source, layouts)
         self._folder = fingerprint(self._name)
@@ -110,7 +111,7 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
             names.insert(0, f"{self._folder}/{version}")
         if not (own and names):
             return
-        self.refuse_data_folder()
+        self.refuse_data_folder(indexes)
         known = newest.indexes if newest and not replaces else {}
         blobs = {
             key: known[key]
@@ -127,9 +128,23 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
     def has_indexes(self) -> bool:
         return any(slot.key for slot in self._slots)
 
-    def refuse_data_folder(self) -> None:
-        for place in self._places:
-            if _resolved(self._store.location).startswith(_resolved(place)):
+    def refuse_data_folder(self, indexes: Sequence[Index] = ()) -> None:
+        """Only the indexes tell where links, and the names in a table, lead."""
+        places, store = [], _resolved(self._store.location)
+        for slot, index in itertools.zip_longest(self._slots, indexes):
+            if not (source := slot.source):
+                continue
+            with contextlib.suppress(InvalidInput):  # the scan will tell of it
+                places += source.type.data_folders(source.options)
+            scan = index and index.as_scan()
+            roots = source.type.settle(source.options, scan, self._cache_dir) if scan else {}
+            for table, root in roots.items():
+                folders = {name.rpartition("/")[0] for name in Texts(scan.arrays, f"{table}.names")}
+                # One shard or table does not make the folder that it lies in the data's.
+                folders -= {""} if table in ("shards", "tables") else set()
+                places += [below(root, folder) for folder in sorted(folders)]
+        for place in places:
+            if store.startswith(_resolved(place)):
                 raise InvalidInput(
                     f"--index-store {self._where} lies inside the data at {place}, which are "
                     "never written to; choose a place outside them"
@@ -167,19 +182,38 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
         if not (is_trusted or is_newer):
             return None
         index, stored, roots = self._fetch(slot, blob)
-        if own_time is None:
+        source = slot.source
+
+        def propose() -> None:
             index_cache.propose(self._as_index(stored, index), slot.settings, self._cache_dir)
+
         try:
-            copied = copied_tables(stored, roots)
-            if own_time is not None and is_newer and not copied:
-                index_cache.propose(self._as_index(stored, index), slot.settings, self._cache_dir)
-            if not (is_trusted and roots and slot.source):
+            grounds = source.grounds() if source else []
+            # A scan goes on from sizes and times, which other data can have too.
+            if (is_home := survey.is_home(grounds, stored)) and own_time is None:
+                propose()
+                if not is_trusted:
+                    return None
+            copied, grown = copied_tables(stored, roots), survey.compare(grounds, stored)
+            if source and (copied or not is_home):
+                source.type.refuse_other_contents(source.options, stored)
+            if is_newer and not copied:
+                propose()
+            if not (is_trusted and roots and source):
                 return None
-            fit(slot.source.type, slot.source.options, stored, copied)
-        except Changed as error:
+            for table, root in roots.items():
+                FileTable(stored, table, root).refuse_arrivals()
+            fit(source.type, source.options, stored, copied)
+        except (Changed, InvalidInput) as error:
             if is_trusted:
                 self._warn(f"{error}; if the data have changed for all, {_MEND}")
             return None
+        for folder in grown[:1]:
+            log.warning(
+                "pipeline %r: files have come or gone in %s since it was indexed; they count "
+                "after `batchwell reload`",
+                *(self._name, folder),
+            )
         if copied:
             log.info(
                 "pipeline %r: its files have other times than the stored index, but the same "

@@ -15,6 +15,7 @@ from batchwell_service.sources.base import scan_with_checksum
 from batchwell_service.sources.paired.holders import holder_entry
 from batchwell_service.sources.paired.options import PAIRABLE, PairedOptions
 from batchwell_service.sources.python.options import PythonOptions
+from batchwell_service.sources.survey import Ground, scan_with_survey
 from batchwell_service.usercode.importing import find_class
 
 
@@ -99,10 +100,10 @@ class Sourcing:
         ]
 
     def current_indexes(
-        self, cache_dir: Path, taken: Mapping[str, Index], **for_trial: Any
+        self, cache_dir: Path, taken: Mapping[str, Index] | None, **for_trial: Any
     ) -> list[Index]:
-        """Those that were `taken` from the index store, by `where`, need no scan."""
-        if not self.members and self.where in taken:
+        """Those `taken` from the index store, by `where`, need no scan. None means no store."""
+        if taken and not self.members and self.where in taken:
             return [taken[self.where]]
         indexes = []
         for member in self.members:
@@ -116,7 +117,12 @@ class Sourcing:
         if self.members:
             for_scan = for_scan | {"members": self._open_members(indexes, Reader())}
         scanner = functools.partial(scan_with_checksum, self.type, self.options, **for_scan)
+        if taken is not None:
+            scanner = functools.partial(scan_with_survey, self.grounds, scanner)
         return [current_index(self.settings(), scanner, cache_dir), *indexes]
+
+    def grounds(self) -> list[Ground]:
+        return list(self.type.grounds(self.options))
 
     def open(self, indexes: Sequence[Index], reader: Reader) -> Source:
         members = [self._open_members(indexes[1:], reader)] if self.members else []

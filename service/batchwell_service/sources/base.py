@@ -21,6 +21,7 @@ from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.checksums import BYTES, Parts, checksum_of
 from batchwell_service.sources.images import Images
+from batchwell_service.sources.survey import Ground
 
 DIGESTS = f"{LOCAL}digests"
 
@@ -55,6 +56,20 @@ class Source(ABC):
         With roots it stands in for a scan. Without, it is only the scan's `previous`.
         """
         return {}
+
+    @classmethod
+    def grounds(cls, options: Any) -> list[Ground]:
+        """What another machine must find alike before it may take this one's index."""
+        return []
+
+    @classmethod  # noqa: B027
+    def refuse_other_contents(cls, options: Any, stored: Scan) -> None:
+        """Raises Changed if a copy differs in annotations that lie among its pictures."""
+
+    @classmethod
+    def data_folders(cls, options: Any) -> list[Location]:
+        """Where its data lie, also by way of other files, so that nothing is written there."""
+        return list(options.locations())
 
     @classmethod
     def with_image_sizes(cls) -> type["Source"]:

@@ -12,8 +12,9 @@ from batchwell.wire.errors import BadSample, Changed, InvalidInput
 from batchwell_service.base.options import Url
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.reader import Reader
+from batchwell_service.data.scan_processes import Work, for_each_shard
 from batchwell_service.data.scanning import CONCURRENT_READS, in_parallel
-from batchwell_service.data.storage import Entry, open_store
+from batchwell_service.data.storage import Entry, Store, open_store
 from batchwell_service.data.storage.ahead import Wish
 from batchwell_service.data.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
 from batchwell_service.data.storage.base import MISSING as MISSING
@@ -21,7 +22,8 @@ from batchwell_service.sources.checksums import Parts
 
 Span = tuple[int, int]  # start and length
 RESCAN = "to use the data as they are now, run `batchwell reload` or restart, and make a new loader"
-_MOST_ASKED_ONE_BY_ONE = 1000  # of remote files; more are listed
+MOST_ASKED_ONE_BY_ONE = 1000  # of remote files; more are listed
+_LEAST_FOR_PROCESSES, _NAMES_AT_ONCE = 300_000, 16_384  # fewer files are asked before they start
 
 
 def require_folder(path: Path, option: str) -> None:
@@ -32,9 +34,31 @@ def require_folder(path: Path, option: str) -> None:
 
 def stat_files(root: Path | Url, names: Sequence[str]) -> tuple[Array, Array]:
     """Sizes and modification times. An empty name stands for a file known to be missing."""
-    numbers = np.fromiter(open_store(root).stat_all(names), np.int64)
-    sizes, mtimes = numbers.reshape(-1, 2).T.copy()
+    sizes, mtimes = np.fromiter(open_store(root).stat_all(names), np.int64).reshape(-1, 2).T.copy()
     return sizes, mtimes
+
+
+def states_of(store: Store, names: Texts | list[str]) -> Array:
+    """A size and a stamp for each."""
+    if not store.is_remote and isinstance(names, Texts) and len(names) >= _LEAST_FOR_PROCESSES:
+        jobs = [(0, some) for some in names.joined(_NAMES_AT_ONCE)]
+        packed = for_each_shard(Work(_packed_states, store), jobs, threads=1, is_large=True)
+        return np.frombuffer(b"".join(packed), np.int64).reshape(-1, 2)
+    if not store.is_remote:
+        return np.fromiter(store.stat_all(names), np.int64).reshape(-1, 2)
+    entries: Iterable[Entry | None] = in_parallel(store.stat, names, CONCURRENT_READS)
+    if store.can_list and len(names) > MOST_ASKED_ONE_BY_ONE:
+        listed = {
+            folder + name: Entry(*state)
+            for folder, files in store.walk()
+            for name, *state in zip(files.names(), files.sizes, files.stamps, strict=True)
+        }
+        entries = (listed.get(name) or store.stat(name) for name in names)
+    return np.fromiter((each or (MISSING, 0) for each in entries), np.dtype((np.int64, 2)))
+
+
+def _packed_states(store: Store, names: str) -> bytes:
+    return states_of(store, names.split("\0")).tobytes()
 
 
 def pack_files(table: str, names: Iterable[str], sizes: Array, mtimes: Array) -> dict[str, Array]:
@@ -79,6 +103,13 @@ class FileTable:
         self._refuse(np.arange(len(states)) if numbers is None else numbers, states, False, "")
         return states[:, 1].copy()
 
+    def refuse_arrivals(self) -> None:
+        """Raises Changed if a file is here that the scan missed."""
+        names = (self.names[at] for at in np.flatnonzero(self.sizes == MISSING).tolist())
+        missed = list(filter(None, names))
+        for at in np.flatnonzero(self._states_now(missed)[:, 0] != MISSING).tolist():
+            raise Changed(f"{self._store.where(missed[at])} was missing when it was made")
+
     def _refuse(self, numbers: Array, states: Array, is_touched: Array | bool, since: str) -> None:
         sizes = self.sizes[numbers]
         for at in np.flatnonzero((sizes != MISSING) & ((states[:, 0] != sizes) | is_touched)):
@@ -86,19 +117,7 @@ class FileTable:
             raise Changed(f"{self.where(int(numbers[at]))} {fate}{since}")
 
     def _states_now(self, names: Texts | list[str]) -> Array:
-        """A size and a stamp for each."""
-        store = open_store(self.root, is_patient=True)
-        if not store.is_remote:
-            return np.fromiter(store.stat_all(names), np.int64).reshape(-1, 2)
-        entries: Iterable[Entry | None] = in_parallel(store.stat, names, CONCURRENT_READS)
-        if store.can_list and len(names) > _MOST_ASKED_ONE_BY_ONE:
-            listed = {
-                folder + name: Entry(*state)
-                for folder, files in store.walk()
-                for name, *state in zip(files.names(), files.sizes, files.stamps, strict=True)
-            }
-            entries = (listed.get(name) or store.stat(name) for name in names)
-        return np.fromiter((each or (MISSING, 0) for each in entries), np.dtype((np.int64, 2)))
+        return states_of(open_store(self.root, is_patient=True), names)
 
     def entry(self, number: int) -> Entry:
         return Entry(int(self.sizes[number]), int(self.stamps[number]))

@@ -37,7 +37,7 @@ def split_pattern(path: Path | Url, suffixes: Collection[str]) -> tuple[Path | U
 
 def find_files(store: Store, pattern: str, suffix: str) -> list[tuple[str, Entry]]:
     """Without a pattern, all that have the suffix."""
-    names, files = _names(store, pattern, suffix), []
+    names, files = matching_names(store, pattern, suffix), []
     for name, entry in zip(names, in_parallel(store.stat, names, CONCURRENT_READS), strict=True):
         if entry is None:
             raise InvalidInput(f"{store.where(name)} does not exist; correct the option 'path'")
@@ -45,7 +45,7 @@ def find_files(store: Store, pattern: str, suffix: str) -> list[tuple[str, Entry
     return files
 
 
-def _names(store: Store, pattern: str, suffix: str) -> list[str]:
+def matching_names(store: Store, pattern: str, suffix: str) -> list[str]:
     in_any_case = "".join(f"[{letter}{letter.upper()}]" for letter in suffix)
     names = []
     for each in _expand(pattern or f"**/*.{in_any_case}"):

@@ -21,6 +21,7 @@ from batchwell_service.data.storage import open_store
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import changed, require_folder, stat_files
+from batchwell_service.sources.survey import Ground, one_file
 
 MAX_CAPTIONS_BYTES = 2 << 30
 _DEV_CAPTIONS = 5000
@@ -89,6 +90,10 @@ class PrecompSource(Source):
             lambda _, start, length: data[start : start + length].tobytes(),
             lambda _: version,
         )
+
+    @classmethod
+    def grounds(cls, options: PrecompOptions) -> list[Ground]:
+        return [one_file(options.captions_file)]
 
     def __init__(self, options: PrecompOptions, index: Index) -> None:
         super().__init__(options, index)

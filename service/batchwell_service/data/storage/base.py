@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -60,6 +60,10 @@ class Store(ABC):
     @abstractmethod
     def walk(self) -> Iterator[tuple[str, Files]]:
         """Each folder but junk, as "" or "a/b/", with its files, in no set order."""
+
+    def names(self, top: str = "") -> Iterator[tuple[str, Sequence[str]]]:
+        """As `walk`, from a folder down, for one who needs no sizes or stamps."""
+        return ((it, files.names().all()) for it, files in self.walk() if it.startswith(top))
 
     @abstractmethod
     def children(self, folder: str = "") -> tuple[list[str], list[str]]:

@@ -28,24 +28,36 @@ class DiskStore(Store):
         return self._prefix + name if name else str(self.root)
 
     def walk(self) -> Iterator[tuple[str, Files]]:
-        pending: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
+        for folder, found in self._folders(""):
+            files, (kept, asked) = Files(), itertools.tee(found)
+            states = self.stat_all(folder + each.name for each in asked)
+            for each, size, stamp in zip(kept, states, states, strict=True):
+                if size != MISSING or each.is_symlink():
+                    files.add(each.name, Entry(size, stamp))
+            yield folder, files
+
+    def names(self, top: str = "") -> Iterator[tuple[str, list[str]]]:
+        return ((folder, [each.name for each in found]) for folder, found in self._folders(top))
+
+    def _folders(self, top: str) -> Iterator[tuple[str, Iterator[os.DirEntry[str]]]]:
+        """Each with what is neither a folder nor junk, which the caller takes in full."""
+        pending: list[tuple[str, frozenset[tuple[int, int]]]] = [(top, frozenset())]
+
+        def entries(folder: str, above: frozenset[tuple[int, int]]) -> Iterator[os.DirEntry[str]]:
+            with os.scandir(self._prefix + folder) as found:
+                for each in found:
+                    if is_junk(each.name):
+                        continue
+                    if each.is_file(follow_symlinks=False) or not os.path.isdir(each):
+                        yield each
+                    else:
+                        pending.append((f"{folder}{each.name}/", above))
+
         while pending:
             folder, above = pending.pop()
             status = os.stat(self._prefix + folder)
-            if (inode := (status.st_dev, status.st_ino)) in above:  # a link back up
-                continue
-            files = Files()
-            with os.scandir(self._prefix + folder) as found:
-                kept, asked = itertools.tee(each for each in found if not is_junk(each.name))
-                states = self.stat_all(folder + each.name for each in asked)
-                for each, size, stamp in zip(kept, states, states, strict=True):
-                    if size != MISSING:
-                        files.add(each.name, Entry(size, stamp))
-                    elif os.path.isdir(each):
-                        pending.append((f"{folder}{each.name}/", above | {inode}))
-                    elif each.is_symlink():
-                        files.add(each.name, Entry(MISSING, 0))
-            yield folder, files
+            if (inode := (status.st_dev, status.st_ino)) not in above:  # or it is a link back up
+                yield folder, entries(folder, above | {inode})
 
     def children(self, folder: str = "") -> tuple[list[str], list[str]]:
         with os.scandir(self._prefix + folder) as found:

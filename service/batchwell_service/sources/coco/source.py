@@ -17,6 +17,7 @@ from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import DataPath
 from batchwell_service.base.text import Encoding
 from batchwell_service.data.imaging.decode import decode_image
+from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.poses.skeleton import Name, SkeletonOptions
@@ -46,6 +47,7 @@ from batchwell_service.sources.lookalikes import lookalikes_near
 from batchwell_service.sources.objects import ObjectSource
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
+from batchwell_service.sources.survey import Ground, one_file, tree
 
 _REQUESTED, _STAMP = f"{LOCAL}requested", f"{LOCAL}stamp"
 
@@ -112,6 +114,12 @@ class CocoSource(PoseSource):
     @classmethod
     def settle(cls, options: CocoOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
         return {"photos": options.images, **({"masks": options.masks} if options.masks else {})}
+
+    @classmethod
+    def grounds(cls, options: CocoOptions) -> list[Ground]:
+        # With `skip_missing` the index does not say which photos it lacks.
+        photos = Ground(options.images, lambda store: tree(store, IMAGE_SUFFIXES), lambda _: ())
+        return [*map(one_file, CocoSource._files(options)), *[photos] * options.skip_missing]
 
     def __init__(self, options: CocoOptions, index: Index) -> None:
         super().__init__(options, index, options.images)

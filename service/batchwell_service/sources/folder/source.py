@@ -17,11 +17,13 @@ from batchwell_service.sources.annotations import Annotations
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import FileTable
 from batchwell_service.sources.folder.classes import kohya_parts
+from batchwell_service.sources.folder.grounds import grounds_of
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.folder.scan import LOOKALIKES, scan_folders
 from batchwell_service.sources.heads import refuse_other_head
 from batchwell_service.sources.image_set import ImageSet
 from batchwell_service.sources.lookalikes import lookalikes_near
+from batchwell_service.sources.survey import Ground
 
 
 class FolderSource(ImageSet):
@@ -39,6 +41,10 @@ class FolderSource(ImageSet):
     @classmethod
     def settle(cls, options: FolderOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
         return {f"folder{number}": root for number, root in enumerate(options.roots)}
+
+    @classmethod
+    def grounds(cls, options: FolderOptions) -> list[Ground]:
+        return [ground for root in options.roots for ground in grounds_of(root, options)]
 
     def __init__(self, options: FolderOptions, index: Index) -> None:
         super().__init__(options, index)

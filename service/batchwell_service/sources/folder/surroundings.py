@@ -14,6 +14,7 @@ from batchwell_service.sources.folder.metadata import MetadataFile, find_metadat
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.labels import refuse_other_numbers
 from batchwell_service.sources.splits import is_training, is_wrapper, split_word, splits_among
+from batchwell_service.sources.survey import Listing, by_folder
 
 
 class Surroundings:
@@ -67,6 +68,14 @@ class Surroundings:
         """Changes when what is read from here does."""
         files = filter(None, [self.metadata, *self._files.values()])
         return [self.name, self._folders, [[each.table.name, *each.table.entry] for each in files]]
+
+    def listing(self) -> Listing:
+        """The names that `state` rests on. The folder's own counts only where it is read."""
+        files = filter(None, [self.metadata, *self._files.values()])
+        names = [each.table.name for each in files]
+        names += [f"{split}/{name}" for split, inner in self._folders.items() for name in inner]
+        is_read = self.metadata or self._options.layout == "kohya"
+        return by_folder([*names, self.name] if is_read else names)
 
     def folder_classes(self, own: set[str]) -> set[str]:
         return self._settled(own, self._folders)

@@ -25,6 +25,7 @@ from batchwell_service.sources.files import MISSING, changed
 from batchwell_service.sources.heads import heads_checksum, read_head
 from batchwell_service.sources.image_set import ImageSet, ImageSetOptions, suffix_of
 from batchwell_service.sources.lmdb.database import Database, open_database
+from batchwell_service.sources.survey import Ground, one_file
 
 _STAMP = f"{LOCAL}stamp"
 _META_INFO = "meta_info.txt"
@@ -71,6 +72,10 @@ class LmdbSource(ImageSet):
                 return bytes((value or b"")[start : start + length])
 
         return Parts(found["lengths"], read, lambda item: (version, keys[item]))
+
+    @classmethod
+    def grounds(cls, options: LmdbOptions) -> list[Ground]:
+        return [one_file(_data_file(options.path).with_name(_META_INFO))]
 
     def __init__(self, options: LmdbOptions, index: Index) -> None:
         super().__init__(options, index)

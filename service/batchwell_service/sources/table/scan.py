@@ -20,7 +20,7 @@ from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.index_cache import scans_cache_dir
 from batchwell_service.data.reader import Reader
 from batchwell_service.data.scanning import in_parallel, with_progress
-from batchwell_service.data.storage import Store, open_store
+from batchwell_service.data.storage import Entry, Store, open_store
 from batchwell_service.data.storage.base import MISSING
 from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.annotations import note_no_classes
@@ -29,6 +29,7 @@ from batchwell_service.sources.heads import heads_checksum
 from batchwell_service.sources.labels import by_value, class_name, refuse_other_numbers, unlabelled
 from batchwell_service.sources.patterns import split_pattern
 from batchwell_service.sources.splits import training_files
+from batchwell_service.sources.survey import Ground, Listing, by_folder
 from batchwell_service.sources.table import embedded, named
 from batchwell_service.sources.table.finding import Found, find_tables
 from batchwell_service.sources.table.options import TableOptions
@@ -60,9 +61,7 @@ def scan_table(options: TableOptions, previous: Index | None, need: Need) -> Sca
 
         store = opened(root)
         found = find_tables(store, pattern, options)
-        if not (options.split or options.classes) and (
-            training := training_files(options.path, FORMATS)
-        ):
+        if training := _training_files(options):
             theirs = opened(training[0])
             stats = ((name, theirs.stat(name)) for name in training[1])
             twins = [TableFile(theirs, name, entry) for name, entry in stats if entry]
@@ -77,6 +76,29 @@ def scan_table(options: TableOptions, previous: Index | None, need: Need) -> Sca
     if need == "sizes" and scan.facts["holder"]:
         _measure(scan, options)
     return scan
+
+
+def grounds_of(options: TableOptions) -> list[Ground]:
+    root, pattern = split_pattern(options.path, FORMATS)
+
+    def listing(store: Store) -> Listing:
+        return by_folder(
+            file.name for files in find_tables(store, pattern, options) for file in files
+        )
+
+    def holds_pictures(store: Store, name: str) -> bool:
+        file = TableFile(store, name, store.stat(name) or Entry(0, 0))
+        is_binary = file.format in ("Parquet", "Arrow")
+        return is_binary and "binary" in str(open_tables([file], options, (), ())[0].schema.types)
+
+    grounds = [Ground(root, listing, list, holds_pictures)]
+    if training := _training_files(options):
+        grounds.append(Ground(training[0], lambda _: by_folder(training[1]), list, holds_pictures))
+    return grounds
+
+
+def _training_files(options: TableOptions) -> tuple[Location, list[str]] | None:
+    return None if options.split or options.classes else training_files(options.path, FORMATS)
 
 
 def unpacking_folder(options: TableOptions, leaf: str, cache_dir: Path) -> dict[str, Array]:

@@ -22,11 +22,13 @@ from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.image_set import ImageSet
 from batchwell_service.sources.labels import label_facts
 from batchwell_service.sources.lookalikes import lookalikes_near
+from batchwell_service.sources.survey import Ground
 from batchwell_service.sources.table.options import TableOptions
 from batchwell_service.sources.table.pictures import Pictures
 from batchwell_service.sources.table.rows import Rows
 from batchwell_service.sources.table.scan import (
     Need,
+    grounds_of,
     root_of,
     scan_table,
     size_in,
@@ -60,6 +62,10 @@ class TableSource(ImageSet):
         if "file_of" in stored.arrays:
             roots["pictures"] = options.images or root_of(options)
         return roots
+
+    @classmethod
+    def grounds(cls, options: TableOptions) -> list[Ground]:
+        return grounds_of(options)
 
     @classmethod
     def with_image_sizes(cls) -> type[Source]:

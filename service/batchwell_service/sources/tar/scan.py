@@ -3,13 +3,16 @@
 import collections
 import contextlib
 import io
+import itertools
 import json
+import struct
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from batchwell.wire.batch import Array
-from batchwell.wire.errors import InvalidInput
+from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import Index, Scan, Texts
 from batchwell_service.data.journal import current_journal, key_of
@@ -35,10 +38,19 @@ from batchwell_service.sources.splits import (
     training_files,
 )
 from batchwell_service.sources.tar.layout import Layout
-from batchwell_service.sources.tar.shard import NUMBERS, SUFFIXES, TEXTS, TarOptions, scan_shard
+from batchwell_service.sources.tar.shard import (
+    NUMBERS,
+    SUFFIXES,
+    TEXT_SPANS,
+    TEXTS,
+    TarOptions,
+    scan_shard,
+)
 
 Arrays = dict[str, Array]
 _LEAST_FOR_PROCESSES = 256 << 20  # bytes; less is scanned sooner than they would start
+_MOST_TEXTS_ALONE = 200_000  # likewise, to compare
+_OF_A_SHARD = ("summary", TEXT_SPANS)
 _LEFT_OUT = {
     "further": (
         "images",
@@ -92,6 +104,35 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
     return scan
 
 
+def refuse_other_texts(options: TarOptions, stored: Scan) -> None:
+    """A shard keeps its size when a caption or a label in it is edited."""
+    names, (starts, data) = (
+        Texts(stored.arrays, "shards.names"),
+        Texts(stored.arrays, TEXT_SPANS).buffers(),
+    )
+    noted = [data[start:end] for start, end in itertools.pairwise(starts)]
+    root = split_pattern(options.path, SUFFIXES)[0]
+    with contextlib.closing(open_store(root, is_patient=True)) as store:
+        shards = zip(names, stored["shards.sizes"].tolist(), noted, strict=True)
+        jobs = [(0, name, size, each[:-8].hex()) for name, size, each in shards]
+        is_large, threads = len(data) > 16 * _MOST_TEXTS_ALONE, 32 if store.is_remote else 1
+        hashes = for_each_shard(Work(_hash_of_texts, store), jobs, threads, is_large)
+        hashes = with_progress(hashes, len(jobs), "Comparing shards")
+        for name, each, found in zip(names, noted, hashes, strict=True):
+            if found != each[-8:]:
+                raise Changed(f"{store.where(name)} holds other texts")
+
+
+def _hash_of_texts(store: Store, name: str, size: int, spans: str) -> bytes:
+    digest = xxhash.xxh3_64()
+    if spans:
+        with store.open(name, size, reads_ahead=False) as file:
+            for start, length in struct.iter_unpack("qq", bytes.fromhex(spans)):
+                file.seek(start)
+                digest.update(file.read(length))
+    return digest.digest()
+
+
 def _refuse_splits(names: list[str], options: TarOptions) -> None:
     if splits := splits_among(names):
         other = next(n for n in splits if split_word(n) != split_word(splits[0]))
@@ -140,7 +181,8 @@ def _part(index: Index, shard: int) -> Arrays:
     """One shard's share of an index, as `scan_shard` gave it."""
     first, end = index["starts"][shard : shard + 2]
     part = {name: index[name][first:end] for name in NUMBERS}
-    for name, a, b in (*((text, first, end) for text in TEXTS), ("summary", shard, shard + 1)):
+    for name in (*TEXTS, *_OF_A_SHARD):
+        a, b = (first, end) if name in TEXTS else (shard, shard + 1)
         starts = index[f"{name}.starts"][a : b + 1]
         part[f"{name}.bytes"] = index[f"{name}.bytes"][starts[0] : starts[-1]]
         part[f"{name}.starts"] = starts - starts[0]
@@ -149,7 +191,7 @@ def _part(index: Index, shard: int) -> Arrays:
 
 def _joined(parts: list[Arrays]) -> Arrays:
     arrays = {"starts": np.cumsum([0, *(len(part["sizes"]) for part in parts)], dtype=np.int64)}
-    for name in (*TEXTS, "summary"):
+    for name in (*TEXTS, *_OF_A_SHARD):
         lengths = [np.diff(part.pop(f"{name}.starts")) for part in parts]
         arrays[f"{name}.starts"] = np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int64)
     for name in list(parts[0]):

@@ -5,17 +5,20 @@ import contextlib
 import functools
 import json
 import re
+import tarfile
+from array import array
 from collections.abc import Callable, Collection
 from typing import Any, Literal
 
 import numpy as np
+import xxhash
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import DataLocation
 from batchwell_service.base.text import decode_text
 from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
-from batchwell_service.data.index import TextPacker, pack_texts
+from batchwell_service.data.index import LOCAL, TextPacker, pack_texts
 from batchwell_service.data.storage import Store
 from batchwell_service.sources.annotations import (
     MAX_CAPTION_BYTES,
@@ -38,6 +41,8 @@ from batchwell_service.sources.tar.skipping import SkippingFile
 SUFFIXES = ("tar", "tgz")
 TEXTS = ("members", "captions", "records")
 NUMBERS = ("spans", "sizes", "heads")
+# For each shard, where its texts lie, as int64 starts and lengths, and then a hash of them all.
+TEXT_SPANS = f"{LOCAL}text_spans"
 _WHOLE_NUMBER = re.compile(r"\s*([+-]?\d{1,18})(\.0*)?\s*")  # 3.0 is how pandas writes it
 
 
@@ -48,7 +53,7 @@ class TarOptions(LayoutOptions):
 
 
 def scan_shard(store: Store, options: TarOptions, name: str, size: int) -> dict[str, Array]:
-    """TEXTS and NUMBERS with a line for each sample, and one `summary` in JSON."""
+    """TEXTS and NUMBERS with a line for each sample, one `summary` in JSON, and TEXT_SPANS."""
     shard = _Shard(store.where(name), options)
     with store.open(name, size, not store.is_remote) as opened:
         file: Any = SkippingFile(opened) if store.is_remote else opened
@@ -77,6 +82,7 @@ class _Shard:
         self._chosen: set[Text] = set()
         self._overruled: list[str] = []  # the .cls members that replace a .json member's label
         self._has_rival_labels = False
+        self._text_spans, self._text_hash = array("q"), xxhash.xxh3_64()
 
     def add(self, member: Member, read: Callable[[int], bytes]) -> None:
         name, lower = member.name, member.name.lower()
@@ -98,6 +104,10 @@ class _Shard:
         elif kind := next((k for k in self._text_kinds if lower.endswith(f".{k}")), None):
             text = read(member.size) if member.size <= MAX_CAPTION_BYTES else member.size
             self._texts[Text(name[: -len(kind) - 1], kind)] = text
+            if isinstance(text, bytes):  # with a byte of its padding, which a longer one would fill
+                padded = text + b"\0" * bool(len(text) % tarfile.BLOCKSIZE)
+                self._text_spans.extend((member.start, len(padded)))
+                self._text_hash.update(padded)
         elif suffix_of(name) in IMAGE_SUFFIXES or suffix_of(name) in UNREAD_FORMATS:
             self._other_pictures.append(name)
         elif name.rpartition("/")[2] in (*METADATA, *UNREAD_METADATA):
@@ -148,6 +158,7 @@ class _Shard:
             **captions.arrays("captions"),
             **records.arrays("records"),
             **pack_texts("summary", [json.dumps(summary)]),
+            **pack_texts(TEXT_SPANS, [self._text_spans.tobytes() + self._text_hash.digest()]),
         }
 
     def _fields_in(self, role: str, text: Text) -> set[str]:

@@ -15,14 +15,15 @@ from batchwell_service.sources.files import FileTable, Span
 from batchwell_service.sources.heads import refuse_other_head
 from batchwell_service.sources.image_set import ImageSet
 from batchwell_service.sources.lookalikes import lookalikes_near
-from batchwell_service.sources.patterns import split_pattern
-from batchwell_service.sources.tar.scan import scan_shards
+from batchwell_service.sources.patterns import matching_names, split_pattern
+from batchwell_service.sources.survey import Ground, by_folder
+from batchwell_service.sources.tar.scan import refuse_other_texts, scan_shards
 from batchwell_service.sources.tar.shard import SUFFIXES, TarOptions
 
 
 class TarSource(ImageSet):
     options_type = TarOptions
-    index_version = 7
+    index_version = 8
 
     @classmethod
     def scan(cls, options: TarOptions, previous: Index | None) -> Scan | Index:
@@ -40,6 +41,17 @@ class TarSource(ImageSet):
     @classmethod
     def settle(cls, options: TarOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
         return {"shards": split_pattern(options.path, SUFFIXES)[0]}
+
+    @classmethod
+    def grounds(cls, options: TarOptions) -> list[Ground]:
+        root, pattern = split_pattern(options.path, SUFFIXES)
+        return [
+            Ground(root, lambda it: by_folder(matching_names(it, pattern, "tar")), lambda _: ())
+        ]
+
+    @classmethod
+    def refuse_other_contents(cls, options: TarOptions, stored: Scan) -> None:
+        refuse_other_texts(options, stored)
 
     def __init__(self, options: TarOptions, index: Index) -> None:
         super().__init__(options, index)

@@ -49,6 +49,15 @@ def find_layout(data: DataFile, split: str, root: Path | None) -> Layout:
     return Layout(Path(folder), [path[start:] for path in ordered], labels, strays, repeats)
 
 
+def find_places(data: DataFile, split: str, root: Path | None) -> tuple[list[Path], dict[str, str]]:
+    """The split's lists of photos, and each folder of photos with that of its labels."""
+    written = Paths(data, root)
+    places = [written.place_of(entry, split) for entry in data.entries(split)]
+    lists = [Path(place) for place in places if not os.path.isdir(place)]
+    places += [place.path for file in lists for _, place, _ in written.folders_listed(file)]
+    return lists, {place: _label_folder(place) for place in filter(os.path.isdir, places)}
+
+
 def _walk(folder: str) -> Iterator[str]:
     for below, files in open_store(Path(folder)).walk():
         prefix = os.path.join(folder, below)

@@ -60,6 +60,16 @@ class Paths:
         return found.path
 
     def listed(self, file: Path) -> Iterator[str]:
+        claims: dict[str, tuple[str, bool]] = {}
+        for written, place, names in self.folders_listed(file):
+            for name in names:
+                photo = os.path.join(place.path, name)
+                first, was_cut = claims.setdefault(photo, (written, place.is_cut))
+                if (was_cut or place.is_cut) and _parts(first) != _parts(written):
+                    raise _one_place(f"{file} lists", f"{first}/{name}", f"{written}/{name}", photo)
+                yield photo
+
+    def folders_listed(self, file: Path) -> Iterator[tuple[str, _Place, list[str]]]:
         """Lines start at the list's own folder, at the set's root, or at a folder between them."""
         folders = collections.defaultdict(list)
         for line in filter(None, map(_forward, read_text(file, self._data.encoding).splitlines())):
@@ -68,7 +78,6 @@ class Paths:
         between = [each for each in file.parents if each.is_relative_to(self._home)]
         roots = [self._home / self._base, self._home, self._data.file.parent]
         starts = list(dict.fromkeys([file.parent, *between, *roots]))
-        claims: dict[str, tuple[str, bool]] = {}
         for written, names in folders.items():
             places = list(self._places(starts, "", written))
             holding = (
@@ -77,13 +86,7 @@ class Paths:
                 if any(os.path.exists(os.path.join(place.path, name)) for name in names)
             )
             existing = (place for place in places if os.path.isdir(place.path))
-            place = next(holding, None) or next(existing, places[0])
-            for name in names:
-                photo = os.path.join(place.path, name)
-                first, was_cut = claims.setdefault(photo, (written, place.is_cut))
-                if (was_cut or place.is_cut) and _parts(first) != _parts(written):
-                    raise _one_place(f"{file} lists", f"{first}/{name}", f"{written}/{name}", photo)
-                yield photo
+            yield written, next(holding, None) or next(existing, places[0]), names
 
     def _follow(self, entry: str, split: str, sheds: bool = False) -> _Place | None:
         """With `sheds`, the last part of any path from elsewhere is tried alone."""

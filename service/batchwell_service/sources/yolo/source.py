@@ -13,8 +13,10 @@ from batchwell_service.base.findings import finding, findings
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import DataPath
 from batchwell_service.base.text import Encoding, read_text
+from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.poses.skeleton import NO_SKELETON, Name, SkeletonOptions
+from batchwell_service.data.storage import Store
 from batchwell_service.data.storage.locations import Location
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.files import (
@@ -28,9 +30,10 @@ from batchwell_service.sources.objects import ObjectSource, is_bare, object_fact
 from batchwell_service.sources.photo_sizes import measure_photos
 from batchwell_service.sources.pose import PoseSource, pack_table
 from batchwell_service.sources.pose_boxes import mend_objects, mend_people
+from batchwell_service.sources.survey import Ground, Listing, one_file, tree
 from batchwell_service.sources.yolo.data_file import DataFile
 from batchwell_service.sources.yolo.labels import Labels, first_oriented, read_labels
-from batchwell_service.sources.yolo.layout import Layout, find_layout
+from batchwell_service.sources.yolo.layout import Layout, find_layout, find_places
 
 _FOLDER, _STAMP = f"{LOCAL}folder", f"{LOCAL}stamp"
 _WAY = f"{LOCAL}way"  # to the folder, from the options' path
@@ -109,6 +112,28 @@ class YoloSource(PoseSource):
         if folder != Texts(stored.arrays, _FOLDER)[0]:
             stored.arrays |= pack_texts(_FOLDER, [folder]) | pack_texts(_STAMP, [""])
         return {"photos": Path(folder)}
+
+    @classmethod
+    def grounds(cls, options: YoloOptions) -> list[Ground]:
+        data = DataFile(_data_file(options.path), options.encoding)
+        lists, folders = find_places(data, options.split, options.root)
+        places = {Path(place) for pair in folders.items() for place in pair}
+        root = Path(os.path.commonpath(places or [data.file.parent]))
+
+        def listing(store: Store) -> Listing:
+            for top in sorted(place for place in places if places.isdisjoint(place.parents)):
+                below = "".join(f"{part}/" for part in top.relative_to(root).parts)
+                yield from tree(store, {*IMAGE_SUFFIXES, "txt"}, below)
+
+        labels = Ground(root, listing, lambda names: (n for n in names if n[-4:].lower() == ".txt"))
+        return [*map(one_file, [data.file, *lists]), labels]
+
+    @classmethod
+    def data_folders(cls, options: YoloOptions) -> list[Location]:
+        data = DataFile(_data_file(options.path), options.encoding)
+        pairs = find_places(data, options.split, options.root)[1].items()
+        folders = (place for pair in pairs for place in (*pair, os.path.commonpath(pair)))
+        return [*options.locations(), *map(Path, folders)]
 
     def __init__(self, options: YoloOptions, index: Index) -> None:
         super().__init__(options, index, Path(Texts(index.arrays, _FOLDER)[0]))
