@@ -18,7 +18,7 @@ log = logging.getLogger("batchwell")
 DRAIN_SECONDS = 25.0  # within the 30 s that Kubernetes allows by default
 _REDIS_PATIENCE_SECONDS = 8.0
 # Pipelines that open within this of the first get their worker processes together.
-_GATHERING_SECONDS = 3.0
+GATHERING_SECONDS = 3.0
 _POLL_SECONDS = 0.01
 
 
@@ -73,7 +73,7 @@ async def open_first(catalog: "Catalog", entries: "Entries") -> None:
     while catalog.scanning and not catalog.open_versions():
         await asyncio.sleep(_POLL_SECONDS)
     if loading := [each.loading for each in catalog.listings.values() if each.loading]:
-        await asyncio.wait(loading, timeout=_GATHERING_SECONDS)
+        await asyncio.wait(loading, timeout=GATHERING_SECONDS)
     if not catalog.open_versions():
         raise InvalidInput("\n".join(each.error or "" for each in catalog.listings.values()))
 

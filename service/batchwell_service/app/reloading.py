@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from batchwell.wire.errors import Error, Unavailable
+from batchwell_service.app.lifecycle import GATHERING_SECONDS
 from batchwell_service.app.outcomes import log_outcomes, outcomes_of
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.threads import on_daemon_thread
@@ -71,6 +72,15 @@ class Reloader:
             if ask and self._heard and None in ask.found.values():  # it is not in the store yet
                 self._heard.pop(ask.token, None)
 
+    async def open_old_versions(self) -> None:
+        """Those that running jobs need, in time for the first worker processes to get them too."""
+        if self._board and self._pool:
+            with contextlib.suppress(Unavailable):
+                self._hold_versions(await self._board.notices.read())
+        listings = self._catalog.listings.values()
+        if reviving := [task for listing in listings for task in listing.reviving.values()]:
+            await asyncio.wait(reviving, timeout=GATHERING_SECONDS)
+
     def start(self) -> None:
         self._running = asyncio.create_task(self._run())
         if self._gateway:
@@ -122,14 +132,17 @@ class Reloader:
         read = self._board.notices.recent if is_routine else self._board.notices.read
         self._others = [each for each in await read() if each.id != self._id]
         self._follow_asks()
-        for notice in self._others:
+        self._hold_versions(self._others)
+        if self._gateway:
+            self._gateway.cohorts.hear(each.starts for each in self._sharing_trainers())
+        return self._others
+
+    def _hold_versions(self, notices: list[Notice]) -> None:
+        for notice in notices:
             for versions, is_used in ((notice.used, True), (notice.offered, False)):
                 for name in versions:
                     for version in versions[name]:
                         self._catalog.hold(name, version, is_used)
-        if self._gateway:
-            self._gateway.cohorts.hear(each.starts for each in self._sharing_trainers())
-        return self._others
 
     def _follow_asks(self) -> None:
         asks = {each.ask.token: each.ask for each in self._others if each.ask}

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from pathlib import Path
 
 from batchwell_service.app import lifecycle
 from batchwell_service.app.reloading import Reloader
+from batchwell_service.app.tuning import give_back_free_memory
 from batchwell_service.base.threads import on_daemon_thread
 from batchwell_service.broker.base import Broker
 from batchwell_service.broker.embedded import EmbeddedBroker
@@ -24,6 +26,7 @@ log = logging.getLogger("batchwell")
 
 # In seconds. Its own workers can go on without Redis, so waiting costs more than giving up does.
 _REDIS_PATIENCE_WITH_WORKERS = 1.0
+_TICKS_BETWEEN_TRIMS = 120
 
 
 async def serve(
@@ -73,6 +76,7 @@ async def serve(
         stack.push_async_callback(reloader.close)
         await reloader.prepare()
         await lifecycle.open_first(catalog, entries)
+        await reloader.open_old_versions()
         await gateway.start(broker := await start_broker())
         signals.on_hangup(reloader.ask)
         reloader.start()
@@ -85,9 +89,11 @@ async def serve(
         if not place:  # else the parent says so, when all are
             ready = "ready at %s, with %d local workers and the %s broker"
             log.info(ready, addresses, workers, broker.kind)
-        while True:
+        for tick in itertools.count(1):
             await asyncio.sleep(0.25)
             await grpc.report_health()
+            if tick % _TICKS_BETWEEN_TRIMS == 0:
+                await on_daemon_thread(give_back_free_memory)
 
     async with contextlib.AsyncExitStack() as last, contextlib.AsyncExitStack() as stack:
         stack.callback(catalog.close)

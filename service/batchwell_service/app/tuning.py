@@ -25,6 +25,12 @@ def tune_service_process() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+def give_back_free_memory() -> None:
+    """The heaps keep what is freed, so they would stay as large as the worst moment made them."""
+    with contextlib.suppress(AttributeError, OSError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def cores_of_one_rank(world_size: int, local_world_size: Callable[[int], int]) -> int:
     """This trainer's share of the cores that the ranks on its machine have together."""
     own, together, ranks = own_cores(), _cores_of_local_ranks(), local_world_size(world_size)

@@ -39,6 +39,7 @@ async def work(
         stack.push_async_callback(reloader.close)
         await reloader.prepare()
         await lifecycle.open_first(catalog, entries)
+        await reloader.open_old_versions()
         stack.push_async_callback((worker := RedisWorker(runner, url)).close)
         await worker.start()
         signals.on_hangup(reloader.ask)
