@@ -50,7 +50,7 @@ class HeldGenerators:
         start, kinds = time.monotonic(), _kinds()
         # The global ones are seeded in their own way, and a user may have kept the last `lent`.
         others = [lent, random.random.__self__, np.random.random.__self__]  # type: ignore[attr-defined]
-        others.append(getattr(sys.modules.get("torch"), "default_generator", None))
+        others += torch_generators()
         found = reachable(self._roots, self._packages, lambda each: type(each) not in kinds)
         self._by_path = {
             path: each
@@ -63,6 +63,14 @@ class HeldGenerators:
         known = len(self._known_paths)
         self._known_paths.update(self._by_path)
         return len(self._known_paths) > known
+
+
+def torch_generators() -> list[Any]:
+    """The global ones: the CPU's, and each GPU's once this process uses CUDA."""
+    if not (torch := sys.modules.get("torch")):
+        return []
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return [torch.default_generator, *on_gpus]
 
 
 def _kinds() -> tuple[type, ...]:

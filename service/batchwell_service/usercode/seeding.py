@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from batchwell_service.usercode.generators import HeldGenerators, state_of
+from batchwell_service.usercode.generators import HeldGenerators, state_of, torch_generators
 
 T = TypeVar("T")
-_SEEDED_IF_IMPORTED = ("torch", "cv2")
 
 
 def seed_of(rng: np.random.Generator) -> str:
@@ -28,17 +27,17 @@ class Seeder:
     def run(self, seed: str, work: Callable[[], T], lent: object = None) -> T:
         """`lent` is a generator that `work` hands to the user's code, and that is left alone."""
         for attempt in itertools.count():
-            libraries, modules = _imported(), len(sys.modules)
+            at_hand, modules = _globals_at_hand(), len(sys.modules)
             _seed_globals(seed)
             if self._held:
                 self._held.seed(seed)
             self._seed, self._fresh_generators = seed, 0
             with self._seeding_fresh_generators():
                 result = work()
-            # `work` may have drawn from a library that it imported or a generator that it made.
+            # `work` may have drawn from a library or GPU that it began to use, or a new generator.
             has_more = bool(self._held and self._held.has_found_more(lent))
             has_more |= self._fresh_generators > 0 and len(sys.modules) != modules
-            if _imported() == libraries and not (has_more and attempt < 2):
+            if _globals_at_hand() == at_hand and not (has_more and attempt < 2):
                 break
         return result
 
@@ -62,9 +61,9 @@ class Seeder:
 
     def draws_in(self, work: Callable[[], T], rng: np.random.Generator) -> tuple[T, bool]:
         """Within `run`: what `work` returns, and whether it drew from any generator."""
-        torch, cv2 = sys.modules.get("torch"), sys.modules.get("cv2")
+        cv2 = sys.modules.get("cv2")
         generators = [rng, random.random.__self__, np.random.random.__self__]  # type: ignore[attr-defined]
-        generators += [torch.default_generator] if torch else []
+        generators += torch_generators()
 
         def states() -> list[Any]:
             held = self._held.states() if self._held else []
@@ -88,8 +87,8 @@ class Seeder:
         return int.from_bytes(digest.digest(bits // 8), "little")
 
 
-def _imported() -> list[str]:
-    return [name for name in _SEEDED_IF_IMPORTED if name in sys.modules]
+def _globals_at_hand() -> tuple[int, bool]:
+    return len(torch_generators()), "cv2" in sys.modules
 
 
 def _seed_globals(seed: str) -> None:
@@ -97,8 +96,8 @@ def _seed_globals(seed: str) -> None:
     bits = hashlib.blake2b(seed.encode(), digest_size=48).digest()
     random.seed(int.from_bytes(bits[:16], "little"))
     np.random.seed(np.frombuffer(bits[16:32], "<u4"))
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(int.from_bytes(bits[32:40], "little"))
+    for generator in torch_generators():
+        generator.manual_seed(int.from_bytes(bits[32:40], "little"))
     _seed_opencv(int.from_bytes(bits[40:44], "little", signed=True))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from batchwell._dataset.snapshots import generator_state, set_generator_state
-from batchwell_service.usercode.generators import HeldGenerators
+from batchwell_service.usercode.generators import HeldGenerators, torch_generators
 from batchwell_service.usercode.seeding import Seeder
 
 # Their datasets keep no generator in a module, and their code is slow to search.
@@ -60,12 +60,21 @@ class Maker:
     def make_in_trainer(self, task: Task) -> Any:
         """Leaves the trainer's generators as a worker would: untouched."""
         with _lending:
-            generators = [random, np.random, torch.default_generator, *self._held.found]
-            states = list(map(generator_state, generators))
+            generators = [random, np.random, *torch_generators(), *self._held.found]
+            states = {each: generator_state(each) for each in generators}
+
+            def fetch() -> Any:
+                try:
+                    return self._fetch(task)
+                finally:  # if that has started CUDA, its generators have only had their seed
+                    for each in set(torch_generators()) - states.keys():
+                        fresh = torch.Generator(each.device).manual_seed(each.initial_seed())
+                        states[each] = fresh.get_state()
+
             try:
-                return self.make(task)
+                return self._seeder.run(task.seed, fetch)
             finally:
-                for generator, state in zip(generators, states, strict=True):
+                for generator, state in states.items():
                     set_generator_state(generator, state)
 
     def _fetch(self, task: Task) -> Any:
