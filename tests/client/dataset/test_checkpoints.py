@@ -234,6 +234,42 @@ def test_a_look_in_the_middle_of_a_pass_is_not_what_a_checkpoint_holds():
     assert resumed.epoch == 0 and sorted([*seen, *resumed]) == list(range(9))
 
 
+@pytest.mark.parametrize("scored", [3, None])
+@pytest.mark.parametrize("kind", ["shuffled", "distributed"])
+def test_a_state_saved_after_a_pass_inside_the_loop_goes_on_with_the_loop(kind, scored):
+    def train(loader, states):
+        seen = []
+        for batch in loader:
+            seen += plain([batch])
+            if loader.step % 2 == 0:
+                assert list(itertools.islice(loader, scored))
+                states.append((len(seen), loader.state_dict()))
+        return seen
+
+    loader, states = DataLoader(Noisy(40), **ARGUMENTS[kind]()), []
+    whole, following = train(loader, states), plain(loader)
+    for taken, state in states[:2]:
+        resumed = DataLoader(Noisy(40), **ARGUMENTS[kind]())
+        resumed.load_state_dict(state)
+        assert (resumed.epoch, resumed.step) == (0, taken)
+        assert train(resumed, []) == whole[taken:] and plain(resumed) == following
+
+
+@pytest.mark.parametrize("sign", ["set_epoch", "a save", "a further epoch", None])
+def test_an_iterator_that_was_given_up_but_kept_is_not_what_a_state_holds(caplog, sign):
+    loader = DataLoader(range(9), None)
+    given_up = iter(loader)
+    assert [next(given_up), next(given_up)] == [0, 1]
+    for _ in range(1 + (sign == "a further epoch")):
+        if sign == "set_epoch":
+            loader.set_epoch(1)
+        for _ in loader:
+            if sign == "a save":
+                loader.state_dict()
+    assert loader.state_dict()["step"] == (0 if sign else 2)
+    assert ("still open at step 2" in caplog.text) == (sign is None)
+
+
 @pytest.mark.parametrize("seed", [0, None])
 def test_an_iterable_dataset_that_resumes_in_another_order_is_reported(caplog, seed):
     class Shuffled(data.IterableDataset):

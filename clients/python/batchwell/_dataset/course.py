@@ -33,6 +33,9 @@ class Course:
         self._resumed: tuple[State, State] | None = None  # as loaded, and of the pass that went on
         self._chosen_epoch: int | None = None
         self._epochs_as_loaded: list[Any] = []
+        self._epochs_as_begun: list[Any] = []
+        self._interrupted: State | None = None  # by the pass that began last
+        self._has_warned = False
         self._chance = Chance(loader)
         self._memories = Memories()
         self._kept_pool: Pool | None = None
@@ -51,7 +54,7 @@ class Course:
 
     @property
     def step(self) -> int:
-        return max(self.place.step - (0 if self.is_loaded else self.batches_ahead), 0)
+        return self._step_of(self.place)
 
     def choose_epoch(self, epoch: int) -> None:
         self._chosen_epoch = epoch
@@ -66,10 +69,12 @@ class Course:
             counts = before.is_under_way and (self.is_loaded or not self._is_a_look(before))
             epoch = before.epoch + counts if self._chosen_epoch is None else self._chosen_epoch
             begun = self._open(loader, epoch, before.seed)
-        for other in self._passes:
-            if other.state is before and not self._is_a_look(before):
-                weakref.finalize(begun, self._return_to, weakref.ref(other), begun.state)
+        self._interrupted = None
+        if (other := self._pass_at(before)) and not self._is_a_look(before):
+            weakref.finalize(begun, self._return_to, weakref.ref(other), begun.state)
+            self._interrupted = before if self._is_in_epoch_of(loader, before) else None
         self._passes.add(begun)
+        self._epochs_as_begun = epochs_of(loader)
         self.place, self._resumed = begun.state, resumed
         self.is_loaded, self._chosen_epoch = False, None
         begun.prefetch()
@@ -80,7 +85,7 @@ class Course:
             self.place = State(self.place.epoch + 1, seed=self.place.seed)
 
     def save(self, loader: Any, as_ended: bool = False) -> dict[str, Any]:
-        place, now = self.place, self._chance.of_generators(loader)
+        place, now = self._place_to_save(loader), self._chance.of_generators(loader)
         if place.is_under_way and as_ended:
             place = State(place.epoch + 1, seed=place.seed)
         if not place.is_under_way:
@@ -88,7 +93,7 @@ class Course:
             place = self._signed(loader, place)
             if self._chosen_epoch is not None:
                 place.epoch = self._chosen_epoch
-        step = self.step if place.is_under_way else 0
+        step = self._step_of(place) if place.is_under_way else 0
         return dataclasses.replace(place, step=step, now=now).dump()
 
     def load(self, loader: Any, saved: State, strict: bool) -> None:
@@ -97,6 +102,7 @@ class Course:
         self._chance.restore(loader, saved.at_start | saved.now, *self._trust(loader, saved))
         self.place, self.is_loaded, self._is_strict = saved, True, strict
         self._chosen_epoch, self._epochs_as_loaded = None, epochs_of(loader)
+        self._interrupted = None
         self.restores += 1
 
     def close(self) -> None:
@@ -107,11 +113,42 @@ class Course:
             pool.join()
         self._memories.clear()
 
+    def _step_of(self, state: State) -> int:
+        return max(state.step - (0 if self.is_loaded else self.batches_ahead), 0)
+
+    def _pass_at(self, state: State) -> Pass | None:
+        return next((each for each in self._passes if each.state is state), None)
+
+    def _has_more(self, state: State) -> bool:
+        step = state.step - self.batches_ahead
+        return state.is_under_way and step < state.sizes.get("batches", math.inf)
+
     def _is_a_look(self, state: State, first_step: int = 0) -> bool:
         """Whether the pass has given no more than `next(iter(loader))` takes."""
-        step = state.step - self.batches_ahead
-        has_more = step < state.sizes.get("batches", math.inf)
-        return state.is_under_way and step <= first_step + 1 and has_more
+        return self._has_more(state) and state.step - self.batches_ahead <= first_step + 1
+
+    def _is_in_epoch_of(self, loader: Any, state: State) -> bool:
+        is_chosen = self._chosen_epoch in (None, state.epoch)
+        return is_chosen and epochs_of(loader) == self._epochs_as_begun
+
+    def _place_to_save(self, loader: Any) -> State:
+        """After a pass inside the loop, as to score the training set, that of the loop's own."""
+        outer = self._interrupted
+        if self._pass_at(self.place):
+            self._interrupted = None  # a pass that is saved while it runs is the one that trains
+        elif outer and self._pass_at(outer) and self._has_more(outer):
+            if not self._is_in_epoch_of(loader, outer):
+                return self.place
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning(
+                    "the state is that of the pass which is still open at step %d of epoch %d, not "
+                    "of the one that ran inside it. If you have given that iterator up, delete it",
+                    outer.step,
+                    outer.epoch,
+                )
+            return outer
+        return self.place
 
     def _return_to(self, interrupted: "weakref.ref[Pass]", dropped: State) -> None:
         if self.place is dropped and self._is_a_look(dropped) and (other := interrupted()):
