@@ -2,15 +2,20 @@
 
 import json
 import tracemalloc
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from batchwell.wire.errors import InvalidInput
+from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data import spilled
 from batchwell_service.sources.coco import annotation_file
+from batchwell_service.sources.coco import annotations as coco_annotations
 from batchwell_service.sources.coco.annotation_file import read_coco, read_json
+from batchwell_service.sources.objects import object_targets
 from tests.data.test_plan import seeded
 
 
@@ -47,6 +52,32 @@ def test_it_takes_less_than_twice_the_files_size(tmp_path, spilling, encoding, a
     for number in (*range(0, 12_000, 97), 1023, 1024, 11_999):
         assert json.loads(coco.annotations.points(number)) == [number, 1, 2]
         assert json.loads(coco.annotations.segmentations[number]) == [[number + 0.25] * 100]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_the_list_is_cut_only_between_annotations(tmp_path, monkeypatch, indent):
+    annotations = [
+        {"id": n, "image_id": n, "caption": '},{"id"' * n, "attributes": [{"id": 1}] * (n % 4)}
+        for n in range(40)
+    ]
+    annotations += [{"image_id": 0, "id": odd} for odd in (2**63, "a", 7.0, None)]
+    images = [{"id": n, "file_name": "},{"} for n in range(40)]
+    content = json.dumps({"annotations": annotations, "images": images}, indent=indent)
+    (path := tmp_path / "nested.json").write_text(content)
+    monkeypatch.delattr(annotation_file, "read_json")  # which parses it whole
+    monkeypatch.setattr(coco_annotations, "_AT_ONCE", 7)
+    for size in (1, 17, 60, 333):
+        monkeypatch.setattr(annotation_file, "_PIECE_BYTES", size)
+        coco = read_coco(path, "utf-8")
+        assert [image.id for image in coco.images] == list(range(40))
+        assert repr(coco.annotations.ids) == repr([each["id"] for each in annotations])
+        assert coco.annotations.captions == [(n, '},{"id"' * n) for n in range(40)]
+
+
+def test_objects_are_named_in_checkpoints_as_by_one_table():
+    boxes, labels = np.random.default_rng(0).random((30_000, 4), np.float32), np.arange(30_000)
+    targets = object_targets(SimpleNamespace(boxes=boxes, category_ids=labels))
+    assert fingerprint(targets) == fingerprint(np.column_stack([boxes, labels]))
 
 
 def test_a_fault_is_named_by_its_place_in_the_whole_file(tmp_path):

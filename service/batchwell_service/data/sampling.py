@@ -53,6 +53,8 @@ class Sampling:
     def draw(self, rows: Array, seed: int | None, epoch: int) -> tuple[Array, Array | None]:
         """Each sample's row and, if there are windows, its window. Without a seed, in order."""
         size, epoch = self.size or len(rows), epoch % _EPOCHS
+        if len(self.shares) == 1 and not self.shares[0].blocks:  # which spares several copies
+            return np.asarray(_Stream(self, 0, rows, seed).stretch(epoch, size)[0], np.int64), None
         members = self.rows_by_source(rows)
         present = [number for number, own in enumerate(members) if len(own)]
         weights = [self.shares[number].weight or len(members[number]) for number in present]
@@ -95,7 +97,7 @@ class _Stream:
         self._rows, self._sizes = rows, np.array([len(rows)])
         self._blocks = sampling.shares[number].blocks
         if sampling.values is not None:
-            values = sampling.values[sampling.items[rows]]
+            values = np.concatenate([sampling.values[sampling.items[it]] for it in pieces(rows)])
             if seed is not None:  # or an epoch's odd samples would go to neighbouring values
                 values = permutation(values.max() + 1, seed, _VALUES, number)[values]
             sizes = np.bincount(values)

@@ -1,12 +1,13 @@
 """What the sources of annotated photos give a recipe that needs `boxes`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell_service.base.findings import finding
+from batchwell_service.base.lazy_arrays import LazyArray
 from batchwell_service.data import kinds
 from batchwell_service.data.items import Item
 from batchwell_service.data.poses.people import People
@@ -91,4 +92,17 @@ def object_facts(
 
 def object_targets(people: People) -> Array:
     """What names these annotations in a checkpoint."""
-    return np.column_stack([people.boxes, people.category_ids])
+    return cast(Array, _Targets(people))
+
+
+class _Targets(LazyArray):
+    """The bits of a float64 table with each one's box and label, which is never held whole."""
+
+    def __init__(self, people: People) -> None:
+        super().__init__(5 * len(people.boxes))
+        self._people = people
+
+    def _at(self, places: Array) -> Array:
+        (rows, columns), people = np.divmod(places, 5), self._people
+        sides = people.boxes[rows, columns % 4].astype(np.float64)
+        return np.where(columns < 4, sides, people.category_ids[rows]).view(np.int64)

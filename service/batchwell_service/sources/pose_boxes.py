@@ -34,7 +34,8 @@ def mend_people(
     people: People, photo_sizes: Array, has_outline: Array, describe: Callable[[int], str]
 ) -> list[str]:
     """In place. An area that the file doesn't give is NaN until then. Returns notices."""
-    items, limits, points, cases = _read_rightly(people, photo_sizes)
+    limits, points, cases = _read_rightly(people, photo_sizes)
+    items = np.repeat(np.arange(len(photo_sizes)), np.diff(people.starts))
     boxes, has_points = people.boxes, people.labelled > 0
     misses_photo = ((boxes[:, :2] >= limits) | (boxes[:, :2] + boxes[:, 2:] < 0)).any(axis=1)
     is_derived = has_points & (misses_photo | ~boxes[:, 2:].any(axis=1))
@@ -66,11 +67,12 @@ def mend_people(
 
 def mend_objects(people: People, photo_sizes: Array, describe: Callable[[int], str]) -> list[str]:
     """In place. A detector is scored on the file's boxes, so only misread or absent ones change."""
-    _, limits, _, cases = _read_rightly(people, photo_sizes)
+    limits, _, cases = _read_rightly(people, photo_sizes)
     boxes = people.boxes
     is_derived = (people.labelled > 0) & ~boxes[:, 2:].any(axis=1)
     boxes[is_derived] = _extents(people.keypoints[is_derived], least=1)
-    shown = np.minimum(boxes[:, :2] + boxes[:, 2:], limits) - boxes[:, :2].clip(0)
+    shown = np.minimum(boxes[:, :2] + boxes[:, 2:], limits, out=limits)
+    shown -= boxes[:, :2].clip(0)
     cases |= {
         "annotations have no usable box, so their keypoints give it": is_derived,
         "boxes have no area within their photo, and are left out": (shown <= 0).any(axis=1),
@@ -78,21 +80,19 @@ def mend_objects(people: People, photo_sizes: Array, describe: Callable[[int], s
     return findings(cases, describe)
 
 
-def _read_rightly(
-    people: People, photo_sizes: Array
-) -> tuple[Array, Array, "_Points", dict[str, Array]]:
-    """Undoes an exporter's mistakes. Returns each one's item and limits, and what was undone."""
-    items = np.repeat(np.arange(len(photo_sizes)), np.diff(people.starts))
-    boxes, sizes = people.boxes, photo_sizes[items, ::-1].astype(np.float32)
+def _read_rightly(people: People, photo_sizes: Array) -> tuple[Array, "_Points", dict[str, Array]]:
+    """Undoes an exporter's mistakes. Returns each one's limits, and what was undone."""
+    counts, boxes = np.diff(people.starts), people.boxes
+    sizes = np.repeat(photo_sizes[:, ::-1].astype(np.float32), counts, axis=0)
     boxes[:, :2] += np.minimum(boxes[:, 2:], 0)  # drawn from the opposite corner
     boxes[:, 2:] = np.abs(boxes[:, 2:])
     limits, points = np.where(sizes > 0, sizes, np.inf), _Points(people, sizes)
-    cases = _correct_mistakes(boxes, sizes, points)
+    cases = _correct_mistakes(boxes, sizes, points) if points.counts.any() else {}
     if _are_two_corners(boxes, limits, points):
         notice = "boxes overshoot because they are written as two corners, and are corrected"
         cases[notice] = np.count_nonzero(boxes, axis=1) > 0
         boxes[:, 2:] -= boxes[:, :2]
-    return items, limits, points, cases
+    return limits, points, cases
 
 
 class _Points:
@@ -104,12 +104,14 @@ class _Points:
     def __init__(self, people: People, sizes: Array) -> None:
         self._keypoints, visibility = people.keypoints, people.keypoints[..., 2]
         self._wanted = (visibility > 0) & ~people.is_crowd[:, None]
-        photos = np.hstack([0 * sizes, np.where(sizes > 0, sizes, np.float32(1e30))])
-        in_photo = self._held(np.arange(len(sizes)), photos, 0)
+        in_photo = self._wanted
+        if in_photo.any():
+            photos = np.hstack([0 * sizes, np.where(sizes > 0, sizes, np.float32(1e30))])
+            in_photo = self._held(np.arange(len(sizes)), photos, 0)
         self.have_strays: Array = np.count_nonzero(self._wanted & ~in_photo, axis=1) > 0
         seen = in_photo & (visibility != _HIDDEN)
         self._wanted = np.where(seen.any(axis=1, keepdims=True), seen, in_photo)
-        self.counts = self._wanted.sum(axis=1)
+        self.counts = self._wanted.sum(axis=1, dtype=np.int32)
 
     def share(self, who: Array, boxes: Array, margin: float = _MARGIN) -> Array:
         """Of each one's keypoints, the share that the matching box holds. 1 if there are none."""
@@ -159,10 +161,10 @@ def _correct_mistakes(boxes: Array, sizes: Array, points: _Points) -> dict[str, 
 
 def _are_two_corners(boxes: Array, limits: Array, points: _Points) -> bool:
     """Read as a corner and sides, they hold their keypoints, but many reach far past the photo."""
+    if not ((boxes[:, :2] <= boxes[:, 2:]) & (boxes[:, 2:] <= limits + 1)).all():
+        return False
     who = np.flatnonzero(boxes.any(axis=1))
     first, second, limits = boxes[who, :2], boxes[who, 2:], limits[who]
-    if not ((first <= second) & (second <= limits + 1)).all():
-        return False
     overshooting = int((first + second > (1 + _MARGIN) * limits).any(axis=1).sum())
     return overshooting >= max(len(who) / 10, _NO_CHANCE) and bool(
         points.share(who, np.hstack([first, second - first])).mean() >= _NEARLY_ALL

@@ -6,15 +6,18 @@ import re
 from array import array as typed_array
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.text import read_text, read_utf8
+from batchwell_service.data.spilled import SpilledTexts
 from batchwell_service.sources.coco.annotations import Annotation, Annotations, Id
 
 T = TypeVar("T")
+_PIECE_BYTES = 1 << 18
+_FIRST_KEY = re.compile(rb'\[\s*\{\s*("\w+")')
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
@@ -35,9 +38,15 @@ class Category(msgspec.Struct):
     skeleton: Any = None
 
 
-class _Layout(msgspec.Struct, Generic[T]):
+class _Layout(msgspec.Struct):
     images: list[Image]
-    annotations: list[T] = []
+    annotations: list[Annotation] = []
+    categories: list[Category] = []
+
+
+class _Outline(msgspec.Struct):
+    images: msgspec.Raw
+    annotations: msgspec.Raw = msgspec.Raw(b"[]")
     categories: list[Category] = []
 
 
@@ -58,25 +67,46 @@ def plain_id(value: Id | None) -> Id | None:
 
 def read_coco(path: Path, encoding: str) -> CocoFile:
     with contextlib.suppress(msgspec.DecodeError, RecursionError):
-        return _read_leanly(read_utf8(path, encoding))
+        return _read_leanly(path, encoding)
     # It was typed by hand, or it has a fault, and only the whole can tell where the first is.
-    whole = read_json(path, _Layout[Annotation], "COCO annotation", "annotations", encoding)
+    whole = read_json(path, _Layout, "COCO annotation", "annotations", encoding)
     annotations = Annotations(whole.annotations, len(whole.annotations))
     return CocoFile(whole.images, annotations, whole.categories)
 
 
-def _read_leanly(data: bytearray) -> CocoFile:
-    """Only a few annotations are objects at a time, and the file's text is not kept."""
-    found = _decoded(data, _Layout[msgspec.Raw])
-    count, decode = len(found.annotations), msgspec.json.Decoder(Annotation, strict=False).decode
-    annotations = Annotations(map(decode, _emptied(found.annotations)), count)
-    return CocoFile(found.images, annotations, found.categories)
+def _read_leanly(path: Path, encoding: str) -> CocoFile:
+    """The file's text is put aside before it is parsed, and few annotations are objects at once."""
+    found = _decoded(data := read_utf8(path, encoding), _Outline)
+    most, categories = data.count(b"{"), found.categories
+    images, annotations = _put_aside(found.images), _put_aside(found.annotations)
+    del found, data
+    listed = list(_items(images, list[Image]))
+    return CocoFile(listed, Annotations(_items(annotations, list[Annotation]), most), categories)
 
 
-def _emptied(values: list[T]) -> Iterator[T]:
-    values.reverse()
-    while values:
-        yield values.pop()
+def _put_aside(text: msgspec.Raw) -> Iterator[bytes]:
+    pieces = SpilledTexts()
+    with memoryview(text) as view:
+        starts = range(0, len(view), _PIECE_BYTES)
+        for start in starts:
+            pieces.extend([bytes(view[start : start + _PIECE_BYTES])])
+    return map(pieces.__getitem__, range(len(starts)))
+
+
+def _items(pieces: Iterator[bytes], layout: type[list[T]]) -> Iterator[T]:
+    """Of a list of objects. Its beginning is valid JSON only if it is cut between two of them."""
+    decode, text = msgspec.json.Decoder(layout, strict=False).decode, bytearray(next(pieces))
+    key, least = _FIRST_KEY.match(text), 0
+    gap = re.compile(rb"\}\s*,(?=\s*\{\s*%s)" % re.escape(bytes(key[1]) if key else b""))
+    for piece in pieces:
+        if len(text) >= least and (cut := gap.search(piece)):
+            try:
+                yield from decode(b"".join([text, piece[: cut.start()], b"}]"]))
+                text, piece, least = bytearray(b"["), piece[cut.end() :], 0
+            except msgspec.DecodeError:  # a real fault comes up again at the end
+                least = 2 * len(text)
+        text += piece
+    yield from decode(text)
 
 
 def _decoded(data: bytearray, layout: type[T]) -> T:

@@ -2,7 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from array import array
+from collections.abc import Iterable, MutableSequence, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -42,7 +44,8 @@ class Annotations:
     """In the file's order. Ids are as the file spells them."""
 
     def __init__(self, annotations: Iterable[Annotation], count: int) -> None:
-        self.ids: list[Id | None] = []
+        """There are at most `count`. Memory is taken only for those that come."""
+        self.ids: MutableSequence[Any] = array("q")  # a list, once one is no such number
         self.image_ids: list[Id] = []
         self.category_ids: list[Id | None] = []
         self.captions: list[tuple[Id, str]] = []  # each after its image's id
@@ -62,12 +65,21 @@ class Annotations:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def keep_only_texts(self) -> None:
+        """Lets go of all but the ids, the segmentations and the captions."""
+        del self.image_ids, self.category_ids, self._points
+        del self.boxes, self.areas, self.claimed_keypoints
+
     def points(self, number: int, field: str = "keypoints") -> bytes:
         """The field's JSON."""
         return self._points[number].split(b"\0")[_POINT_FIELDS.index(field)]
 
     def _add_ids(self, some: Sequence[Annotation], known: dict[Id, Id]) -> None:
-        self.ids += [each.id for each in some]
+        ids: list[Any] = [each.id for each in some]
+        try:
+            self.ids += array("q", ids) if isinstance(self.ids, array) else ids
+        except (TypeError, OverflowError):
+            self.ids = [*self.ids, *ids]
         # One object for each image's id; but 7.0 would pass for 7.
         image_ids = [each.image_id for each in some]
         self.image_ids += [

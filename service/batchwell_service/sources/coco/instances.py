@@ -33,6 +33,7 @@ from batchwell_service.sources.coco.people import (
     choose_annotations,
     describer,
     numeric_ids,
+    plain_ids,
     read_joints,
 )
 from batchwell_service.sources.objects import is_bare, object_facts, object_targets
@@ -59,12 +60,14 @@ def gather_instances(coco: CocoFile, photos: Photos, options: Any) -> Annotated:
         )
     order = np.argsort(items, kind="stable")
     annotations, numbers, items = coco.annotations, found[order], items[order]
-    ids = [plain_id(annotations.ids[number]) for number in found.data]
+    ids = plain_ids(annotations, found)
+    has_own_ids, numbered = are_numbers(ids), numeric_ids(ids)[order]
+    del found, order, ids  # for a file of boxes alone, each takes much of its size
     describe = describer(annotations, numbers, items, photos)
     lacks_outline = is_bare(annotations.segmentations.lengths()[numbers])
     is_turned = annotations.is_rotated[numbers] & lacks_outline
     _refuse_oriented(is_turned, annotations.has_angle[numbers], describe, path)
-    if not are_numbers(ids):
+    if not has_own_ids:
         notices.append("not every annotation's id is a whole number, so each is a place, from 0")
     objections = _compare_with_other_splits(list(names.values()), path, options.encoding)
     try:
@@ -72,19 +75,23 @@ def gather_instances(coco: CocoFile, photos: Photos, options: Any) -> Annotated:
     except InvalidInput as error:  # only a recipe that asks for them minds
         skeleton, keypoints = NO_SKELETON, np.zeros((len(numbers), 0, 3), np.float32)
         objections["keypoints"] = str(error)
-    boxes, categories = annotations.boxes[numbers], annotations.category_ids
+    boxes, areas, categories = annotations.boxes, annotations.areas, annotations.category_ids
+    annotations.keep_only_texts()
+    category_ids = np.fromiter((labels[categories[at]] for at in numbers.data), np.int64)
+    del categories
+    boxes, areas = boxes[numbers], areas[numbers]
     people = People(
         starts=np.searchsorted(items, np.arange(len(photos.names) + 1)),
         keypoints=keypoints,
         labelled=np.count_nonzero(keypoints[..., 2], axis=1).astype(np.int32),
         boxes=boxes,
-        areas=annotations.areas[numbers],
+        areas=areas,
         is_crowd=annotations.is_crowd[numbers],
-        ids=numeric_ids(ids)[order],
-        category_ids=np.fromiter((labels[categories[at]] for at in numbers.data), np.int64),
+        ids=numbered,
+        category_ids=category_ids,
         owners=np.arange(len(numbers)),
     )
-    notices += _derive_boxes(boxes, annotations, numbers, photos.sizes[items], describe)
+    notices += _derive_boxes(boxes, annotations, numbers, items, photos, describe)
     notices += mend_objects(people, photos.sizes, describe)
     _refuse_useless_boxes(boxes, path)
     facts = object_facts([*names.values()], [*names], skeleton, objections, lacks_outline, describe)
@@ -139,14 +146,15 @@ def _derive_boxes(
     boxes: Array,
     annotations: Annotations,
     numbers: Array,
-    sizes: Array,
+    items: Array,
+    photos: Photos,
     describe: Callable[[int], str],
 ) -> list[str]:
     derived = []
     for number in np.flatnonzero(~boxes[:, 2:].any(axis=1)).tolist():
         outline = Outline(annotations.segmentations[numbers[number]].decode(), boxes[number])
         with contextlib.suppress(BadSample):  # it stays without a box, and is reported as that
-            boxes[number] = outline.extent(tuple(sizes[number].tolist()))
+            boxes[number] = outline.extent(tuple(photos.sizes[items[number]].tolist()))
         derived += [number] * bool(boxes[number, 2:].any())
     return finding(derived, "annotations have no box, so their segmentation gives it", describe)
 

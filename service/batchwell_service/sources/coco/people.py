@@ -64,7 +64,7 @@ def gather_people(
         "annotations have no segmentation, so masks use their box": lacks_outline,
     }
     notices += findings(derived, describe) if joints else []
-    ids = [plain_id(annotations.ids[number]) for number in numbers.data]
+    ids = plain_ids(annotations, numbers)
     if not are_numbers(ids):
         odd = [number for number, each in enumerate(ids) if not are_numbers([each])]
         what = "annotations have no whole number as id, so every annotation_id is a place, from 0"
@@ -107,6 +107,12 @@ def read_joints(
     if wholebody:
         _read_wholebody(annotations, numbers, into[:, body:], path)
     return body, is_hiding
+
+
+def plain_ids(annotations: Annotations, numbers: Array) -> Sequence[Id | None]:
+    ids = map(annotations.ids.__getitem__, numbers.data)
+    is_packed = isinstance(annotations.ids, typed_array)
+    return typed_array("q", ids) if is_packed else list(map(plain_id, ids))
 
 
 def are_numbers(ids: Sequence[Id | None]) -> bool:

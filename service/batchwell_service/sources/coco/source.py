@@ -210,7 +210,8 @@ def _scan(
     image_ids = numeric_ids(list(items))[kept]
     items.update((plain_id(images[number].id), item) for item, number in enumerate(kept))
     names, sizes = [photos.names[number] for number in kept], photos.sizes[kept]
-    declared = [(images[number].height or 0, images[number].width or 0) for number in kept]
+    sides = ((images[number].height or 0, images[number].width or 0) for number in kept)
+    declared = np.fromiter(sides, np.dtype((np.float64, 2)))
     declared_sizes = np.clip(np.nan_to_num(declared), 0, 2**31 - 1).astype(np.int32)
     photo_sizes, exif, turns = measure_photos(
         options.images, names, sizes, declared_sizes, options.exif
