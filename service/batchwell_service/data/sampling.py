@@ -118,12 +118,15 @@ class _Stream:
         rows, windows = self._passes(first_passes, passes)
         lengths, rounds = passes * self._sizes, ramps(counts)
         places = np.repeat(np.cumsum(lengths) - lengths + skipped, counts) + rounds
-        if values > 1 and self._seed is None:
-            places = places[stable_order(rounds)]
-        if values > 1 and self._seed is not None:
-            salt = salt_of(self._seed, _ROUNDS, self._number, epoch)
-            places = places[_shuffled_within(rounds, hashed(np.arange(length), salt))]
-        return rows[places], None if windows is None else windows[places]
+        rows, windows = rows[places], None if windows is None else windows[places]
+        if values == 1:
+            return rows, windows
+        del places  # here and below, since each takes 8 bytes for every sample
+        rounds = rounds.astype(np.min_scalar_type(counts.max()))
+        if self._seed is None:
+            return rows[stable_order(rounds)], None
+        salt = salt_of(self._seed, _ROUNDS, self._number, epoch)
+        return rows[_shuffled_within(rounds, hashed(counting(length), salt))], None
 
     def _plain_stretch(self, start: int, end: int) -> Array:
         """The same rows as the general way gives, in a third of its time and memory."""
@@ -149,7 +152,9 @@ class _Stream:
         if self._seed is None:
             return rows, windows
         salts = np.repeat(salt_of(self._seed, _PASSES, self._number, numbers), lengths)
-        order = _shuffled_within(runs, hashed(places, salts))
+        keys = hashed(places, salts)
+        del places, salts
+        order = _shuffled_within(runs, keys)
         return rows[order], None if windows is None else windows[order]
 
     def _windows(self, blocks: Blocks, passes: Array) -> Array:

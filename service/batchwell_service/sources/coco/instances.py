@@ -32,7 +32,6 @@ from batchwell_service.sources.coco.people import (
     are_numbers,
     choose_annotations,
     describer,
-    numeric_ids,
     plain_ids,
     read_joints,
 )
@@ -60,9 +59,10 @@ def gather_instances(coco: CocoFile, photos: Photos, options: Any) -> Annotated:
         )
     order = np.argsort(items, kind="stable")
     annotations, numbers, items = coco.annotations, found[order], items[order]
-    ids = plain_ids(annotations, found)
-    has_own_ids, numbered = are_numbers(ids), numeric_ids(ids)[order]
-    del found, order, ids  # for a file of boxes alone, each takes much of its size
+    del found  # in a file of boxes alone, each such array takes much of its size
+    has_own_ids = are_numbers(ids := plain_ids(annotations, numbers))
+    numbered = np.asarray(ids, np.int64) if has_own_ids else order
+    del order, ids
     describe = describer(annotations, numbers, items, photos)
     lacks_outline = is_bare(annotations.segmentations.lengths()[numbers])
     is_turned = annotations.is_rotated[numbers] & lacks_outline
