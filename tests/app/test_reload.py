@@ -111,7 +111,7 @@ def test_a_version_waits_for_a_worker_whose_file_comes_late(fleet, album, tmp_pa
     redis, copy = fleet.redis(), shutil.copytree(album.folder, tmp_path / "copy")
     worker = fleet.worker(copy / "pipelines.yaml", redis.url, wait=False)
     gateway = fleet.gateway(album.file, redis.url)
-    worker.ready()
+    wait_until(lambda: listed(gateway)["workers"], "the gateway to know of the worker")
     album.write(16)
     said = reload(gateway.grpc, 1)
     assert "new loaders do not get version" in said and "the versions differ" in said

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.harness.processes import free_port, is_running, run_batchwell, wait_until
+from tests.harness.toy import toy_entry, write_pipelines
 
 
 def test_preview_draws_all_overlays_from_a_file_or_a_gateway(figures, fleet, tmp_path):
@@ -87,12 +88,18 @@ for batch in Loader(sys.argv[1], "toy", 4, workers=2, options=options).forever()
 """
 
 
+@pytest.fixture
+def one_toy(tmp_path):
+    """Each further pipeline would start a trial, and may start the workers again."""
+    return write_pipelines(tmp_path, toy=toy_entry(22))
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("broker", ["embedded", "redis"])
 @pytest.mark.fresh_interpreters
-def test_a_signal_to_the_service_leaves_nothing_behind(toys, fleet, number, broker):
+def test_a_signal_to_the_service_leaves_nothing_behind(one_toy, fleet, number, broker):
     redis = fleet.redis() if broker == "redis" else None
-    gateway = fleet.gateway(toys.file, redis and redis.url, workers=2)
+    gateway = fleet.gateway(one_toy, redis and redis.url, workers=2)
     fleet.script(_TRAINER, gateway.grpc, "stay").await_log("batch")
     family = [psutil.Process(gateway.pid), *gateway.children()]
     assert len(family) == 3 and shared_memory(family) == []

@@ -10,6 +10,7 @@ import atexit
 import contextlib
 import ctypes
 import fcntl
+import functools
 import gc
 import importlib
 import importlib.util
@@ -35,7 +36,8 @@ _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _READ_AFTER_IMPORTS = ("BATCHWELL_", "AWS_", "PYTEST_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 _READ_AFTER_IMPORTS += ("GRPC_VERBOSITY", "TORCHINDUCTOR_CACHE_DIR")  # which imports set
 _READ_AFTER_IMPORTS += ("GOOGLE_", "GCE_", "NO_GCE_", "BOTO_", "NO_PROXY", "GLOO_", "CUDA_VISIBLE")
-_READ_AFTER_IMPORTS += ("TOY_", "VAL_ROWS", "NUMBA_NUM_THREADS")  # no kernel starts threads
+_READ_AFTER_IMPORTS += ("NCCL_", "TOY_", "VAL_ROWS")
+_READ_AFTER_IMPORTS += ("NUMBA_NUM_THREADS",)  # no kernel starts threads
 _IMPORTED_LATE = ("batchwell._transport.grpc", "batchwell._transport.http", "httpcore", "uvloop")
 _IMPORTED_LATE += ("pydantic.v1", "rich.cells")  # by FastAPI as it adds a route, and by a table
 _LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_FSIZE)
@@ -132,6 +134,8 @@ class Popen(_OrdinaryPopen):
         match words[1:] if words[0] == sys.executable else None:
             case ["-P", "-m", program, *arguments] if program.startswith("batchwell_service."):
                 first, settings = [], _settings() if program in _COMMANDS else {}
+            case ["-P", "-m", "batchwell_service" as program, *arguments]:
+                first, settings = [], _settings()
             case ["-m", "batchwell_service" as program, *arguments]:
                 first, settings = [folder], _settings()
             case ["-u", program, *arguments] | [program, *arguments] if (
@@ -212,6 +216,16 @@ def _import_everything():
         importlib.import_module(name)
 
 
+def _prepare_commands():
+    """typer would work out every command's flags again in each process."""
+    import typer.main
+
+    from batchwell_service.cli import app
+
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    typer.main.get_command(app)
+
+
 def _import_more(modules):
     from tests.harness.vision import import_torchvision
 
@@ -279,15 +293,17 @@ def _become(order, descriptors, channel):
 
 def _with_own_template(order, variables):
     """A command's workers must be its children, so they need a template that descends from it."""
-    ours, theirs = _channel()
-    if os.fork():
-        theirs.close()
-        Popen.template, subprocess.Popen = Template(ours, variables), Popen
-        return order
-    ours.close()
-    for number in range(3):  # or it would keep the command's pipes open
-        os.dup2(theirs.fileno(), number)
-    return _serve(theirs)
+    while not order.program.startswith("batchwell_service.") or order.program in _COMMANDS:
+        ours, theirs = _channel()
+        if os.fork():
+            theirs.close()
+            Popen.template, subprocess.Popen = Template(ours, variables), Popen
+            break
+        ours.close()
+        for number in range(3):  # or it would keep the command's pipes open
+            os.dup2(theirs.fileno(), number)
+        order = _serve(theirs)
+    return order
 
 
 @contextlib.contextmanager
@@ -328,12 +344,12 @@ def main():
     variables = dict(os.environ)  # imports add to them
     with _for_good():
         _import_everything()
+        _prepare_commands()
         _load_kernels()
     while (order := _serve(socket.socket(fileno=os.dup(0)))).program == _NAME:
         with _for_good():
             _import_more(order.arguments)
-    if not order.program.startswith("batchwell_service.") or order.program in _COMMANDS:
-        order = _with_own_template(order, variables)
+    order = _with_own_template(order, variables)
     os.chdir(order.folder)
     os.environ.clear()
     os.environ.update(order.variables)
