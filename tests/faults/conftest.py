@@ -8,6 +8,7 @@ from tests.harness.batches import digests, undisturbed
 from tests.harness.toy import toy_entry, write_pipelines
 
 BATCH_SIZE = 4
+_expected = {}  # by the text of the file, which most modules share
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,9 @@ def file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(file):
-    return digests(undisturbed(file, "toy", BATCH_SIZE, epochs=4, shuffle=False))
+    if (text := file.read_text()) not in _expected:
+        _expected[text] = digests(undisturbed(file, "toy", BATCH_SIZE, epochs=4, shuffle=False))
+    return _expected[text]
 
 
 @pytest.fixture

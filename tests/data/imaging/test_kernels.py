@@ -117,11 +117,10 @@ for sampling in ("444", "420"):
 """
 
 
-def test_no_kernel_reads_memory_that_it_has_freed():
+def test_no_kernel_reads_memory_that_it_has_freed(capsys):
     """numba frees an array after its last use, though its address may still be in use."""
     spoiling = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-    plain, spoilt = (
-        subprocess.check_output([sys.executable, "-c", _ALL_KERNELS], env=environment(**extra))
-        for extra in ({}, spoiling)
-    )
+    exec(_ALL_KERNELS, {})
+    plain, command = capsys.readouterr().out, [sys.executable, "-c", _ALL_KERNELS]
+    spoilt = subprocess.check_output(command, env=environment(**spoiling), text=True)
     assert plain and spoilt == plain

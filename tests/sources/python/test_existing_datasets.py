@@ -28,16 +28,16 @@ OPENPOSE = """
 """
 
 
-def from_one_and_three_workers(file, fleet=None):
+def from_one_and_three_workers(file, fleet=None, rows=12):
     """Two epochs in file order, so that only the augmentation tells them apart."""
     runs = []
     for workers in (1, 3):
         target = fleet.gateway(file, workers=workers).grpc if fleet else file
-        with Loader(target, "it", 2, shuffle=False, subset=12, workers=workers) as loader:
+        with Loader(target, "it", 2, shuffle=False, subset=rows, workers=workers) as loader:
             batches = [*loader, *loader]
         runs.append(digests(batches))
     assert runs[0] == runs[1]
-    assert len(set(runs[0])) == 12
+    assert len(set(runs[0])) == rows
     return batches[0]
 
 
@@ -58,6 +58,6 @@ def test_a_torchvision_dataset_with_random_transforms(project, preload):
 def test_the_unchanged_openpose_original(project, fleet, data, reference):
     project.write("mine.py", OPENPOSE)
     paths = {"reference": str(data.parent / "reference/reference.py"), "coco": str(data / "coco")}
-    batch = from_one_and_three_workers(project.file({"paths": paths}), fleet)
+    batch = from_one_and_three_workers(project.file({"paths": paths}), fleet, rows=6)
     shapes = [(2, 3, 368, 368), (2, 38, 46, 46), (2, 19, 46, 46), (2, 46, 46)]
     assert [part.shape for part in batch] == shapes

@@ -30,7 +30,7 @@ class AwsEndpoint(Endpoint):
 
     def __init__(self, bucket: str) -> None:
         try:
-            session = _session()
+            session = _session(makes_calls=False)
             client = session.create_client("s3", config=Config(signature_version=UNSIGNED))
         except (exceptions.BotoCoreError, ValueError) as error:
             raise InvalidInput(
@@ -117,8 +117,9 @@ def _signing_key(secret: str, scope: str) -> bytes:
     return key
 
 
-def _session() -> Any:
-    session = botocore.session.get_session()
+def _session(makes_calls: bool = True) -> Any:
+    """Only calls need botocore's handlers, which are slow to register."""
+    session = botocore.session.Session(include_builtin_handlers=makes_calls)
     session.register_component("data_loader", _SERVICE_MODELS)
     if region := os.environ.get("AWS_REGION"):  # which the CLI puts first, and botocore ignores
         session.set_config_variable("region", region)
