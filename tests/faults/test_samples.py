@@ -151,3 +151,9 @@ def test_changed_data_end_the_stream_and_an_unmounted_folder_is_an_outage(photos
 def test_an_unlucky_rank_does_not_end_a_run_that_is_within_max_bad(toys, connect):
     loader = connect(toys.grpc, options=faults("bad", 0, 4, 8), max_bad=0.14, rank=0, world_size=4)
     assert sum((~batch["valid"][:3]).sum() for batch in loader) == 4  # and one filler
+
+
+def test_a_failed_batch_is_in_the_log_of_a_service_without_redis(toys, connect):
+    with pytest.raises(batchwell.Error):
+        list(connect(toys.grpc, options=faults("raise", 2)))
+    assert "a batch failed: " in toys.log

@@ -91,7 +91,7 @@ class LocalTransport:
     async def _open(self, request: Request) -> Stream:
         if self._starting is None:  # only now, since len() and meta need no workers
             workers = self._workers or cores_of_one_rank(request.world_size, self._local_world_size)
-            broker = embedded_broker(self._catalog, workers)
+            broker = embedded_broker(self._catalog, workers, is_in_trainer=True)
             self._starting = asyncio.create_task(self._gateway.start(broker))
         await asyncio.shield(self._starting)
         return await self._gateway.open(request)

@@ -137,7 +137,12 @@ class LocalFirstBroker:
             raise
         self._is_cut_off = False
         others = [] if survey.full else [it for it in survey.workers if it.id != self._runner.id]
-        self._helped = {it.queue for worker in others for it in worker.offers if it.processes}
+        self._helped = {
+            offer.queue
+            for worker in others
+            for offer in worker.offers
+            if offer.processes and worker.serves(offer.queue)
+        }
         return survey
 
     async def close(self) -> None:

@@ -6,5 +6,5 @@ from batchwell_service.worker.pool import Pool
 from batchwell_service.worker.runner import Runner
 
 
-def embedded_broker(catalog: Catalog, workers: int) -> EmbeddedBroker:
-    return EmbeddedBroker(Runner(Pool(catalog, workers, redis_url=None)), workers)
+def embedded_broker(catalog: Catalog, workers: int, is_in_trainer: bool = False) -> EmbeddedBroker:
+    return EmbeddedBroker(Runner(Pool(catalog, workers, redis_url=None), is_in_trainer), workers)

@@ -9,26 +9,22 @@ import contextlib
 import functools
 import itertools
 import logging
-import time
-from collections.abc import Iterable
 
 from batchwell.wire.errors import Unavailable
 from batchwell_service.broker.base import GRACE_SECONDS, WorkerInfo
 from batchwell_service.broker.local_first import LocalFirstBroker
 from batchwell_service.broker.outage import Outage
-from batchwell_service.broker.paces import is_slow, slowness_of
+from batchwell_service.broker.paces import slowness_of
 from batchwell_service.broker.redis.commands import Commands
 from batchwell_service.broker.redis.keys import (
-    every_lane_of,
-    lanes_of,
     late_lane,
     main_lane,
-    spare_lane,
 )
 from batchwell_service.broker.redis.queue import Claim, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
-from batchwell_service.broker.task import Failure, Manifest, Result
+from batchwell_service.broker.task import Failure, Result
+from batchwell_service.worker.claimer import Claimer, all_lanes
 from batchwell_service.worker.runner import Runner
 
 log = logging.getLogger("batchwell")
@@ -36,9 +32,6 @@ log = logging.getLogger("batchwell")
 _HEARTBEAT_SECONDS = GRACE_SECONDS
 _BEATS_BETWEEN_RENEWALS_OF_LANES = 10
 _RETRY_SECONDS, _GLANCE_SECONDS = 0.2, 0.1
-_QUICK_SECONDS = 0.002  # such a batch costs less than asking whether it is still wanted
-_SECONDS_BETWEEN_TRIALS = 3.0  # in which a slow worker finds out whether it still is
-_SECONDS_TO_FIND_A_TRIAL = 10.0
 
 
 class RedisWorker:
@@ -49,6 +42,7 @@ class RedisWorker:
         self._queue, self._store = TaskQueue(self._redis), FrameStore(self._redis)
         self._roster = Roster(self._redis, "workers", WorkerInfo)
         self.pool, self._runner = runner.pool, runner
+        self._claimer = Claimer(runner, self._queue, self._store, home)
         self._claims: dict[bytes, Claim] = {}
         self._stopping = False
         self._outage = Outage()
@@ -56,9 +50,6 @@ class RedisWorker:
         self._taking: asyncio.Task[None] | None = None
         self._beating: asyncio.Task[None] | None = None
         self._is_blocked_in_redis = False
-        self._workers: list[WorkerInfo] = []
-        self._quick_queue: str | None = None
-        self._next_trial = self._no_late_tasks_until = 0.0
 
     def why_not_working(self) -> str | None:
         if self._runner.pool.is_down:  # the cause stays in the log, since probes need no token
@@ -90,15 +81,6 @@ class RedisWorker:
     def _queues(self) -> list[str]:
         return [queue for queue in self.pool.pipelines if self.pool.serves(queue)]
 
-    def _lanes_to_read(self, queues: list[str], room: int) -> list[str]:
-        wants_late = time.monotonic() >= self._no_late_tasks_until
-        is_needed_at_home = self._home and (not room or self._home.has_backlog)
-        if room and wants_late and not is_needed_at_home:
-            return _all_lanes(queues)
-        mains = self._runner.admitted(lane for queue in queues for lane in lanes_of(queue))
-        lates = self._runner.admitted(map(late_lane, queues)) if wants_late else []
-        return [*lates, *mains, *(() if is_needed_at_home else map(spare_lane, mains))]
-
     async def _take(self) -> None:
         prepared: set[str] = set()
         while not self._stopping:
@@ -112,9 +94,9 @@ class RedisWorker:
             self._is_blocked_in_redis, queues = True, self._queues()
             try:
                 await self._redis.raise_if_still_refused()  # it could not finish what it took
-                await self._queue.forget_idle_consumers(_all_lanes(set(queues) - prepared))
+                await self._queue.forget_idle_consumers(all_lanes(set(queues) - prepared))
                 prepared = set(queues)
-                claims = await self._wanted(await self._claim(queues, room))
+                claims = await self._claimer.claim(queues, room, is_idle=not self._claims)
             except Unavailable:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -125,55 +107,11 @@ class RedisWorker:
                 finish = functools.partial(self._finish, claim)
                 self._runner.launch(claim.task, main_lane(claim.lane), finish)
 
-    async def _claim(self, queues: list[str], room: int) -> list[Claim]:
-        slow = [queue for queue in queues if is_slow(self._runner, queue)]
-        for queue in slow if room else ():
-            if claim := await self._claim_what_can_wait(queue):
-                return [claim]
-        is_overdue = time.monotonic() > self._next_trial + _SECONDS_TO_FIND_A_TRIAL
-        if slow and room and is_overdue and not self._claims:
-            slow, room = [], 1  # no task ever waits while others are idle, so it lines up with them
-        if lanes := self._lanes_to_read([queue for queue in queues if queue not in slow], room):
-            return await self._queue.take(self._runner.id, lanes, room)
-        await asyncio.sleep(_RETRY_SECONDS if room else 0)
-        return []
-
-    async def _claim_what_can_wait(self, queue: str) -> Claim | None:
-        """One that the others would reach only after this worker had finished it."""
-        quick = [it for it in self._workers if it.serves(queue) and not is_slow(it, queue)]
-        ahead = int((self._runner.slowness[queue] - 1) * sum(len(it.pids) for it in quick))
-        is_trial = not self._claims and time.monotonic() > self._next_trial
-        lanes = [*lanes_of(queue), *map(spare_lane, lanes_of(queue))]
-        return await self._queue.take_last(self._runner.id, lanes, 0 if is_trial else ahead)
-
-    async def _wanted(self, claims: list[Claim]) -> list[Claim]:
-        """Drops the others from the queue. A gateway that still wants one puts it in again."""
-        answers, wanted = [True] * len(claims), []
-        if any(claim.task.queue != self._quick_queue for claim in claims):
-            answers = await self._store.are_wanted([claim.task for claim in claims])
-        for claim, is_wanted in zip(claims, answers, strict=True):
-            task, home = claim.task, self._home
-            if claim.lane == late_lane(task.queue) and self._runner.has(task):
-                self._no_late_tasks_until = time.monotonic() + 2 * _HEARTBEAT_SECONDS
-                await self._queue.finish(claim)
-            elif home and claim.lane != main_lane(claim.lane) and home.is_offering(task):
-                await self._queue.finish(claim)
-                home.look_again(task.id)
-            elif is_wanted:
-                wanted.append(claim)
-            else:
-                await self._queue.finish(claim)
-        return wanted
-
     async def _finish(self, claim: Claim, result: Result | None) -> None:
         try:
-            is_quick = (
-                isinstance(result, Manifest) and sum(result.seconds.values()) < _QUICK_SECONDS
-            )
-            self._quick_queue = claim.task.queue if is_quick else None
             if not result:
                 self._judge_pace()  # before it takes the next
-            self._next_trial = time.monotonic() + _SECONDS_BETWEEN_TRIALS
+            self._claimer.note_end(claim, result)
             is_outage = isinstance(result, Failure) and result.code == "unavailable"
             self._outages_in_a_row = self._outages_in_a_row + 1 if is_outage else 0
             with contextlib.suppress(Unavailable):  # what Redis misses is asked for again
@@ -195,12 +133,10 @@ class RedisWorker:
             try:
                 await self._roster.report(self._judge_pace())
                 claims = list(self._claims.values())
-                lanes = (
-                    [] if beat % _BEATS_BETWEEN_RENEWALS_OF_LANES else _all_lanes(self._queues())
-                )
+                lanes = [] if beat % _BEATS_BETWEEN_RENEWALS_OF_LANES else all_lanes(self._queues())
                 await self._queue.renew(self._runner.id, lanes, claims)
                 unwanted = await self._abandon_unwanted(claims, unwanted)
-                self._workers = await self._roster.recent()
+                self._claimer.workers = await self._roster.recent()
                 self._runner.cluster_nodes = self._redis.link.known_nodes()
                 await self._redis.raise_if_still_refused()
                 self._outage.end()
@@ -210,7 +146,9 @@ class RedisWorker:
 
     def _judge_pace(self) -> WorkerInfo:
         info = self._runner.info(self._redis.rights.refusal)
-        self._runner.slowness = info.slowness = slowness_of(info, self._workers, info.slowness)
+        self._runner.slowness = info.slowness = slowness_of(
+            info, self._claimer.workers, info.slowness
+        )
         return info
 
     async def _abandon_unwanted(self, claims: list[Claim], before: set[bytes]) -> set[bytes]:
@@ -223,7 +161,3 @@ class RedisWorker:
             if claim.key in before:
                 self._runner.abandon(claim.task)
         return {claim.key for claim in unwanted}
-
-
-def _all_lanes(queues: Iterable[str]) -> list[str]:
-    return [lane for queue in queues for lane in every_lane_of(queue)]

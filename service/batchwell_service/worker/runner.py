@@ -33,8 +33,8 @@ Lane = TypeVar("Lane", bound=Hashable)
 
 
 class Runner:
-    def __init__(self, pool: Pool) -> None:
-        self.pool = pool
+    def __init__(self, pool: Pool, is_in_trainer: bool = False) -> None:
+        self.pool, self._is_in_trainer = pool, is_in_trainer
         self.id = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self.cluster_nodes: list[tuple[str, int]] = []
         self.slowness: dict[str, float] = {}  # by queue, beside the other workers
@@ -107,7 +107,7 @@ class Runner:
                 result = Failure("", "full", f"no shared memory for a batch: {error}")
             except Exception:
                 log.exception("a task failed in the supervisor")
-            if isinstance(result, Failure) and self.pool.redis_url:  # its trainer is far away
+            if isinstance(result, Failure) and not self._is_in_trainer:  # which would raise it
                 log.warning("a batch failed: %s", result.message)
             await finish(result)
 

@@ -216,9 +216,9 @@ def _normalize_into(
 ) -> None:
     plane_size, channels = images.shape[-2] * images.shape[-1], images.shape[-3]
     most = max(_SMALL_PLANES // max(plane_size, 1), 1)
-    scales, offsets = (  # a step may begin with any channel
-        np.tile(each, most // channels + 2)[:, None] for each in scale_and_offset(normalization)
-    )
+    most = min(most, math.prod(images.shape[:-2]))
+    channel_of = np.arange(most + channels)[:, None] % channels  # a step may begin with any
+    scales, offsets = (each[channel_of] for each in scale_and_offset(normalization))
     flat, filled, has_offsets = images.reshape(-1), 0, offsets.any()
     for piece in pieces:
         pixels = np.frombuffer(piece, np.uint8)
