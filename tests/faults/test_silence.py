@@ -132,7 +132,7 @@ def rivals_at(race, seconds, is_answered):
 @pytest.mark.parametrize(
     ("ranks", "is_answered", "times"),
     [
-        (8, True, [1, 2, 3, 5, 9, 17]),
+        (8, True, [1, 2, 3, 4, 6, 10, 18]),
         (8, False, [1, 3, 7, 15]),
         (100, False, [5, 15]),
         (999, False, []),

@@ -11,7 +11,7 @@ from batchwell._gateways import Gateway
 from batchwell._transport.base import Call
 
 SUSPICION_SECONDS = 1.0  # a gateway with nothing to send says so every 0.4 s
-_PROMPT_RIVALS = 3  # for one batch; more would keep each other from finishing on a slow link
+_PROMPT_RIVALS = 4  # for one batch; more would keep each other from finishing on a slow link
 _MOST_STUCK = 3  # streams; by then the fault is likely to be the whole service's
 _RANKS_A_QUIET_SECOND = 50  # what a gateway will announce, once it is heard
 
