@@ -23,9 +23,9 @@ def test_torchrun_learns_over_nccl_and_resumes(poses, launch):
         flags = f"--checkpoint={checkpoint}", f"--epochs={epochs}"
         return launch(*torchrun, EXAMPLES / "train_torchrun.py", *poses, *flags, on_gpu=True)
 
-    whole = train("whole.pt", 3)
+    whole = train("whole.pt", 6)
     train("resumed.pt", 2).finish()
-    assert_goes_on(train("resumed.pt", 3).finish(), whole.finish(), (2, 0))
+    assert_goes_on(train("resumed.pt", 6).finish(), whole.finish(), (2, 0))
 
 
 def test_accelerate_learns_and_resumes(poses, launch):

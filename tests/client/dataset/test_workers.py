@@ -243,3 +243,27 @@ def test_workers_end_with_a_trainer_that_is_killed(fleet, preload):
     assert len(workers) == 4
     os.kill(trainer.pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_running, workers)), "the workers to end")
+
+
+@pytest.mark.parametrize("has_started", [True, False])
+def test_a_gpus_generator_is_seeded_for_each_batch_and_given_back(monkeypatch, has_started):
+    """A generator of the CPU stands in. tests/trainers/test_cuda.py has the real one."""
+    gpus, started = torch.Generator(), []
+    monkeypatch.setattr(torch.cuda, "default_generators", (gpus,))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: bool(started))
+
+    def draw(_):
+        started.append(True)
+        return torch.rand((), generator=gpus).item()
+
+    def stream(trainers_seed, workers):
+        started[:] = [True] * has_started
+        before = gpus.manual_seed(trainers_seed).get_state()
+        generator = torch.Generator().manual_seed(0)
+        loader = DataLoader(range(6), 1, num_workers=workers, collate_fn=draw, generator=generator)
+        draws = list(loader)
+        assert torch.equal(gpus.get_state(), before)
+        return draws
+
+    draws = stream(1, 0)
+    assert len(set(draws)) == 6 and draws == stream(2, 0) == stream(3, 2)
