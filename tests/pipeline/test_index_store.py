@@ -18,7 +18,7 @@ from batchwell_service.data.storage.disk import DiskStore
 from batchwell_service.pipeline import Blueprint, Pipeline, opening, sharing
 from batchwell_service.pipeline.archive import NotKept
 from batchwell_service.pipeline.config import NEWEST, SCAN, read_pipelines
-from batchwell_service.sources import checksums, files, fitting
+from batchwell_service.sources import checksums, files, fitting, survey
 from tests.harness.albums import Album
 from tests.harness.batches import digests, open_pipeline, undisturbed
 from tests.harness.captions import IDS, precomp_entry, write_precomp
@@ -135,7 +135,7 @@ def test_a_copy_with_other_times_serves_the_same(tmp_path, machines, touched, ca
     assert (second.queue, served(second)) == (first.queue, served(first))
 
 
-def test_a_large_copys_files_are_asked_in_processes(machines, album, monkeypatch):
+def test_a_large_copys_files_are_asked_in_processes(machines, album, monkeypatch, caplog):
     write_files(album.folder, {os.fsdecode(b"photos/\xff.png"): png()})
     first = machines.index(album.file)
     copy = shutil.copytree(album.folder, machines.folder / "copy", copy_function=shutil.copyfile)
@@ -144,6 +144,31 @@ def test_a_large_copys_files_are_asked_in_processes(machines, album, monkeypatch
     second = machines.open(copy / "pipelines.yaml")
     table = files.FileTable(second.indexes[0], "folder0", copy / "photos")
     assert second.version == first.version and table.is_current() and len(table.names) == 13
+    assert "scanned here" not in caplog.text
+    monkeypatch.setattr(fitting, "_FILES_TRIED", 1)
+    write_files(copy / "photos", {table.names[7]: png(1) + b"longer"})
+    assert machines.open(copy / "pipelines.yaml").version != first.version
+    assert f"{table.where(7)} has changed" in caplog.text
+
+
+@pytest.mark.parametrize("is_same", [True, False])
+def test_a_large_copys_captions_are_compared_in_processes(machines, monkeypatch, caplog, is_same):
+    file = write_pipelines(machines.folder, it=image_entry("folder", "${DATA}"))
+    contents = {f"{n}.{end}": it for n in range(5) for end, it in (("png", png()), ("txt", f"{n}"))}
+    for name in ("here", "copy"):
+        write_files(machines.folder / name, contents)
+    monkeypatch.setenv("DATA", str(machines.folder / "here"))
+    machines.index(file)
+    caption = machines.folder / "copy/3.txt"
+    for path in caption.parent.iterdir():
+        os.utime(path, (1, 1))
+    if not is_same:
+        caption.write_text("x")
+    monkeypatch.setenv("DATA", str(caption.parent))
+    monkeypatch.setattr(survey, "_MANY_FILES", 1)
+    monkeypatch.setattr(files, "_NAMES_AT_ONCE", 2)
+    assert machines.open(file).source.fields(3)["caption"] == ("3" if is_same else "x")
+    assert ("scanned here" in caplog.text) == (f"{caption} is not" in caplog.text) != is_same
 
 
 @pytest.mark.parametrize("kind", ["folder", "tar", "lmdb", "coco", "yolo"])

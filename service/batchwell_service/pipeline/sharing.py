@@ -194,7 +194,10 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
                 propose()
                 if not is_trusted:
                     return None
-            copied, grown = copied_tables(stored, roots), survey.compare(grounds, stored)
+            copied = copied_tables(stored, roots)
+            for each in copied.values() if is_trusted else ():
+                each.ask_ahead()  # while this process lists the folders
+            grown = survey.compare(grounds, stored)
             if source and (copied or not is_home):
                 source.type.refuse_other_contents(source.options, stored)
             if is_newer and not copied:

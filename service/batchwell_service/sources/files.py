@@ -2,7 +2,8 @@
 
 import functools
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -40,10 +41,9 @@ def stat_files(root: Path | Url, names: Sequence[str]) -> tuple[Array, Array]:
 
 def states_of(store: Store, names: Texts | list[str]) -> Array:
     """A size and a stamp for each."""
-    if not store.is_remote and isinstance(names, Texts) and len(names) >= _LEAST_FOR_PROCESSES:
-        jobs = [(0, some) for some in names.joined(_NAMES_AT_ONCE)]
-        packed = for_each_shard(Work(_packed_states, store), jobs, threads=1, is_large=True)
-        return np.frombuffer(b"".join(packed), np.int64).reshape(-1, 2)
+    if isinstance(names, Texts) and _are_for_processes(store, names):
+        packed = b"".join(in_processes(_packed_states, store, names))
+        return np.frombuffer(packed, np.int64).reshape(-1, 2)
     if not store.is_remote:
         return np.fromiter(store.stat_all(names), np.int64).reshape(-1, 2)
     entries: Iterable[Entry | None] = in_parallel(store.stat, names, CONCURRENT_READS)
@@ -55,6 +55,18 @@ def states_of(store: Store, names: Texts | list[str]) -> Array:
         }
         entries = (listed.get(name) or store.stat(name) for name in names)
     return np.fromiter((each or (MISSING, 0) for each in entries), np.dtype((np.int64, 2)))
+
+
+def in_processes(
+    work: Callable[[Store, str], bytes], store: Store, names: Texts
+) -> Iterator[bytes]:
+    """For many quick steps on a disk. `work` gets some of the names, with a NUL between them."""
+    jobs = [(0, some) for some in names.joined(_NAMES_AT_ONCE)]
+    return for_each_shard(Work(work, store), jobs, threads=1, is_large=True)
+
+
+def _are_for_processes(store: Store, names: Texts) -> bool:
+    return not store.is_remote and len(names) >= _LEAST_FOR_PROCESSES
 
 
 def _packed_states(store: Store, names: str) -> bytes:
@@ -82,6 +94,7 @@ class FileTable:
         self.sizes = index[f"{table}.sizes"]
         self.stamps = index[f"{LOCAL}{table}.mtimes"]
         self._table, self.root, self._store = table, root, open_store(root, is_patient)
+        self._asked: Future[Array] | None = None
 
     def is_current(self) -> bool:
         sizes, mtimes = stat_files(self.root, self.names.all())
@@ -96,10 +109,19 @@ class FileTable:
             np.arange(len(states)), states, states[:, 1] != self.stamps, " since it was scanned"
         )
 
+    def ask_ahead(self) -> None:
+        """Begins the work for the next `stamps_now` of all, if other processes would do it."""
+        if _are_for_processes(self._store, self.names):
+            self._asked = (pool := ThreadPoolExecutor(1)).submit(self._states_now, self.names)
+            pool.shutdown(wait=False)
+
     def stamps_now(self, numbers: Array | None = None) -> Array:
         """Of these files, or of all. Raises Changed if one is gone or has another size."""
         names = self.names if numbers is None else [self.names[at] for at in numbers.tolist()]
-        states = self._states_now(names)
+        if numbers is None and (asked := self._asked):
+            states, self._asked = asked.result(), None
+        else:
+            states = self._states_now(names)
         self._refuse(np.arange(len(states)) if numbers is None else numbers, states, False, "")
         return states[:, 1].copy()
 

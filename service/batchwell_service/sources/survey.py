@@ -2,8 +2,8 @@
 
 import collections
 import contextlib
-import itertools
 import os
+import struct
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,15 +16,18 @@ from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.data.index import LOCAL, Index, Scan, TextPacker, Texts, pack_texts
 from batchwell_service.data.journal import key_of
 from batchwell_service.data.scan_processes import Work, for_each_file
-from batchwell_service.data.scanning import with_progress
+from batchwell_service.data.scanning import in_parallel_if_slow, with_progress
+from batchwell_service.data.shuffle import hashed
 from batchwell_service.data.storage import Store, open_store
 from batchwell_service.data.storage.base import MISSING
 from batchwell_service.data.storage.locations import Location
-from batchwell_service.sources.files import MOST_ASKED_ONE_BY_ONE, states_of
+from batchwell_service.sources.files import MOST_ASKED_ONE_BY_ONE, in_processes, states_of
 
 _SURVEY = f"{LOCAL}survey"
 Listing = Iterable[tuple[str, Sequence[str]]]  # each folder, as "" or "a/b/", with names in it
-_READ_AT_ONCE = 1 << 24
+_READ_AT_ONCE, _NAMES_AT_ONCE = 1 << 24, 1 << 16
+_MANY_FILES = 50_000  # of annotations, which are then captions or labels, and small
+_COMPARING = "Comparing annotation files"
 
 
 class Ground(NamedTuple):
@@ -126,8 +129,17 @@ def compare(grounds: Sequence[Ground], stored: Scan) -> list[str]:
                 if not is_scanned:
                     raise Changed(f"{grown[-1]} holds other files than the folder that was scanned")
         files, digests = Texts(stored.arrays, f"{table}.files"), stored[f"{table}.digests"]
-        differs = _digests(ground, store, home, files, digests)[:, 1] != digests[:, 1]
-        for at in np.flatnonzero(differs)[:1].tolist():
+        # A copy's times tell nothing, so they are not asked for, unless a file may not be there.
+        is_plain_copy = not (is_scanned or store.is_remote) and digests[:, 1].all()
+        if (
+            is_plain_copy
+            and len(files) >= _MANY_FILES
+            and not ground.holds_pictures(store, files[0])
+        ):
+            found = _hashes_of_small_files(store, files)
+        else:
+            found = _digests(ground, store, home, files, digests)[:, 1]
+        for at in np.flatnonzero(found != digests[:, 1])[:1].tolist():
             fate = "has changed" if is_scanned else "is not known to hold what was scanned"
             raise Changed(f"{store.where(files[at])} {fate}")
     return grown
@@ -158,8 +170,11 @@ def _time_of(store: Store, folder: str) -> int:
 
 def _hash_of_names(names: Sequence[str]) -> int:
     """In any order."""
-    each = "\0".join(names).encode("utf-8", "surrogateescape").split(b"\0")
-    return sum(map(xxhash.xxh3_64_intdigest, each)) % 2**64
+    return sum(_hash_of_each("\0".join(names))) % 2**64
+
+
+def _hash_of_each(names: str) -> Iterator[int]:
+    return map(xxhash.xxh3_64_intdigest, names.encode("utf-8", "surrogateescape").split(b"\0"))
 
 
 def _digests(ground: Ground, store: Store, home: str, names: Texts, earlier: Array | None) -> Array:
@@ -168,9 +183,9 @@ def _digests(ground: Ground, store: Store, home: str, names: Texts, earlier: Arr
         return np.zeros((0, 2), np.uint64)
     states = states_of(store, names)
     # An ETag stands for the bytes anywhere. Other files can have the old sizes and times.
-    place = "" if store.is_remote else home
-    each = zip(itertools.repeat(place), names, states[:, 0].tolist(), states[:, 1].tolist())
-    keys = np.fromiter(itertools.starmap(key_of, each), np.uint64)
+    place = np.array([key_of("" if store.is_remote else home)], np.uint64)
+    each = [np.fromiter(_hash_of_each(some), np.uint64) for some in names.joined(_NAMES_AT_ONCE)]
+    keys = hashed(states[:, 1], hashed(states[:, 0], hashed(np.concatenate(each), place)))
     digests, is_new = np.where(states[:, 0] == MISSING, 0, keys), states[:, 0] != MISSING
     if earlier is not None and len(earlier) and store.can_list:  # a web server may send no ETag
         known = earlier[np.argsort(earlier[:, 0])]
@@ -182,9 +197,20 @@ def _digests(ground: Ground, store: Store, home: str, names: Texts, earlier: Arr
     if len(new) and not (are_many or ground.holds_pictures(store, names[int(new[0])])):
         jobs = ((0, names[at], int(states[at, 0])) for at in new.data)
         hashes = for_each_file(Work(_hash_of_file, store), jobs, len(new))
-        hashes = with_progress(hashes, len(new), "Comparing annotation files")
+        hashes = with_progress(hashes, len(new), _COMPARING)
         digests[new] = np.frombuffer(b"".join(hashes), ">u8")
     return np.stack([keys, digests], axis=1)
+
+
+def _hashes_of_small_files(store: Store, names: Texts) -> Array:
+    packed = in_processes(_packed_hashes, store, names)
+    hashes = (each for some in packed for (each,) in struct.iter_unpack(">Q", some))
+    return np.fromiter(with_progress(hashes, len(names), _COMPARING), np.uint64)
+
+
+def _packed_hashes(store: Store, names: str) -> bytes:
+    contents = in_parallel_if_slow(store.read, names.split("\0"))
+    return b"".join(xxhash.xxh3_64_digest(data) for data, _ in contents)
 
 
 def _hash_of_file(store: Store, name: str, size: int) -> bytes:
