@@ -255,6 +255,17 @@ def test_a_state_saved_after_a_pass_inside_the_loop_goes_on_with_the_loop(kind, 
         assert train(resumed, []) == whole[taken:] and plain(resumed) == following
 
 
+@pytest.mark.parametrize(("step", "passes"), [(1, 1), (3, 2), (3, 1), (3, 0), (9, 2)])
+def test_a_state_that_has_lost_the_loops_position_is_reported(caplog, step, passes):
+    loader = DataLoader(range(9), None)
+    for _ in loader:
+        if loader.step == step:
+            assert all(list(loader) for _ in range(passes))
+            is_lost = loader.state_dict()["step"] != step and step < 9
+    assert is_lost == ((step, passes) in [(1, 1), (3, 2)])
+    assert caplog.text.count(f"not step {step} of epoch 0") == is_lost
+
+
 @pytest.mark.parametrize("sign", ["set_epoch", "a save", "a further epoch", None])
 def test_an_iterator_that_was_given_up_but_kept_is_not_what_a_state_holds(caplog, sign):
     loader = DataLoader(range(9), None)

@@ -35,7 +35,8 @@ class Course:
         self._epochs_as_loaded: list[Any] = []
         self._epochs_as_begun: list[Any] = []
         self._interrupted: State | None = None  # by the pass that began last
-        self._has_warned = False
+        self._unsaved: list[State] = []  # passes that the last state took to be given up
+        self._has_warned = self._has_owned_up = False
         self._chance = Chance(loader)
         self._memories = Memories()
         self._kept_pool: Pool | None = None
@@ -80,12 +81,27 @@ class Course:
         begun.prefetch()
         return begun
 
+    def go_on(self, state: State) -> None:
+        """A look aside, with another pass, is then forgotten."""
+        self.place = state
+        if self._unsaved and not self._has_owned_up and any(it is state for it in self._unsaved):
+            self._has_owned_up = True
+            log.warning(
+                "the last state_dict() holds the position of a pass that ran inside this one, and "
+                "not step %d of epoch %d. If this is the pass that trains, save before the inner "
+                "pass, or give that another loader",
+                state.step,
+                state.epoch,
+            )
+
     def end_pass(self) -> None:
         if self.place.is_under_way:
             self.place = State(self.place.epoch + 1, seed=self.place.seed)
 
     def save(self, loader: Any, as_ended: bool = False) -> dict[str, Any]:
         place, now = self._place_to_save(loader), self._chance.of_generators(loader)
+        still_open = [each.state for each in self._passes if self._has_more(each.state)]
+        self._unsaved = [] if self.is_loaded or self._pass_at(place) else still_open
         if place.is_under_way and as_ended:
             place = State(place.epoch + 1, seed=place.seed)
         if not place.is_under_way:

@@ -114,7 +114,7 @@ class Batches:
             if self._pass is None or (self._restores != course.restores and course.is_loaded):
                 self._pass = None  # its workers end first
                 self._pass, self._restores = course.begin(self._loader), course.restores
-            course.place = self._pass.state  # so a look aside, with another pass, is forgotten
+            course.go_on(self._pass.state)
             try:
                 batch = self._pass.take()
             except StopIteration:
