@@ -1,5 +1,6 @@
 """What falls silent is not waited for: streams get rivals, and a gateway goes on without Redis."""
 
+import collections
 import signal
 import socket
 import sys
@@ -149,6 +150,28 @@ def test_a_slow_link_is_not_suspected_for_long():
         race.win(race.attempts[0])
         race.attempts[0].is_listening = True
     assert counts == [2, 2, 0, 0]
+
+
+def test_rivals_do_not_share_a_slow_link_for_a_whole_batch():
+    race, frames_a_tick, parts = Race(1, 1), 0.075, collections.Counter()
+    race.attempts.append(first := Attempt(Gateway("grpc://gateway"), frames=1))
+    ticks_alone = 20 / frames_a_tick
+    for _ in range(int(1.1 * ticks_alone)):
+        for attempt in race.attempts:
+            parts[attempt] += frames_a_tick / len(race.attempts)
+            attempt.signs = attempt.frames = 1 + int(parts[attempt])
+            race.heard(0)
+        if race.tick(0.125, patience=5):
+            race.attempts.append(Attempt(Gateway("grpc://gateway")))
+    assert race.attempts == [first] and parts[first] >= 20 and len(parts) > 1
+
+
+def test_a_slow_stream_does_not_end_a_rival_that_is_ahead():
+    race = Race(1, 1)
+    race.attempts += [Attempt(Gateway("grpc://gateway"), frames=it, signs=1) for it in (2, 3, 1)]
+    race.attempts[0].silence = 2
+    race.tick(0.125, patience=5)
+    assert [attempt.frames for attempt in race.attempts] == [2, 3]
 
 
 def test_a_gateway_that_says_it_waits_gets_no_rival():

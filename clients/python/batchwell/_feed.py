@@ -192,7 +192,7 @@ class Feed:
         limit, started = self._limit, time.monotonic()
         request = dataclasses.replace(self.request, epoch=epoch, position=position, limit=limit)
         attempt.gateway = self.connection.gateway_for(request)
-        attempt.signs += 1
+        attempt.signs, attempt.frames = attempt.signs + 1, 0
         attempt.call = call = self.connection.open(attempt.gateway, request)
         frames = call.frames()
         calls.append((call, frames))  # dropping the frames would close the call
@@ -228,7 +228,7 @@ class Feed:
             if self._is_over(attempt):
                 return False
             self.connection.succeeded()
-            if len(self._race.attempts) > 1:
+            if self._race.is_contested:
                 self.connection.move_to(attempt.gateway)
             self._race.win(attempt)
             attempt.has_delivered = True
@@ -244,6 +244,7 @@ class Feed:
             self._changed.notify_all()
 
     def _heard(self, attempt: Attempt, reason: str | None, quiet: int, is_stuck: bool) -> None:
+        attempt.frames += reason is None
         attempt.signs, attempt.heard_at = attempt.signs + 1, time.monotonic()
         attempt.quiet, attempt.is_stuck = quiet, is_stuck
         self._race.heard(quiet)

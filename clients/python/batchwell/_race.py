@@ -1,6 +1,6 @@
 """Says when a silent or stuck stream gets a rival. The first to bring a whole batch goes on.
 
-The suspect is kept, so a false suspicion costs a connection and no time, and can come early.
+The suspect is kept, so a false suspicion costs little more than a connection, and can come early.
 """
 
 import collections
@@ -25,6 +25,7 @@ class Attempt:
     is_listening: bool = True  # and not busy with a batch, or pausing
     has_delivered: bool = False  # since the stream was last opened again
     signs: int = 0  # frames, and calls begun
+    frames: int = 0  # of this batch, with its step's
     heard_at: float = 0.0
     quiet: int = 0
     is_stuck: bool = False  # its gateway says that a fault keeps it from making the batch
@@ -37,6 +38,12 @@ class Attempt:
     def abort(self) -> None:
         if call := self.call:
             call.abort()
+
+    @property
+    def is_merely_slow(self) -> bool:
+        """Whether more of the batch has just come, after a suspicious silence."""
+        has_spoken = self._signs_seen != self.signs
+        return has_spoken and self.frames > 1 and self.silence >= SUSPICION_SECONDS
 
     def count(self, seconds: float) -> None:
         self.stuck_seconds = (self.stuck_seconds + seconds) * self.is_stuck
@@ -55,13 +62,19 @@ class Race:
         self._rivals = 0  # for this batch
         self._unanswered = 1  # the streams opened since a gateway was last heard
         self._silences = collections.deque([0.0] * 3, maxlen=3)  # that ended in a batch
+        self._slow_frame = 0.0  # what one of this batch has taken
 
     @property
     def suspicion(self) -> float:
         """It is longer where rivals would add to the cause: a crowd, a slow link, an overload."""
         crowded = SUSPICION_SECONDS + 2 * max(self._crowd, self._quiet)
         doublings = max(self._rivals - _PROMPT_RIVALS + 1, self._unanswered - 1, 0)
-        return max(crowded, 2 * statistics.median(self._silences)) * 2.0**doublings
+        slow = max(statistics.median(self._silences), self._slow_frame)
+        return max(crowded, 2 * slow) * 2.0**doublings
+
+    @property
+    def is_contested(self) -> bool:
+        return self._rivals > 0
 
     def is_newest(self, attempt: Attempt) -> bool:
         return self.attempts[-1:] == [attempt]
@@ -71,6 +84,9 @@ class Race:
 
     def tick(self, seconds: float, patience: float) -> bool:
         """Ends the calls that are given up, and says whether a rival is due."""
+        if slow := next((it for it in self.attempts if it.is_merely_slow), None):
+            self._slow_frame = slow.silence  # and those behind it only take its share of the link
+            self._end([it for it in self.attempts if it is not slow and it.frames <= slow.frames])
         for attempt in self.attempts:
             attempt.count(seconds)
             if attempt.silence > patience + attempt.quiet:
@@ -84,18 +100,19 @@ class Race:
 
     def win(self, winner: Attempt) -> None:
         self._silences.append(winner.longest_silence)
-        self._rivals = 0
-        winner.is_listening = False
+        self._rivals, self._slow_frame = 0, 0.0
+        winner.is_listening, winner.frames = False, 0
         winner.silence = winner.longest_silence = winner.stuck_seconds = 0.0
         if len(self.attempts) > 1:
-            self.drop(winner)
-            self.end()
-            self.attempts = [winner]
+            self._end([it for it in self.attempts if it is not winner])
 
     def drop(self, ended: Attempt) -> None:
         self.attempts = [attempt for attempt in self.attempts if attempt is not ended]
 
     def end(self) -> None:
-        attempts, self.attempts = self.attempts, []
+        self._end(self.attempts)
+
+    def _end(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
+            self.drop(attempt)
             attempt.abort()
