@@ -11,7 +11,7 @@ import pytest
 from batchwell import _connection, _feed, _race
 from batchwell._gateways import Gateway
 from batchwell._race import Attempt, Race
-from batchwell.wire.errors import Unavailable
+from batchwell.wire.errors import Timeout, Unavailable
 from batchwell_service.broker.redis.address import with_patience
 from batchwell_service.broker.redis.failures import RedisSilent
 from batchwell_service.broker.redis.link import RedisLink
@@ -234,3 +234,15 @@ def test_second_attempts_in_vain_put_off_the_next_but_do_not_end_them():
     for seconds, doubled in [(0.1, 0), (0.1, 0), (2, 1.5)]:
         lateness.count(TASK, seconds, doubled)
     assert [lateness.is_late(TASK, seconds) for seconds in (1, 2)] == [False, True]
+
+
+def test_a_timeout_names_the_gateway_that_fell_silent(gateway, connect, only_rivals):
+    loader = connect(gateway.grpc)
+    len(loader)
+    loader._session.connection.timeout = 1
+    gateway.signal_group(signal.SIGSTOP)
+    try:
+        with pytest.raises(Timeout, match=f"{gateway.grpc} is silent"):
+            next(iter(loader))
+    finally:
+        gateway.signal_group(signal.SIGCONT)

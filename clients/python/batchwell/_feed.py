@@ -116,7 +116,14 @@ class Feed:
             tick = min(time.monotonic() - before, 4 * _TICK_SECONDS)
             waited += tick
             if self._race.tick(tick, self.connection.patience) and self.connection.is_remote:
-                self._start(self._race.attempts[-1].gateway)
+                self._suspect(self._race.attempts[-1])
+
+    def _suspect(self, attempt: Attempt) -> None:
+        place = attempt.gateway.ip or attempt.gateway.address
+        log.info("opening a second stream beside that at %s", place)
+        if not attempt.is_stuck:  # which has given its own reason
+            self._reason = f"the gateway at {place} is silent, or the link to it is slow"
+        self._start(attempt.gateway)
 
     def _start(self, suspect: Gateway | None) -> None:
         self._race.attempts.append(attempt := Attempt(self.connection.gateway))
@@ -129,7 +136,6 @@ class Feed:
     def _run(self, attempt: Attempt, suspect: Gateway | None) -> None:
         try:
             if suspect:
-                log.info("opening a second stream beside that at %s", suspect.ip or suspect.address)
                 self.connection.failed(suspect, Unavailable("it is silent or stuck"))
             while self._await_room(attempt, None):
                 try:
@@ -142,6 +148,7 @@ class Feed:
                 if self._race.attempts[:1] == [attempt]:  # a mere rival's failure ends nothing
                     self._failure = self._failure or error
                 elif self._race.is_newest(attempt):
+                    log.info("the second stream has failed: %r", error)
                     self.connection.move_to(self._race.attempts[-2].gateway)
                 self._race.drop(attempt)
                 self._changed.notify_all()
