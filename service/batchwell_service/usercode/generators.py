@@ -65,11 +65,11 @@ class HeldGenerators:
         return len(self._known_paths) > known
 
 
-def torch_generators() -> list[Any]:
+def torch_generators(of_gpus: bool = True) -> list[Any]:
     """The global ones: the CPU's, and each GPU's once this process uses CUDA."""
     if not (torch := sys.modules.get("torch")):
         return []
-    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    on_gpus = torch.cuda.default_generators if of_gpus and torch.cuda.is_initialized() else ()
     return [torch.default_generator, *on_gpus]
 
 

@@ -24,11 +24,11 @@ class Seeder:
     def __init__(self, held: HeldGenerators | None = None) -> None:
         self._held, self._seed, self._fresh_generators = held, "", 0
 
-    def run(self, seed: str, work: Callable[[], T], lent: object = None) -> T:
+    def run(self, seed: str, work: Callable[[], T], lent: object = None, on_gpus: bool = True) -> T:
         """`lent` is a generator that `work` hands to the user's code, and that is left alone."""
         for attempt in itertools.count():
             at_hand, modules = _globals_at_hand(), len(sys.modules)
-            _seed_globals(seed)
+            _seed_globals(seed, on_gpus)
             if self._held:
                 self._held.seed(seed)
             self._seed, self._fresh_generators = seed, 0
@@ -91,12 +91,12 @@ def _globals_at_hand() -> tuple[int, bool]:
     return len(torch_generators()), "cv2" in sys.modules
 
 
-def _seed_globals(seed: str) -> None:
+def _seed_globals(seed: str, on_gpus: bool) -> None:
     # Each gets other bits: Python and numpy share an algorithm, and would draw the same numbers.
     bits = hashlib.blake2b(seed.encode(), digest_size=48).digest()
     random.seed(int.from_bytes(bits[:16], "little"))
     np.random.seed(np.frombuffer(bits[16:32], "<u4"))
-    for generator in torch_generators():
+    for generator in torch_generators(on_gpus):
         generator.manual_seed(int.from_bytes(bits[32:40], "little"))
     _seed_opencv(int.from_bytes(bits[40:44], "little", signed=True))
 

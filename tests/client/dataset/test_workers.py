@@ -1,9 +1,11 @@
 """Workers that fail, and workers that must go."""
 
+import functools
 import multiprocessing
 import os
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -267,3 +269,20 @@ def test_a_gpus_generator_is_seeded_for_each_batch_and_given_back(monkeypatch, h
 
     draws = stream(1, 0)
     assert len(set(draws)) == 6 and draws == stream(2, 0) == stream(3, 2)
+
+
+@pytest.mark.parametrize("is_made_there", [False, True])
+def test_a_thread_that_only_prefetches_leaves_the_gpus_generator_alone(monkeypatch, is_made_there):
+    """The trainer's thread draws from it meanwhile, for dropout."""
+    gpus = torch.Generator().manual_seed(7)
+    monkeypatch.setattr(torch.cuda, "default_generators", (gpus,))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+
+    def draw(_):
+        return gpus.initial_seed(), torch.rand((), generator=gpus).item()
+
+    with ThreadPoolExecutor(1) as thread:
+        make = functools.partial(DataLoader, range(3), 1, collate_fn=draw)
+        loader = thread.submit(make).result() if is_made_there else make()
+        seeds, draws = zip(*thread.submit(list, loader).result(), strict=True)
+    assert len(set(draws)) == 3 and (7 not in seeds if is_made_there else seeds == (7, 7, 7))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import threading
 import weakref
 from typing import Any
 
@@ -29,7 +30,7 @@ class Course:
         self.restores = 0
         self.is_loaded = False  # and no pass has begun since
         self.batches_ahead = 0  # which a framework has taken, and not yet handed over
-        self._is_strict = True
+        self._is_strict, self._thread = True, threading.get_ident()
         self._resumed: tuple[State, State] | None = None  # as loaded, and of the pass that went on
         self._chosen_epoch: int | None = None
         self._epochs_as_loaded: list[Any] = []
@@ -56,6 +57,10 @@ class Course:
     @property
     def step(self) -> int:
         return self._step_of(self.place)
+
+    @property
+    def is_on_trainers_thread(self) -> bool:
+        return threading.get_ident() in (self._thread, threading.main_thread().ident)
 
     def choose_epoch(self, epoch: int) -> None:
         self._chosen_epoch = epoch

@@ -57,22 +57,22 @@ class Maker:
             return f"{random.random()} {np.random.rand()} {torch.rand((), device='cpu').item()}"
         return self._seeder.run(task.seed, lambda: self._fetch(task))
 
-    def make_in_trainer(self, task: Task) -> Any:
+    def make_in_trainer(self, task: Task, on_gpus: bool) -> Any:
         """Leaves the trainer's generators as a worker would: untouched."""
         with _lending:
-            generators = [random, np.random, *torch_generators(), *self._held.found]
+            generators = [random, np.random, *torch_generators(on_gpus), *self._held.found]
             states = {each: generator_state(each) for each in generators}
 
             def fetch() -> Any:
                 try:
                     return self._fetch(task)
                 finally:  # if that has started CUDA, its generators have only had their seed
-                    for each in set(torch_generators()) - states.keys():
+                    for each in set(torch_generators(on_gpus)) - states.keys():
                         fresh = torch.Generator(each.device).manual_seed(each.initial_seed())
                         states[each] = fresh.get_state()
 
             try:
-                return self._seeder.run(task.seed, fetch)
+                return self._seeder.run(task.seed, fetch, on_gpus=on_gpus)
             finally:
                 for generator, state in states.items():
                     set_generator_state(generator, state)

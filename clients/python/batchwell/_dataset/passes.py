@@ -77,7 +77,9 @@ class IndexedPass:
             raise StopIteration
         if not self._workers:
             self._maker = self._maker or Maker(job_of(self._loader))
-            return self._landing.finish(self._maker.make_in_trainer(self._advance()))
+            # Beside a thread that only prefetches, the trainer is drawing on its GPU meanwhile.
+            on_gpus = self._loader._course.is_on_trainers_thread
+            return self._landing.finish(self._maker.make_in_trainer(self._advance(), on_gpus))
         self.prefetch()
         pool = self._pool
         assert pool is not None
