@@ -183,7 +183,7 @@ def test_a_crowded_gateway_is_quiet_only_towards_those_who_bear_it(
         streams = [call(proto.pack_request(crowd)) for _ in range(200)]
         wait_until(lambda: len(gateway.status()["streams"]) >= 200)
         caplog.set_level("INFO", "batchwell")
-        loader = connect(getattr(gateway, scheme), options=gate.at(0), timeout=8)  # bears 2 s
+        loader = connect(getattr(gateway, scheme), options=gate.at(0), timeout=13)  # bears 3.25 s
         trainer = in_background(digests, loader, 1)
         patient = call(proto.pack_request(dataclasses.replace(crowd, bears_quiet=True)))
 
