@@ -11,7 +11,7 @@ from batchwell_service.broker.base import Pending
 from batchwell_service.broker.local_first import LocalFirstBroker
 from batchwell_service.broker.redis.broker import RedisBroker
 from batchwell_service.broker.redis.keys import roster_keys
-from batchwell_service.broker.task import Task
+from batchwell_service.broker.task import Failure, Manifest, Task
 from batchwell_service.pipeline.catalog import Catalog
 from batchwell_service.worker.pool import Pool
 from batchwell_service.worker.runner import Runner
@@ -118,6 +118,35 @@ def test_a_batch_that_does_not_fit_in_redis_is_made_on_each_machine(
     request.addfinalizer(lambda: redis.client.config_set("maxmemory", 0))
     redis.client.config_set("maxmemory", 1)
     assert digests(connect(second.grpc, **settings)) == expected[:30]
+
+
+@pytest.mark.parametrize("obstacle", ["Redis is full", "it failed elsewhere"])
+def test_a_slow_machine_makes_what_no_other_can_deliver(fleet, file, obstacle):
+    redis, pipeline = fleet.redis(), open_pipeline(file, "toy")
+    tasks = [Task(pipeline.queue, "{}", 0, 0, [row], [row], [True]) for row in range(3)]
+
+    async def scenario():
+        runner = Runner(Pool(Catalog.of(pipeline), 1, redis.url))
+        broker = LocalFirstBroker(runner, 1, RedisBroker(redis.url, 30))
+        try:
+            await runner.start()
+            await broker.start(lambda _: None)
+            runner.slowness = {pipeline.queue: 20.0}
+            if obstacle == "Redis is full":
+                redis.client.config_set("maxmemory", 1)
+                await broker.survey()
+            else:
+                assert await broker.want(tasks) == [Pending.QUEUED] * 3 and not broker.has_backlog
+                for task in tasks:
+                    await broker.discard(task, Failure("", "full", "this batch does not fit"))
+            async with asyncio.timeout(20):
+                while not all(isinstance(it, Manifest) for it in await broker.want(tasks)):
+                    await asyncio.sleep(0.02)
+        finally:
+            await broker.close()
+            await runner.close()
+
+    asyncio.run(scenario())
 
 
 def test_a_failure_is_shared_and_an_outage_holds_up_only_what_needs_redis(fleet, file):

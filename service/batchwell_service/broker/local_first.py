@@ -33,6 +33,7 @@ class _Own:
     is_here: bool  # in the embedded broker, and not in Redis's queue
     renew_at: float
     is_shared: bool = False
+    failed_elsewhere: bool = False
     sharing: asyncio.Task[None] | None = None
 
 
@@ -48,7 +49,7 @@ class LocalFirstBroker:
         self._offered: dict[Lane, dict[str, _Own]] = {}  # and not yet taken, the oldest first
         self._pressed: set[Lane] = set()
         self._helped: set[str] = set()  # the queues that other workers serve
-        self._is_cut_off = False
+        self._is_cut_off = self._is_full = False
         # After a failure that another machine may not have, tasks are left to all workers.
         self._rest, self._resting_until = 0.0, 0.0
 
@@ -72,7 +73,8 @@ class LocalFirstBroker:
     async def want(self, tasks: Sequence[Task]) -> list[Result | Pending]:
         states: dict[str, Result | Pending] = {}
         for task in tasks:
-            if task.id in self._own and not self._can_make(task) and self._is_waiting(task):
+            own = self._own.get(task.id)
+            if own and not self._can_make(task, own.failed_elsewhere) and self._is_waiting(task):
                 self._disown(task)
         if not self._is_cut_off:
             with self._bearing_an_outage():
@@ -112,9 +114,10 @@ class LocalFirstBroker:
             if isinstance(result, Failure) and time.monotonic() > self._resting_until:
                 self._rest = min(max(2 * self._rest, _SHORTEST_REST), _LONGEST_REST)
                 self._resting_until = time.monotonic() + self._rest
-        elif isinstance(result, Failure) and self._can_make(task):
+        elif isinstance(result, Failure) and self._can_make(task, however_slowly=True):
             # What failed elsewhere, or found Redis full, would do so again.
-            self._bring_here(own or self._adopt(task))
+            self._bring_here(own := own or self._adopt(task))
+            own.failed_elsewhere = True
         if not self._is_cut_off:
             with self._bearing_an_outage():
                 await self._redis.discard(task, result)
@@ -135,7 +138,7 @@ class LocalFirstBroker:
         except Unavailable:
             self._is_cut_off = True
             raise
-        self._is_cut_off = False
+        self._is_cut_off, self._is_full = False, bool(survey.full)
         others = [] if survey.full else [it for it in survey.workers if it.id != self._runner.id]
         self._helped = {
             offer.queue
@@ -157,8 +160,10 @@ class LocalFirstBroker:
         except Unavailable:
             self._is_cut_off = True
 
-    def _can_make(self, task: Task) -> bool:
-        is_fit = time.monotonic() > self._resting_until and not is_slow(self._runner, task.queue)
+    def _can_make(self, task: Task, however_slowly: bool = False) -> bool:
+        """A slow machine leaves its tasks to the others, as long as those can deliver them."""
+        is_quick_enough = however_slowly or self._is_full or not is_slow(self._runner, task.queue)
+        is_fit = time.monotonic() > self._resting_until and is_quick_enough
         return (is_fit or self._is_cut_off) and self._runner.serves(task.queue)
 
     def _is_waiting(self, task: Task) -> bool:
