@@ -78,7 +78,8 @@ class Course:
         self._interrupted = None
         if (other := self._pass_at(before)) and not self._is_a_look(before):
             weakref.finalize(begun, self._return_to, weakref.ref(other), begun.state)
-            self._interrupted = before if self._is_in_epoch_of(loader, before) else None
+            if self._is_in_epoch_of(loader, before, self._epochs_as_begun):
+                self._interrupted = before
         self._passes.add(begun)
         self._epochs_as_begun = epochs_of(loader)
         self.place, self._resumed = begun.state, resumed
@@ -148,9 +149,8 @@ class Course:
         """Whether the pass has given no more than `next(iter(loader))` takes."""
         return self._has_more(state) and state.step - self.batches_ahead <= first_step + 1
 
-    def _is_in_epoch_of(self, loader: Any, state: State) -> bool:
-        is_chosen = self._chosen_epoch in (None, state.epoch)
-        return is_chosen and epochs_of(loader) == self._epochs_as_begun
+    def _is_in_epoch_of(self, loader: Any, state: State, samplers_epochs: list[Any]) -> bool:
+        return self._chosen_epoch in (None, state.epoch) and epochs_of(loader) == samplers_epochs
 
     def _place_to_save(self, loader: Any) -> State:
         """After a pass inside the loop, as to score the training set, that of the loop's own."""
@@ -158,7 +158,7 @@ class Course:
         if self._pass_at(self.place):
             self._interrupted = None  # a pass that is saved while it runs is the one that trains
         elif outer and self._pass_at(outer) and self._has_more(outer):
-            if not self._is_in_epoch_of(loader, outer):
+            if not self._is_in_epoch_of(loader, outer, self._epochs_as_begun):
                 return self.place
             if not self._has_warned:
                 self._has_warned = True
@@ -196,8 +196,7 @@ class Course:
         return self.is_loaded and self.place.is_under_way and self._is_in_loaded_epoch(loader)
 
     def _is_in_loaded_epoch(self, loader: Any) -> bool:
-        is_chosen = self._chosen_epoch in (None, self.place.epoch)
-        return is_chosen and epochs_of(loader) == self._epochs_as_loaded
+        return self._is_in_epoch_of(loader, self.place, self._epochs_as_loaded)
 
     def _open(self, loader: Any, epoch: int, seed_before: int) -> Pass:
         refuse_second_split(loader)
