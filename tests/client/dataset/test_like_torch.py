@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import mmap
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -292,3 +293,41 @@ def test_an_iterable_dataset_works_and_resumes(workers):
     torch.manual_seed(9)
     resumed.load_state_dict(state)
     assert plain([*seen, *resumed]) == expected
+
+
+def _large(index, dtype=torch.float32):
+    return (torch.arange(3 * 64 * 96).reshape(3, 64, 96) + index).to(dtype)
+
+
+_REFILLED = _large(0)
+LARGE_SAMPLES = {
+    "alone": _large,
+    "tuple": lambda n: (_large(n).permute(1, 2, 0), n, _large(-n, torch.bfloat16)),
+    "dict": lambda n: {"a": _large(n), "name": str(n), "inner": [_large(-n).numpy()]},
+    "named": lambda n: Pair(_large(n), [_large(2 * n)]),
+    "one dtype differs": lambda n: [_large(n, torch.float64 if n == 3 else torch.float32)],
+    "a refilled buffer": lambda n: (_REFILLED.fill_(n), _large(n)),
+}
+
+
+@pytest.mark.parametrize("make", LARGE_SAMPLES.values(), ids=LARGE_SAMPLES)
+def test_large_samples_are_stacked_as_torch_stacks_them(make):
+    dataset = Made(17, make)
+    assert_same(list(DataLoader(dataset, 5, num_workers=1)), list(data.DataLoader(dataset, 5)))
+
+
+def test_a_large_sample_of_another_shape_is_refused_and_the_pass_goes_on():
+    batches = iter(DataLoader(Made(10, lambda n: _large(n)[: 3 - 2 * (n == 3)]), 5, num_workers=1))
+    with pytest.raises(RuntimeError, match="each tensor to be equal size"):
+        next(batches)
+    assert_same(next(batches), torch.stack([_large(n) for n in range(5, 10)]))
+
+
+def test_a_worker_does_not_hold_a_whole_batch_of_large_samples_twice():
+    def make(index):
+        sample = alive[index] = _large(index)
+        return sample, len(alive)
+
+    alive = weakref.WeakValueDictionary()
+    ((_, held),) = DataLoader(Made(20, make), 20, num_workers=1)
+    assert held.max() == 2

@@ -44,6 +44,7 @@ class Job:
 class Maker:
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.gather: Callable[[Any, Any], list[Any]] = _gather
         self.find_generators()
 
     def find_generators(self) -> None:
@@ -84,11 +85,15 @@ class Maker:
                 return self.job.collate(dataset[task.indices])
             if read_all := getattr(dataset, "__getitems__", None):
                 return self.job.collate(read_all(task.indices))
-            return self.job.collate([dataset[index] for index in task.indices])
+            return self.job.collate(self.gather(dataset, task.indices))
         except StopIteration as error:  # it would pass for the end of the epoch
             raise RuntimeError(
                 f"the dataset or collate_fn raised StopIteration for the indices {task.describe()}"
             ) from error
+
+
+def _gather(dataset: Any, indices: Any) -> list[Any]:
+    return [dataset[index] for index in indices]
 
 
 def _forget_other_threads() -> None:

@@ -16,7 +16,6 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from batchwell._buffers import BufferPool
 from batchwell.wire.batch import Array
@@ -108,25 +107,27 @@ class Shelf:
         np.copyto(target, source)
         return spot
 
-    def stack(self, tensors: list[torch.Tensor], **_: Any) -> torch.Tensor:
-        """Stands in for torch's collation of tensors, which takes fresh shared memory each time."""
-        first = tensors[0]
-        if first.is_nested or first.layout != torch.strided:
-            raise RuntimeError(
-                "the default collate_fn cannot stack nested or sparse tensors; pass your own"
-            )
-        size = first.numel() * first.element_size() * len(tensors)
-        if size < SMALLEST or self._floor or not all(_is_like(each, first) for each in tensors):
-            return torch.stack(tensors)
+    def lend(self, size: int) -> Array | None:
+        """Memory that `put` need not copy, unless the user's code has kept some before."""
+        if self._floor:
+            return None
         target, spot = self._reserve(size)
         self._lent.append((weakref.ref(target), target.ctypes.data, spot))
-        stacked = torch.from_numpy(target).view(first.dtype).view(len(tensors), *first.shape)
-        return torch.stack(tensors, out=stacked)
+        return target
+
+    def is_free(self) -> bool:
+        """Whether the trainer has taken the last batch off, so that `lend` would not wait."""
+        if self.is_full and self._receipts.poll():
+            self._await_receipt()
+        return not self.is_full
+
+    def _await_receipt(self) -> None:
+        self._receipts.recv_bytes()
+        self.is_full = False
 
     def _reserve(self, size: int) -> tuple[Array, Spot]:
         if self.is_full:
-            self._receipts.recv_bytes()
-            self.is_full = False
+            self._await_receipt()
         spot = Spot(-(-self._end // _ALIGNMENT) * _ALIGNMENT, size)
         self._end = spot.offset + size
         if self._mapping is None or self._end > len(self._mapping):
@@ -139,9 +140,3 @@ class Shelf:
                 if sys.platform == "linux":
                     self._mapping.madvise(_MADV_POPULATE_WRITE, start, self._end - start)
         return np.frombuffer(self._mapping, np.uint8, size, spot.offset), spot
-
-
-def _is_like(tensor: Any, first: torch.Tensor) -> bool:
-    """Whether stacking it into given memory is the same as stacking it."""
-    is_plain = type(tensor) is torch.Tensor and tensor.is_cpu and not tensor.is_quantized
-    return is_plain and tensor.dtype == first.dtype and not tensor.requires_grad

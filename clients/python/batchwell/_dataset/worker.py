@@ -21,6 +21,7 @@ from torch.utils.data._utils import collate
 from batchwell._dataset.making import Maker, Task
 from batchwell._dataset.parcels import pack
 from batchwell._dataset.shelf import Shelf
+from batchwell._dataset.stacking import Stacker
 
 # What mallopt calls the size from which memory is mapped, and that from which it is given back.
 _MALLOC_SETTINGS = {-3: 32 << 20, -1: 128 << 20}
@@ -88,6 +89,7 @@ class _Worker:
     def __init__(self, cargo: Maker | bytes, identity: Identity, ends: Ends) -> None:
         self._ends, self._where = ends, f"in DataLoader worker process {identity.number}"
         self._shelf = None if ends.memory is None else Shelf(ends.memory, ends.receipts)
+        self._stacker = self._shelf and Stacker(self._shelf)
         self._addresses: dict[int, int] | None = None
         self._failure: ExceptionWrapper | None = None
         try:
@@ -106,7 +108,8 @@ class _Worker:
             self._ends.results.send_bytes(pickle.dumps(self._answer(Task(*pickle.loads(message)))))
 
     def _answer(self, task: Task) -> tuple[bytes, list[Any]]:
-        if self._shelf:
+        if self._shelf and self._stacker:
+            self._stacker.clear()
             self._shelf.clear()
         try:
             parcel, spots = pack(
@@ -131,8 +134,10 @@ class _Worker:
             id=identity.number, num_workers=identity.among, seed=seed, dataset=job.dataset
         )
         collators = collate.default_collate_fn_map
-        if self._shelf and collators.get(torch.Tensor) is collate.collate_tensor_fn:
-            collators[torch.Tensor] = self._shelf.stack
+        if self._stacker and collators.get(torch.Tensor) is collate.collate_tensor_fn:
+            collators[torch.Tensor] = self._stacker.stack
+            if job.collate is collate.default_collate:  # another one may keep or change samples
+                self._maker.gather = self._stacker.gather
         if job.set_up is not None:
             random.seed(seed)
             torch.default_generator.manual_seed(seed)
