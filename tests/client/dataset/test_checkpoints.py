@@ -238,8 +238,8 @@ def test_a_look_in_the_middle_of_a_pass_is_not_what_a_checkpoint_holds():
 @pytest.mark.parametrize("kind", ["shuffled", "distributed"])
 def test_a_state_saved_after_a_pass_inside_the_loop_goes_on_with_the_loop(kind, scored):
     def train(loader, states):
-        seen = []
-        for batch in loader:
+        seen, batches = [], iter(loader)
+        while batch := next(batches, None):
             seen += plain([batch])
             if loader.step % 2 == 0:
                 assert list(itertools.islice(loader, scored))
@@ -255,15 +255,45 @@ def test_a_state_saved_after_a_pass_inside_the_loop_goes_on_with_the_loop(kind, 
         assert train(resumed, []) == whole[taken:] and plain(resumed) == following
 
 
+@pytest.mark.parametrize("wrapper", [lambda loader: loader, enumerate, lambda x: (b for b in x)])
+@pytest.mark.parametrize("scored", [3, None])
 @pytest.mark.parametrize(("step", "passes"), [(1, 1), (3, 2), (3, 1), (3, 0), (9, 2)])
-def test_a_state_that_has_lost_the_loops_position_is_reported(caplog, step, passes):
+def test_a_for_loop_keeps_its_position_through_any_passes_inside_it(
+    caplog, wrapper, scored, step, passes
+):
+    def train(loader):
+        seen, state = [], None
+        for batch in wrapper(loader):
+            seen.append(batch[1] if wrapper is enumerate else batch)
+            if loader.step == step:
+                assert all(list(itertools.islice(loader, scored)) for _ in range(passes))
+                assert (loader.epoch, loader.step) == (0, step)
+                state = loader.state_dict()
+        return seen, state
+
+    loader, resumed = (DataLoader(range(9), None, shuffle=True) for _ in range(2))
+    (whole, state), following = train(loader), list(loader)
+    resumed.load_state_dict(state)
+    assert train(resumed)[0] == whole[step:] and list(resumed) == following
+    assert resumed.epoch == loader.epoch == 2 and not caplog.text
+
+
+@pytest.mark.parametrize(("step", "passes"), [(1, 1), (3, 2)])
+def test_a_pass_whose_position_the_last_state_has_lost_refuses_to_go_on(step, passes):
     loader = DataLoader(range(9), None)
-    for _ in loader:
-        if loader.step == step:
-            assert all(list(loader) for _ in range(passes))
-            is_lost = loader.state_dict()["step"] != step and step < 9
-    assert is_lost == ((step, passes) in [(1, 1), (3, 2)])
-    assert caplog.text.count(f"not step {step} of epoch 0") == is_lost
+    batches = iter(loader)
+    assert [next(batches) for _ in range(step)] and all(list(loader) for _ in range(passes))
+    assert loader.state_dict()["step"] != step
+    with pytest.raises(ValueError, match=f"not step {step} of epoch 0"):
+        next(batches)
+
+
+def test_a_loop_that_was_left_is_not_what_a_state_holds_though_its_iterator_is_kept():
+    loader = DataLoader(range(9), None)
+    kept = enumerate(loader)
+    for _ in kept:
+        break
+    assert len(list(loader)) == 9 and loader.state_dict()["epoch"] == loader.epoch == 1
 
 
 @pytest.mark.parametrize("sign", ["set_epoch", "a save", "a further epoch", None])

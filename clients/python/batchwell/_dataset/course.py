@@ -9,6 +9,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from batchwell._dataset.loops import is_inside_loop_of
 from batchwell._dataset.passes import IndexedPass, IterablePass, job_of
 from batchwell._dataset.pool import Pool, choose_context, log
 from batchwell._dataset.shares import refuse_second_split, samplers_share, share_of
@@ -37,7 +38,7 @@ class Course:
         self._epochs_as_begun: list[Any] = []
         self._interrupted: State | None = None  # by the pass that began last
         self._unsaved: list[State] = []  # passes that the last state took to be given up
-        self._has_warned = self._has_owned_up = False
+        self._has_warned = False
         self._chance = Chance(loader)
         self._memories = Memories()
         self._kept_pool: Pool | None = None
@@ -76,9 +77,11 @@ class Course:
             epoch = before.epoch + counts if self._chosen_epoch is None else self._chosen_epoch
             begun = self._open(loader, epoch, before.seed)
         self._interrupted = None
-        if (other := self._pass_at(before)) and not self._is_a_look(before):
-            weakref.finalize(begun, self._return_to, weakref.ref(other), begun.state)
-            if self._is_in_epoch_of(loader, before, self._epochs_as_begun):
+        other = self._pass_at(before)
+        is_inner = bool(other and is_inside_loop_of(other.first_asked_in))
+        if other and (is_inner or not self._is_a_look(before)):
+            weakref.finalize(begun, self._return_to, weakref.ref(other), begun.state, is_inner)
+            if not is_inner and self._is_in_epoch_of(loader, before, self._epochs_as_begun):
                 self._interrupted = before
         self._passes.add(begun)
         self._epochs_as_begun = epochs_of(loader)
@@ -90,18 +93,16 @@ class Course:
     def go_on(self, state: State) -> None:
         """A look aside, with another pass, is then forgotten."""
         self.place = state
-        if self._unsaved and not self._has_owned_up and any(it is state for it in self._unsaved):
-            self._has_owned_up = True
-            log.warning(
+        if self._unsaved and any(each is state for each in self._unsaved):
+            self._unsaved = []
+            raise InvalidInput(
                 "the last state_dict() holds the position of a pass that ran inside this one, and "
-                "not step %d of epoch %d. If this is the pass that trains, save before the inner "
-                "pass, or give that another loader",
-                state.step,
-                state.epoch,
+                f"not step {state.step} of epoch {state.epoch}, so a run that resumed from it "
+                "would miss rows. Save before the inner pass, or give that another loader"
             )
 
-    def end_pass(self) -> None:
-        if self.place.is_under_way:
+    def end_pass(self, state: State) -> None:
+        if self.place is state:
             self.place = State(self.place.epoch + 1, seed=self.place.seed)
 
     def save(self, loader: Any, as_ended: bool = False) -> dict[str, Any]:
@@ -153,7 +154,7 @@ class Course:
         return self._chosen_epoch in (None, state.epoch) and epochs_of(loader) == samplers_epochs
 
     def _place_to_save(self, loader: Any) -> State:
-        """After a pass inside the loop, as to score the training set, that of the loop's own."""
+        """After a pass inside one that `next` drives, as to score the training set, the outer's."""
         outer = self._interrupted
         if self._pass_at(self.place):
             self._interrupted = None  # a pass that is saved while it runs is the one that trains
@@ -171,8 +172,9 @@ class Course:
             return outer
         return self.place
 
-    def _return_to(self, interrupted: "weakref.ref[Pass]", dropped: State) -> None:
-        if self.place is dropped and self._is_a_look(dropped) and (other := interrupted()):
+    def _return_to(self, interrupted: "weakref.ref[Pass]", dropped: State, is_inner: bool) -> None:
+        is_aside = self.place is dropped and (is_inner or self._is_a_look(dropped))
+        if is_aside and (other := interrupted()):
             self.place = other.state
 
     def _reload_after_a_look(self, loader: Any) -> bool:

@@ -12,6 +12,7 @@ import torch
 from batchwell import _settings as settings
 from batchwell._dataset import with_accelerate
 from batchwell._dataset.course import Course, Pass
+from batchwell._dataset.loops import calls_now
 from batchwell._dataset.snapshots import samplers_of
 from batchwell._dataset.state import State
 from batchwell.wire.errors import InvalidInput
@@ -114,12 +115,15 @@ class Batches:
             if self._pass is None or (self._restores != course.restores and course.is_loaded):
                 self._pass = None  # its workers end first
                 self._pass, self._restores = course.begin(self._loader), course.restores
-            course.go_on(self._pass.state)
+            self._pass.first_asked_in = self._pass.first_asked_in or calls_now()
+            course.go_on(state := self._pass.state)
             try:
                 batch = self._pass.take()
             except StopIteration:
-                self._pass, self._has_ended = None, True
-                course.end_pass()
-                raise
+                self._has_ended = True
+        if self._has_ended:
+            self._pass = None  # only here, where no traceback holds it, is it dropped at once
+            course.end_pass(state)
+            raise StopIteration
         course.clock.count(self._pass.samples_taken)
         return batch
