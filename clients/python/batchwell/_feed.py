@@ -1,18 +1,18 @@
 """Prefetches batches on a thread, and opens the stream again whenever it breaks or is silent."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import threading
 import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from batchwell._batches import Finisher
 from batchwell._buffers import BufferPool
 from batchwell._connection import LACKS, Connection, log
 from batchwell._gateways import Gateway
 from batchwell._race import Attempt, Race
-from batchwell._transport.base import Call
 from batchwell.wire.batch import Envelope
 from batchwell.wire.decode import decode_batch
 from batchwell.wire.errors import Error, Timeout, Unavailable, WireError
@@ -86,6 +86,10 @@ class Feed:
         elif not self._failure:
             self.connection.report(report)
 
+    def empty(self) -> None:
+        """It takes no lock, so it is only for a feed that nobody takes from any more."""
+        self._ready.clear()
+
     def close(self) -> None:
         with self._changed:
             self._failure = Error("the loader was closed during this pass; iterate it again")
@@ -95,8 +99,7 @@ class Feed:
 
     def join(self, deadline: float) -> None:
         for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join(max(0.0, deadline - time.monotonic()))
+            thread.join(max(0.0, deadline - time.monotonic()))
 
     def _await_delivery(self) -> None:
         # Time is counted in ticks, so that a suspended trainer doesn't wake to a timeout.
@@ -184,25 +187,27 @@ class Feed:
 
     def _stream(self, attempt: Attempt) -> None:
         """Receives until the trainer has paused for long, or a rival has won."""
-        calls: list[tuple[Call, object]] = []
+        calls: list[contextlib.ExitStack] = []
         attempt.has_delivered, attempt.quiet, attempt.is_stuck = False, 0, False
         try:
             while self._receive_one_call(attempt, calls):
                 pass
         finally:
             attempt.call = None
-            for call, _ in calls:
-                call.abort()
+            for call in calls:
+                call.close()
 
-    def _receive_one_call(self, attempt: Attempt, calls: list[tuple[Call, object]]) -> bool:
+    def _receive_one_call(self, attempt: Attempt, calls: list[contextlib.ExitStack]) -> bool:
         epoch, position = self._fetched_to
         limit, started = self._limit, time.monotonic()
         request = dataclasses.replace(self.request, epoch=epoch, position=position, limit=limit)
         attempt.gateway = self.connection.gateway_for(request)
         attempt.signs, attempt.frames = attempt.signs + 1, 0
         attempt.call = call = self.connection.open(attempt.gateway, request)
-        frames = call.frames()
-        calls.append((call, frames))  # dropping the frames would close the call
+        calls.append(ending := contextlib.ExitStack())
+        # Closing the frames takes the transport's locks, so it must not be left to the collector.
+        frames = ending.enter_context(contextlib.closing(cast(Any, call.frames())))
+        ending.callback(call.abort)
         if self._is_over(attempt):
             return False
         steps = read_steps(frames, functools.partial(self._heard, attempt))
@@ -217,7 +222,7 @@ class Feed:
             if not self._win(attempt, header):
                 return False
             if len(calls) > 1:  # this call has taken over the last one's look-ahead
-                calls.pop(0)[0].abort()
+                calls.pop(0).close()
             self._deliver(Delivery(header, envelope, self.finisher(envelope), _cpu_lap(attempt)))
             del envelope  # or its buffers could not be reused for the next batch
             if not self._await_room(attempt, PARK_SECONDS):

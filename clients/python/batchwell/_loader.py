@@ -199,9 +199,10 @@ class Loader:
 
     def close(self) -> None:
         """Frees the stream and stops local workers. A later pass opens them again."""
-        if self._session:
+        if session := self._session:
             self._session = None
-            self._close_session()
+            self._finalizer.detach()
+            session.close()
 
     def __enter__(self: L) -> L:
         return self
@@ -211,7 +212,7 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_session": None, "_progress": copy.copy(self._progress)}
-        state.pop("_close_session", None)
+        state.pop("_finalizer", None)
         del state["_stopwatch"]
         return state
 
@@ -343,8 +344,9 @@ class Loader:
             connection = Connection(
                 self._addresses, self._template.pipeline, token, self._workers, self._timeout
             )
-            self._session = Session(connection, self._prefetch)
-            self._close_session = weakref.finalize(self, self._session.close)
+            self._session = session = Session(connection, self._prefetch)
+            self._finalizer = weakref.finalize(self, session.do_aside, session.close)
+            self._finalizer.atexit = False
         return self._session
 
 
