@@ -159,8 +159,8 @@ class EmbeddedBroker:
     def tidy(self) -> None:
         now = time.monotonic()
         self._owners = {lane: owner for lane, owner in self._owners.items() if owner[1] > now}
+        self._running = +self._running  # without the idle lanes, which each version would add to
         if not self._entries:
-            self._running.clear()
             self._shelf.clear()
 
     async def close(self) -> None:

@@ -72,8 +72,10 @@ class Cohorts:
         asked = (request.split, request.options, request.epoch, request.position)
         key = fingerprint(request.pipeline, order, asked)
         job = self._jobs.pop(key, None) or _Job(request.pipeline, request.world_size)
-        if len(self._jobs) >= _MOST_JOBS:
-            del self._jobs[next(iter(self._jobs))]
+        while oldest := next(iter(self._jobs), None):
+            if len(self._jobs) < _MOST_JOBS and _recent(self._jobs[oldest].starts):
+                break
+            del self._jobs[oldest]
         self._jobs[key] = job
         job.starts[_id(request)] = Start(version, request.rank, time.monotonic())
         self._judge(key)

@@ -242,7 +242,8 @@ class Tickets:
             if releases:  # first, since the broker forgets them even if it fails
                 await self.broker.release(releases)
             for task, result in discards:
-                await self.broker.discard(task, result)
+                if self.find(task):  # else the broker might make it again, and keep it for ever
+                    await self.broker.discard(task, result)
             if asked:
                 states = await self.broker.want([ticket.task for ticket in asked])
                 for ticket, state in zip(asked, states, strict=True):

@@ -5,6 +5,7 @@ starts beside it, so no stream waits, and no process runs two editions of the us
 """
 
 import asyncio
+import gc
 from collections.abc import Sequence
 from typing import IO
 
@@ -17,10 +18,12 @@ from batchwell_service.worker.child import TICK_SECONDS, Child
 from batchwell_service.worker.keeper import Keeper
 from batchwell_service.worker.turns import Turns
 
+_LETTING_GO_SECONDS = 1.0  # in which streams and processes let go of a closed version
+
 
 class Pool:
     def __init__(self, catalog: Catalog, size: int, redis_url: str | None) -> None:
-        self.pipelines: dict[str, Pipeline] = {}  # by queue
+        self.pipelines = _by_queue(catalog)
         self.size, self.restarts, self.draining = size, 0, False
         self.refusals: dict[str, Failure] = {}  # by queue: why the last process did not open it
         self.redis_url = redis_url
@@ -30,8 +33,8 @@ class Pool:
         self.turns = Turns(self.slots, self._why_unserved)
         self._changed = asyncio.Event()
         self._keeping: asyncio.Task[None] | None = None
+        self._collecting: asyncio.TimerHandle | None = None
         self._catalog, catalog.on_change = catalog, self._follow_catalog
-        self._follow_catalog()
 
     @property
     def ready(self) -> list[Child]:
@@ -55,10 +58,13 @@ class Pool:
         return any(slot.child_for(queue) for slot in self.slots)
 
     def _follow_catalog(self) -> None:
-        """Of two versions with one queue, the newer counts."""
-        self.pipelines = {pipeline.queue: pipeline for pipeline in self._catalog.open_versions()}
+        self.pipelines = _by_queue(self._catalog)
         self.refusals = {q: each for q, each in self.refusals.items() if q in self.pipelines}
         self.tend()
+        # A pipeline refers to itself, and a steady process may never run a full collection.
+        if self._collecting:
+            self._collecting.cancel()
+        self._collecting = asyncio.get_running_loop().call_later(_LETTING_GO_SECONDS, gc.collect)
 
     async def start(self) -> None:
         """Returns when it is settled. Raises if no process could open any pipeline."""
@@ -125,3 +131,8 @@ class Pool:
             replacing += keeper.is_replacing - was_replacing
         self.turns.deal()
         self.announce_change()
+
+
+def _by_queue(catalog: Catalog) -> dict[str, Pipeline]:
+    """Of two versions with one queue, the newer counts."""
+    return {pipeline.queue: pipeline for pipeline in catalog.open_versions()}

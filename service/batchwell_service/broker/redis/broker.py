@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import time
 from collections.abc import Callable, Container, Sequence
 
 from batchwell.wire.errors import Unavailable, WireError
@@ -13,14 +14,14 @@ from batchwell_service.broker.redis.failures import RedisRefused
 from batchwell_service.broker.redis.keys import gateway_channel
 from batchwell_service.broker.redis.queue import Line, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
-from batchwell_service.broker.redis.store import FrameStore, Maker
+from batchwell_service.broker.redis.store import FRAMES_A_READ, FrameStore, Maker
 from batchwell_service.broker.redis.upload import Uploader
 from batchwell_service.broker.task import Failure, Manifest, Result, Task
 
 # Redis needs the rest for its buffers and for frames that are still being written.
 _USABLE_SHARE_OF_MAXMEMORY = 0.5
-# With more, they leave the processor's cache before they are sent. Each stream holds twice these.
-_FRAMES_AT_A_TIME = 2
+# A stream has a further read under way for each such stretch of the way to Redis and back.
+_SECONDS_A_READ, _MOST_READS_A_STREAM = 0.002, 4
 _POLL_SECONDS, _POLLS_BETWEEN_SUBSCRIPTIONS = 0.05, 200
 
 
@@ -35,6 +36,7 @@ class RedisBroker:
         self._channel = gateway_channel(secrets.token_hex(8))
         self._unfinished: set[str] | None = None  # kept only while there is no channel
         self._listening: asyncio.Task[None] | None = None
+        self._reads_a_stream = _MOST_READS_A_STREAM
 
     async def start(self, on_result: Callable[[str], None]) -> None:
         self._listening = asyncio.create_task(self._listen(on_result))
@@ -85,7 +87,7 @@ class RedisBroker:
         await self._store.publish(task, result)
 
     async def read(self, task: Task, manifest: Manifest, first: int) -> list[Buffer]:
-        numbers, whole = range(first, min(first + _FRAMES_AT_A_TIME, manifest.frames)), []
+        numbers, whole = range(first, manifest.frames)[: FRAMES_A_READ * self._reads_a_stream], []
         frames = await self._store.get(task, manifest.attempt, numbers)
         # Checked here, or every client that opens again would get the same damaged frame.
         with contextlib.suppress(WireError):
@@ -108,10 +110,14 @@ class RedisBroker:
         with contextlib.suppress(Unavailable):  # in a cluster, that node may be down
             limit = await link.call(link.memory_limit)
         survey = Survey(workers, int(limit * _USABLE_SHARE_OF_MAXMEMORY) if limit else None)
+        asked = time.monotonic()
         try:
             await self._store.probe()
         except Unavailable as error:
             survey.full = str(error) if isinstance(error, BrokerFull) else None
+        else:  # the quickest answer counts, since a busy gateway must not pass for a distant one
+            reads = 1 + int((time.monotonic() - asked) / _SECONDS_A_READ)
+            self._reads_a_stream = min(self._reads_a_stream, reads)
         return survey
 
     async def close(self) -> None:

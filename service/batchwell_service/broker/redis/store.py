@@ -16,6 +16,7 @@ from batchwell_service.broker.redis.keys import TTL_MS, frame_key, task_keys
 from batchwell_service.broker.task import Manifest, Result, Task
 
 _RESULTS = msgspec.msgpack.Decoder(Result)
+FRAMES_A_READ = 2  # with more, they leave the processor's cache before they are sent
 _MOST_READS = 16  # at a time: Redis holds a copy of each frame until it is sent
 
 
@@ -138,6 +139,10 @@ class FrameStore:
         await self._redis.run(_script(_DISCARD, task, result.attempt))
 
     async def get(self, task: Task, attempt: str, numbers: range) -> list[Buffer | None]:
+        if len(numbers) > FRAMES_A_READ:
+            parts = (range(at, numbers.stop)[:FRAMES_A_READ] for at in numbers[::FRAMES_A_READ])
+            found = await asyncio.gather(*(self.get(task, attempt, part) for part in parts))
+            return [frame for frames in found for frame in frames]
         keys = [frame_key(task.id, attempt, number) for number in numbers]
         async with self._reads:
             return await self._redis.run_all([Command(k, ("GET", k)) for k in keys], as_views=True)
