@@ -43,7 +43,7 @@ async def running(folder):
 
 
 def test_a_closed_version_is_freed_though_no_collection_is_due(tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "_LETTING_GO_SECONDS", 0)
+    monkeypatch.setattr(pool, "_RELEASE_SECONDS", 0)
 
     async def close_the_version():
         pool.Pool(catalog := catalog_in(tmp_path), 0, None)

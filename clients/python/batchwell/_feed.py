@@ -95,7 +95,7 @@ class Feed:
             self._failure = Error("the loader was closed during this pass; iterate it again")
             self._ready.clear()
             self._changed.notify_all()
-            self._race.end()
+            self._race.end(self._race.attempts)
 
     def join(self, deadline: float) -> None:
         for thread in self._threads:

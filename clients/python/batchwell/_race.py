@@ -86,7 +86,7 @@ class Race:
         """Ends the calls that are given up, and says whether a rival is due."""
         if slow := next((it for it in self.attempts if it.is_merely_slow), None):
             self._slow_frame = slow.silence  # and those behind it only take its share of the link
-            self._end([it for it in self.attempts if it is not slow and it.frames <= slow.frames])
+            self.end([it for it in self.attempts if it is not slow and it.frames <= slow.frames])
         for attempt in self.attempts:
             attempt.count(seconds)
             if attempt.silence > patience + attempt.quiet:
@@ -104,15 +104,12 @@ class Race:
         winner.is_listening, winner.frames = False, 0
         winner.silence = winner.longest_silence = winner.stuck_seconds = 0.0
         if len(self.attempts) > 1:
-            self._end([it for it in self.attempts if it is not winner])
+            self.end([it for it in self.attempts if it is not winner])
 
     def drop(self, ended: Attempt) -> None:
         self.attempts = [attempt for attempt in self.attempts if attempt is not ended]
 
-    def end(self) -> None:
-        self._end(self.attempts)
-
-    def _end(self, attempts: list[Attempt]) -> None:
+    def end(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
             self.drop(attempt)
             attempt.abort()

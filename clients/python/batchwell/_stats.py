@@ -131,10 +131,8 @@ class Stopwatch(WaitClock):
                 told = totals
             except Exception as error:
                 log.debug("the gateway took no report: %r", error)
-            asleep_at, pause = self._totals(), self._report_seconds()
-
-    def _report_seconds(self) -> float:
-        return max(self._last.quiet if self._last else 0, REPORT_SECONDS)
+            asleep_at = self._totals()
+            pause = max(self._last.quiet if self._last else 0, REPORT_SECONDS)
 
     def _send(self, report: Report) -> None:
         if self._feed and (feed := self._feed()):

@@ -18,7 +18,7 @@ from batchwell_service.gateway.cohorts import Cohorts
 from batchwell_service.gateway.contents import ContentLedger
 from batchwell_service.gateway.crew_messages import Counts
 from batchwell_service.gateway.epochs import EpochCache
-from batchwell_service.gateway.lookahead import Lookahead
+from batchwell_service.gateway.lookahead import Lookahead, Window
 from batchwell_service.gateway.monitor import TICK_SECONDS, Monitor
 from batchwell_service.gateway.requests import Resolved, resolve_in
 from batchwell_service.gateway.schedule import Schedule
@@ -129,7 +129,7 @@ class Gateway:
         request = dataclasses.replace(request, pipeline=pipeline.name)  # it may have named none
         self.cohorts.admit(request, pipeline.version)
         order_epoch = functools.partial(self._epochs.get, plan_fingerprint)
-        window = self._lookahead.open(Schedule(request, pipeline, variant, plan, order_epoch))
+        window = Window(Schedule(request, pipeline, variant, plan, order_epoch))
         ledger = self._ledgers.setdefault(pipeline, ContentLedger())
         trainer = self.monitor.stream_opened(request)
         stream = Stream(
@@ -143,13 +143,13 @@ class Gateway:
         return [
             {
                 "name": name,
-                "version": version,
+                "version": pipeline and pipeline.version,
                 "error": error,
                 "rows": pipeline and len(pipeline.default),
                 "workers": process_count(workers, pipeline.queue) if pipeline else 0,
                 "meta": pipeline and pipeline.meta(pipeline.default),
             }
-            for name, pipeline, version, error, *_ in self.versions.standings()
+            for name, pipeline, error, *_ in self.versions.standings()
         ]
 
     def status(self) -> dict[str, Any]:

@@ -6,11 +6,7 @@ from batchwell_service.broker.base import WorkerInfo
 from batchwell_service.broker.task import Task
 from batchwell_service.gateway.tickets import Ticket, Tickets
 from batchwell_service.gateway.verdict import Verdict
-from batchwell_service.gateway.workforce import (
-    process_count,
-    refuse_if_lost,
-    why_no_workers,
-)
+from batchwell_service.gateway.workforce import process_count, refuse_if_lost, why_no_workers
 from batchwell_service.pipeline import Pipeline, Variant
 
 

@@ -30,6 +30,7 @@ class Window:
         self.planning: asyncio.Task[Planned] | None = None
         self.width = _MIN_WINDOW
         self.is_cramped = False  # the budget keeps it below its width
+        self.is_closed = False
 
     @property
     def held_bytes(self) -> int:
@@ -39,20 +40,14 @@ class Window:
 class Lookahead:
     def __init__(self, tickets: Tickets) -> None:
         self._tickets = tickets
-        self.windows: set[Window] = set()
         self._largest: dict[tuple[str, int], int] = {}  # for each kind of batch
         # By queue: the streams that have waited of late, and when, the earliest first.
         self._hungry: dict[str, collections.OrderedDict[Window, float]] = {}
         self._no_room_until = 0.0
         self._wide = collections.OrderedDict[Window, None]()  # all that hold over one, and others
 
-    def open(self, schedule: Schedule) -> Window:
-        window = Window(schedule)
-        self.windows.add(window)
-        return window
-
     def close(self, window: Window) -> None:
-        self.windows.discard(window)
+        window.is_closed = True
         self._wide.pop(window, None)
         self.sate(window)
         if window.planning:
@@ -71,7 +66,7 @@ class Lookahead:
 
     def widen(self, window: Window) -> None:
         """Streams that wait share the tasks that keep all worker processes busy equally."""
-        if window not in self.windows:
+        if window.is_closed:
             return
         now, queue = time.monotonic(), window.schedule.queue
         hungry = self._hungry.setdefault(queue, collections.OrderedDict())
@@ -99,35 +94,32 @@ class Lookahead:
         most = _MIN_WINDOW + self._enough_tasks(window.schedule.queue)
         while len(window.held) < most and await self._plan_one(window):
             task = window.deferred[0].task
-            if window not in self.windows or not self._tickets.find(task):
+            if window.is_closed or not self._tickets.find(task):
                 break
             self._hold_next(window, 0)
         window.width = max(window.width, len(window.held))
 
     async def fill(self, window: Window) -> None:
         """Asks for more batches, as far as width and budget allow. The first is always admitted."""
-        await self._fill(window)
-        if window.held and not window.held[(len(window.held) - 1) // 2][1].settled.is_set():
-            self._tickets.broker.press(window.held[-1][1].task)
-
-    async def _fill(self, window: Window) -> None:
         self._make_room(window, 0)
         window.is_cramped = False
-        while len(window.held) < window.width and window in self.windows:
+        while len(window.held) < window.width and not window.is_closed:
             largest = self._largest.get(window.schedule.kind)
             if largest is None and window.held:
-                return  # until the first batch has shown how large they are
+                break  # until the first batch has shown how large they are
             if not window.deferred:
                 if not await self._plan_one(window):
-                    return
+                    break
                 continue
             task = window.deferred[0].task
             estimate = max(int((largest or 0) * _SIZE_MARGIN), MIN_TICKET_BYTES)
             fits = self._tickets.find(task) or self._make_room(window, estimate)
             if window.held and not fits:
                 window.is_cramped = True
-                return
+                break
             self._hold_next(window, estimate)
+        if window.held and not window.held[(len(window.held) - 1) // 2][1].settled.is_set():
+            self._tickets.broker.press(window.held[-1][1].task)
 
     def _hold_next(self, window: Window, estimate: int) -> None:
         planned = window.deferred.popleft()

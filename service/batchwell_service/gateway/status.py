@@ -27,7 +27,6 @@ class Standing(NamedTuple):
 
     name: str
     pipeline: Pipeline | None  # what a new loader gets
-    version: str | None
     error: str | None = None  # why it is broken, or why its last reload failed
     note: str | None = None  # why new loaders get no version, or not the newest, though it is sound
     scanning: str | None = None
@@ -50,10 +49,9 @@ def describe(
         readers[trainer.request.pipeline].append((trainer, trainer.demand()))
     listed, trainers = [], []
     for standing in standings:
-        name, meter = standing.name, monitor.pipelines.get(standing.name) or Meter()
+        name, supply = standing.name, supply_of(standing, tickets, monitor)
         demands = [demand for _, demand in readers[name]]
-        supply = supply_of(standing, meter, tickets, monitor)
-        listed.append(_pipeline(standing, meter, supply, demands))
+        listed.append(_pipeline(standing, monitor.pipelines[name], supply, demands))
         trainers += [_trainer(trainer, supply, demand) for trainer, demand in readers[name]]
     pipelines = [each.served for each in standings if each.served]
     return {
@@ -77,9 +75,8 @@ def most_pressing(pipelines: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return min(verdicts, key=lambda each: verdict.BOUNDS.index(each["bound"]), default=idle)
 
 
-def supply_of(
-    standing: Standing, meter: Meter, tickets: Tickets, monitor: Monitor
-) -> verdict.Supply:
+def supply_of(standing: Standing, tickets: Tickets, monitor: Monitor) -> verdict.Supply:
+    meter = monitor.pipelines[standing.name]
     workers, recent, pipeline = tickets.survey.workers, meter.recent(), standing.served
     return verdict.Supply(
         recent=recent,
@@ -97,7 +94,7 @@ def _pipeline(
 ) -> dict[str, Any]:
     return {
         "name": standing.name,
-        "version": standing.version,
+        "version": standing.pipeline and standing.pipeline.version,
         "old_versions": len(standing.old),
         "error": standing.error,
         "note": standing.note,

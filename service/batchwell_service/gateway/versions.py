@@ -76,17 +76,9 @@ class Versions:
                     continue
                 note = "it is no longer in the pipelines file, so only running loaders get it"
             progress = listing.watch and listing.watch.progress
-            standings.append(
-                Standing(
-                    name,
-                    pipeline,
-                    pipeline.version if pipeline else None,
-                    error,
-                    note,
-                    (progress or "starting") if listing.loading else None,
-                    tuple(listing.old.values()),
-                )
-            )
+            scanning = (progress or "starting") if listing.loading else None
+            old = tuple(listing.old.values())
+            standings.append(Standing(name, pipeline, error, note, scanning, old))
         return standings
 
     def queues(self) -> dict[str, set[str]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from batchwell_service.gateway import status, verdict
 from batchwell_service.gateway.crew_messages import Counts, added
-from batchwell_service.gateway.meter import Meter, Period
+from batchwell_service.gateway.meter import Period
 from batchwell_service.gateway.monitor import Monitor
 from batchwell_service.gateway.tickets import Tickets
 
@@ -24,8 +24,7 @@ def view_of(
     """A process's status, with the measurements that its verdicts rest on."""
     trainers = {trainer.number: trainer for trainer in monitor.trainers.values()}
     for pipeline, standing in zip(own["pipelines"], standings, strict=True):
-        meter = monitor.pipelines.get(standing.name) or Meter()
-        pipeline["supply"] = _plain(status.supply_of(standing, meter, tickets, monitor))
+        pipeline["supply"] = _plain(status.supply_of(standing, tickets, monitor))
     for listed in own["trainers"]:
         trainer = trainers[listed["number"]]
         listed |= {"demand": _plain(trainer.demand()), "absent": trainer.absent_seconds}

@@ -43,8 +43,8 @@ class Child:
         self._is_talking = False
         self._hints, their_hints = hint_sockets()
         with their_hints, memory_file() as shared:
-            self._activity = Activity(shared.fileno())
-            self._activity.leave_sample()
+            self.activity = Activity(shared.fileno())
+            self.activity.leave_sample()
             served = [
                 Served(
                     each.spec.model_dump_json(),
@@ -61,10 +61,6 @@ class Child:
             self._process, self._channel = start_child("batchwell_service.worker.process", lent)
         self._channel.setblocking(False)
         self.pid = self._process.pid
-
-    @property
-    def activity(self) -> Activity:
-        return self._activity
 
     @property
     def is_alive(self) -> bool:
@@ -86,12 +82,6 @@ class Child:
         reply = await self._exchange(job, descriptors, sample_timeout)
         assert not isinstance(reply, Opened)
         return reply
-
-    def let_run(self) -> None:
-        self._activity.ask_to_pause(False)
-
-    def ask_to_pause(self) -> None:
-        self._activity.ask_to_pause(True)
 
     def forget(self, names: list[str]) -> None:
         """Frees these queues' pipelines and these paused attempts, once the process is idle."""
@@ -140,16 +130,16 @@ class Child:
         while not (await asyncio.wait([talk], timeout=TICK_SECONDS))[0]:
             if not self.is_alive:  # its own children may keep the socket open
                 raise ConnectionError
-            stuck = stuck + TICK_SECONDS if beats == self._activity.beats else 0.0
-            beats = self._activity.beats
+            stuck = stuck + TICK_SECONDS if beats == self.activity.beats else 0.0
+            beats = self.activity.beats
             frozen = frozen + TICK_SECONDS if stuck and self._is_stopped() else 0.0
             if frozen >= _FROZEN_SECONDS:
                 raise Death("was frozen", from_outside=True)
-            seconds = patience * (FACTORY_TIMEOUTS if self._activity.is_making_dataset else 1)
+            seconds = patience * (FACTORY_TIMEOUTS if self.activity.is_making_dataset else 1)
             if stuck >= seconds and not frozen:
-                if self._activity.is_reading:
+                if self.activity.is_reading:
                     raise Death(f"waited {patience:g} s for a read", in_read=True)
-                raise Death(f"hung for {seconds:g} s (sample_timeout)", self._activity.sample)
+                raise Death(f"hung for {seconds:g} s (sample_timeout)", self.activity.sample)
 
     async def _talk(self, message: bytes, descriptors: list[int]) -> Reply:
         if descriptors:
@@ -180,7 +170,7 @@ class Child:
                 break
             await asyncio.sleep(0.01)
         self.kill()
-        code, suspect = self._process.returncode or 0, self._activity.sample
+        code, suspect = self._process.returncode or 0, self.activity.sample
         if code >= 0:
             return Death(f"exited with status {code}", suspect, from_outside=code == 0)
         if code == -signal.SIGKILL:

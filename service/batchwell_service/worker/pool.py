@@ -18,12 +18,12 @@ from batchwell_service.worker.child import TICK_SECONDS, Child
 from batchwell_service.worker.keeper import Keeper
 from batchwell_service.worker.turns import Turns
 
-_LETTING_GO_SECONDS = 1.0  # in which streams and processes let go of a closed version
+_RELEASE_SECONDS = 1.0  # in which streams and processes let go of a closed version
 
 
 class Pool:
     def __init__(self, catalog: Catalog, size: int, redis_url: str | None) -> None:
-        self.pipelines = _by_queue(catalog)
+        self.pipelines: dict[str, Pipeline] = {}  # by queue
         self.size, self.restarts, self.draining = size, 0, False
         self.refusals: dict[str, Failure] = {}  # by queue: why the last process did not open it
         self.redis_url = redis_url
@@ -35,6 +35,7 @@ class Pool:
         self._keeping: asyncio.Task[None] | None = None
         self._collecting: asyncio.TimerHandle | None = None
         self._catalog, catalog.on_change = catalog, self._follow_catalog
+        self._follow_catalog()
 
     @property
     def ready(self) -> list[Child]:
@@ -58,13 +59,14 @@ class Pool:
         return any(slot.child_for(queue) for slot in self.slots)
 
     def _follow_catalog(self) -> None:
-        self.pipelines = _by_queue(self._catalog)
+        """Of two versions with one queue, the newer counts."""
+        if self.pipelines:  # each refers to itself, and a full collection may never come due
+            if self._collecting:
+                self._collecting.cancel()
+            self._collecting = asyncio.get_running_loop().call_later(_RELEASE_SECONDS, gc.collect)
+        self.pipelines = {pipeline.queue: pipeline for pipeline in self._catalog.open_versions()}
         self.refusals = {q: each for q, each in self.refusals.items() if q in self.pipelines}
         self.tend()
-        # A pipeline refers to itself, and a steady process may never run a full collection.
-        if self._collecting:
-            self._collecting.cancel()
-        self._collecting = asyncio.get_running_loop().call_later(_LETTING_GO_SECONDS, gc.collect)
 
     async def start(self) -> None:
         """Returns when it is settled. Raises if no process could open any pipeline."""
@@ -131,8 +133,3 @@ class Pool:
             replacing += keeper.is_replacing - was_replacing
         self.turns.deal()
         self.announce_change()
-
-
-def _by_queue(catalog: Catalog) -> dict[str, Pipeline]:
-    """Of two versions with one queue, the newer counts."""
-    return {pipeline.queue: pipeline for pipeline in catalog.open_versions()}

@@ -16,10 +16,7 @@ from batchwell_service.broker.local_first import LocalFirstBroker
 from batchwell_service.broker.outage import Outage
 from batchwell_service.broker.paces import slowness_of
 from batchwell_service.broker.redis.commands import Commands
-from batchwell_service.broker.redis.keys import (
-    late_lane,
-    main_lane,
-)
+from batchwell_service.broker.redis.keys import late_lane, main_lane
 from batchwell_service.broker.redis.queue import Claim, TaskQueue
 from batchwell_service.broker.redis.roster import Roster
 from batchwell_service.broker.redis.store import FrameStore
@@ -41,7 +38,7 @@ class RedisWorker:
         self._redis = Commands(url)
         self._queue, self._store = TaskQueue(self._redis), FrameStore(self._redis)
         self._roster = Roster(self._redis, "workers", WorkerInfo)
-        self.pool, self._runner = runner.pool, runner
+        self._pool, self._runner = runner.pool, runner
         self._claimer = Claimer(runner, self._queue, self._store, home)
         self._claims: dict[bytes, Claim] = {}
         self._stopping = False
@@ -52,18 +49,18 @@ class RedisWorker:
         self._is_blocked_in_redis = False
 
     def why_not_working(self) -> str | None:
-        if self._runner.pool.is_down:  # the cause stays in the log, since probes need no token
+        if self._pool.is_down:  # the cause stays in the log, since probes need no token
             return "the worker's processes have ended and cannot be restarted; see its log"
         return self._outage.reason
 
     async def start(self) -> None:
         self._beating = asyncio.create_task(self._beat())
         self._taking = asyncio.create_task(self._take())
-        await self._runner.pool.start()
+        await self._pool.start()
 
     async def drain(self, seconds: float) -> None:
         """Takes no more tasks, and finishes those in hand."""
-        self._stopping = self._runner.pool.draining = True
+        self._stopping = self._pool.draining = True
         if self._taking and self._is_blocked_in_redis:  # it may yet come back with a task
             await asyncio.wait([self._taking], timeout=2)
         await self._runner.drain(seconds)
@@ -79,7 +76,7 @@ class RedisWorker:
         self._redis.close()
 
     def _queues(self) -> list[str]:
-        return [queue for queue in self.pool.pipelines if self.pool.serves(queue)]
+        return [queue for queue in self._pool.pipelines if self._pool.serves(queue)]
 
     async def _take(self) -> None:
         prepared: set[str] = set()

@@ -42,7 +42,6 @@ class Turns:
         self._waiting: dict[Turn, asyncio.Future[Child]] = {}
         self._running: dict[Slot, Turn] = {}
         self._use: dict[Hashable, float] = {}  # seconds, of which the older count for less
-        self._running_in: collections.Counter[Hashable] = collections.Counter()
         self._charged = time.monotonic()
         self._review: asyncio.TimerHandle | None = None
 
@@ -74,14 +73,13 @@ class Turns:
             if turn.slot and self._running.get(turn.slot) is turn:
                 self.charge()
                 del self._running[turn.slot]
-                self._running_in[turn.lane] -= 1
             # Not at once, so that a paused turn is waiting again by then.
             asyncio.get_running_loop().call_soon(self.deal)
 
     def abandon(self, turn: Turn) -> None:
         turn.is_abandoned = True
         if turn.child and turn not in self._waiting:
-            turn.child.ask_to_pause()
+            turn.child.activity.ask_to_pause(True)
         self.deal()
 
     def deal(self) -> None:
@@ -107,11 +105,11 @@ class Turns:
         """Brings each lane's use up to now."""
         before, self._charged = self._charged, time.monotonic()
         kept = math.exp((before - self._charged) / _MEMORY_SECONDS)
+        running = collections.Counter(turn.lane for turn in self._running.values())
         for lane, seconds in list(self._use.items()):
-            running = self._running_in[lane]
-            self._use[lane] = seconds * kept + running * (1 - kept) * _MEMORY_SECONDS
-            if not running and self._use[lane] < 1e-5:
-                del self._use[lane], self._running_in[lane]
+            self._use[lane] = seconds * kept + running[lane] * (1 - kept) * _MEMORY_SECONDS
+            if not running[lane] and self._use[lane] < 1e-5:
+                del self._use[lane]
 
     def _fill_free_slots(self) -> None:
         claimed = {turn.slot for turn in self._waiting}
@@ -127,10 +125,9 @@ class Turns:
     def _grant(self, turn: Turn, slot: Slot) -> None:
         child = turn.child or slot.child_for(turn.task.queue)
         assert child
-        child.let_run()
+        child.activity.ask_to_pause(False)
         turn.slot, turn.child = slot, child
         self._running[slot] = turn
-        self._running_in[turn.lane] += 1
         self._use.setdefault(turn.lane, 0.0)
         self._waiting.pop(turn).set_result(child)
 
@@ -154,7 +151,7 @@ class Turns:
                 if not self.is_behind(turn.lane, other.lane):
                     break
                 if other.child and _fits(turn, slot):
-                    other.child.ask_to_pause()
+                    other.child.activity.ask_to_pause(True)
                     del running[place]
                     break
         if self._waiting:

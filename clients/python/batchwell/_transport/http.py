@@ -83,10 +83,8 @@ class HttpTransport:
         return request
 
     def _send(self, method: str, route: str, patience: float, body: Any) -> httpx.Response:
-        try:
+        with _reaching(self._address):
             response = self._client.send(self._request(method, route, patience, body))
-        except httpx.HTTPError as error:
-            raise _unreachable(self._address, error) from None
         if not response.is_success:
             raise self._refusal(response)
         return response
@@ -100,7 +98,7 @@ class HttpTransport:
 
     def open(self, request: Request, patience: float) -> "HttpCall":
         post = self._request("POST", "/v1/stream", patience, vars(request))
-        try:
+        with _reaching(self._address):
             response = self._client.send(post, stream=True)
             if request.limit and "content-encoding" in response.headers:
                 response.close()  # only further batches push the last one out of a compressor
@@ -108,8 +106,6 @@ class HttpTransport:
             if response.headers.get("content-type", "").startswith(FRAMES_MEDIA_TYPE):
                 return HttpCall(self._address, response, self.report)
             response.read()
-        except httpx.HTTPError as error:
-            raise _unreachable(self._address, error) from None
         raise self._refusal(response)
 
     def close(self) -> None:
@@ -128,19 +124,12 @@ class HttpCall:
     def __init__(
         self, address: str, response: httpx.Response, report: Callable[[Report], None]
     ) -> None:
-        self._address, self._response, self._report = address, response, report
+        self._address, self._response, self.report = address, response, report
         self._socket = response.extensions["network_stream"].get_extra_info("socket")
 
     def frames(self) -> Iterator[bytes]:
-        try:
+        with _reaching(self._address), contextlib.closing(self._response):
             yield from split_frames(self._response.iter_bytes())
-        except httpx.HTTPError as error:
-            raise _unreachable(self._address, error) from None
-        finally:
-            self._response.close()
-
-    def report(self, report: Report) -> None:
-        self._report(report)
 
     def abort(self) -> None:
         # Unlike close(), this wakes the reader, and works while a forked child holds a copy.
@@ -148,5 +137,9 @@ class HttpCall:
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
-def _unreachable(address: str, error: httpx.HTTPError) -> Error:
-    return failures.unreachable(address, str(error) or type(error).__name__)
+@contextlib.contextmanager
+def _reaching(address: str) -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPError as error:
+        raise failures.unreachable(address, str(error) or type(error).__name__) from None
