@@ -294,7 +294,7 @@ def test_the_store_is_refused_in_a_folder_that_only_a_data_yaml_names(
     (spec,) = read_pipelines(lay_out("here", kind, 1))
     blueprint = Blueprint(spec.with_store(str(machines.folder / "here" / place / "store"), SCAN))
     with pytest.raises(InvalidInput, match="lies inside the data"):
-        sharing.Sharing(blueprint, machines.cache()).refuse_data_folder()
+        blueprint.sharing(machines.cache()).refuse_data_folder()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from batchwell import BadSample
 from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.data import scanning
 from batchwell_service.data.storage.disk import DiskStore
-from batchwell_service.sources.files import MISSING, stat_files
+from batchwell_service.sources.files import MISSING, states_of
 from batchwell_service.sources.folder.name_table import NameTable
 from tests.harness.batches import open_pipeline, undisturbed
 from tests.harness.image_sets import (
@@ -348,10 +348,10 @@ def test_files_looked_at_together_are_as_each_alone(tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     (tmp_path / "link").symlink_to("a")
     names = ["a", "sub/b", "link", "sub", "", "gone", "a/b", "loop", "x" * 300, f"{tmp_path}/a"]
-    sizes, mtimes = stat_files(tmp_path, names)
+    sizes, mtimes = states_of(DiskStore(tmp_path), names).T
     assert sizes.tolist() == [1, 2, 1] + [MISSING] * 7
     assert mtimes.tolist() == [(tmp_path / n).stat().st_mtime_ns for n in names[:3]] + [0] * 7
-    assert stat_files(tmp_path / "gone", ["a"])[0].tolist() == [MISSING]
+    assert states_of(DiskStore(tmp_path / "gone"), ["a"]).T[0].tolist() == [MISSING]
 
 
 def test_a_gap_that_pandas_wrote_as_nan_is_no_caption(tmp_path):

@@ -254,7 +254,8 @@ def located(folder, written, on_disk):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("x")
     found = locate(folder, written)
-    return [name if size > 0 else None for name, size in zip(found.names, found.sizes, strict=True)]
+    sizes = found.states[:, 0]
+    return [name if size > 0 else None for name, size in zip(found.names, sizes, strict=True)]
 
 
 @pytest.mark.parametrize(

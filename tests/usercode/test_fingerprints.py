@@ -127,3 +127,10 @@ def test_a_missing_dependency_is_refused(project):
     project.dataset("return index")
     with pytest.raises(InvalidInput, match=r"absent\.toml.*'depends_on'"):
         open_pipeline(project.file(depends_on="absent.toml"), "it")
+
+
+@pytest.mark.fresh_interpreters
+def test_batchwells_own_process_is_not_taken_for_the_users_code(project):
+    project.write("mine.py", "import multiprocessing\ndef make(): return [1, 2, 3]")
+    pipeline = open_pipeline(project.file({"factory": "mine:make"}), "it")
+    assert list(pipeline.blueprint.code_files()) == [str((project.folder / "mine.py").resolve())]

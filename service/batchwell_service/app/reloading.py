@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from batchwell.wire.errors import Error, Unavailable
-from batchwell_service.app.lifecycle import GATHERING_SECONDS
+from batchwell_service.app.lifecycle import GATHERING_SECONDS, open_first
 from batchwell_service.app.outcomes import log_outcomes, outcomes_of
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.threads import on_daemon_thread
 from batchwell_service.broker.notices import Answer, Ask, Notice, have_one_in_common
-from batchwell_service.pipeline.catalog import Catalog
+from batchwell_service.pipeline.catalog import Catalog, Entries
 from batchwell_service.pipeline.config import SCAN, file_fingerprint, read_entries
 from batchwell_service.worker.pool import Pool
 
@@ -63,17 +63,16 @@ class Reloader:
         self._reading = asyncio.Lock()
         self._work: set[asyncio.Task[None]] = set()
 
-    async def prepare(self) -> None:
-        """Before the first scan, which answers all that has been asked so far."""
+    async def open_first(self, entries: Entries) -> None:
+        """The first scan, which answers all that has been asked so far."""
         await self._note_file()
         with contextlib.suppress(Unavailable):
             await self.look()
         for ask in (each.ask for each in self._others):
             if ask and self._heard and None in ask.found.values():  # it is not in the store yet
                 self._heard.pop(ask.token, None)
-
-    async def open_old_versions(self) -> None:
-        """Those that running jobs need, in time for the first worker processes to get them too."""
+        await open_first(self._catalog, entries)
+        # The old versions that running jobs need, in time for the first worker processes.
         if self._board and self._pool:
             with contextlib.suppress(Unavailable):
                 self._hold_versions(await self._board.notices.read())

@@ -1,6 +1,7 @@
 """Counts what a scan derives or leaves out, and keeps examples for `batchwell check`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,15 +10,15 @@ from batchwell.wire.batch import Array
 _EXAMPLES = 3
 
 
-def examples(numbers: Sequence[int] | Array, describe: Callable[[int], str]) -> str:
-    return ", ".join(describe(int(number)) for number in numbers[:_EXAMPLES])
+def examples(things: Sequence[Any] | Array, describe: Callable[[Any], str] = repr) -> str:
+    return ", ".join(map(describe, things[:_EXAMPLES]))
 
 
-def finding(numbers: Sequence[int] | Array, what: str, describe: Callable[[int], str]) -> list[str]:
+def finding(
+    things: Sequence[Any] | Array, what: str, describe: Callable[[Any], str] = repr
+) -> list[str]:
     """One notice about these things, or none if there are none."""
-    if not len(numbers):
-        return []
-    return [f"{len(numbers)} {what} (such as {examples(numbers, describe)})"]
+    return [f"{len(things)} {what} (such as {examples(things, describe)})"] if len(things) else []
 
 
 def findings(cases: Mapping[str, Array], describe: Callable[[int], str]) -> list[str]:

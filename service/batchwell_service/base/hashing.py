@@ -8,6 +8,10 @@ import xxhash
 
 from batchwell_service.base.lazy_arrays import LazyArray, pieces
 
+# SplitMix64's, for shuffles and checksums.
+GOLDEN_RATIO = 0x9E3779B97F4A7C15
+SHIFTS, MULTIPLIERS = (30, 27, 31), (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+
 
 def fingerprint(*parts: Any) -> str:
     """Hashes arrays, bytes and JSON values."""

@@ -74,11 +74,12 @@ def _each_channel(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value,) * 3
 
 
-def _field_names(value: Any) -> Any:
-    return [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
+def as_list(value: Any) -> list[Any]:
+    """As `listed`, where the entries may be of any type."""
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
-FieldNames = Annotated[tuple[str, ...], BeforeValidator(_field_names)]
+FieldNames = Annotated[tuple[str, ...], BeforeValidator(lambda it: list(map(str, as_list(it))))]
 DataPath = Annotated[Path, BeforeValidator(_from_the_files_folder)]
 DataLocation = Annotated[Path | Url, BeforeValidator(_path_or_url)]
 _Side = Annotated[int, pydantic.Field(ge=1, le=8192)]

@@ -48,10 +48,8 @@ def _report(pipeline: "Pipeline", split: str, batch_size: int, world_size: int) 
 
     request = Request(pipeline.name, batch_size, world_size=world_size, split=split)
     _, variant, plan, _ = resolve(request, {pipeline.name: pipeline})
-    steps, drawn = (
-        plan.step_count(),
-        f"{plan.samples} samples in " if plan.samples != len(plan) else "",
-    )
+    steps = plan.step_count()
+    drawn = f"{plan.samples} samples in " if plan.samples != len(plan) else ""
     title = f"{pipeline.name}, split {split}" if split else pipeline.name
     say(
         f"{title}: {len(plan)} rows from "

@@ -38,7 +38,6 @@ def index(
 
 def _index(spec: "PipelineSpec", cache_dir: Path) -> str:
     from batchwell_service.pipeline import Blueprint, Pipeline
-    from batchwell_service.pipeline.sharing import Sharing
 
     began, blueprint = time.time(), Blueprint(spec)
 
@@ -48,7 +47,7 @@ def _index(spec: "PipelineSpec", cache_dir: Path) -> str:
 
     if not spec.store:
         return f"{scanned()[1]}, in the cache folder; add --index-store to share it"
-    with Sharing(blueprint, cache_dir) as sharing:
+    with blueprint.sharing(cache_dir) as sharing:
         sharing.refuse_data_folder()
         opened, line = scanned()
         try:

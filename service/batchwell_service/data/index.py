@@ -9,7 +9,7 @@ import weakref
 from array import array as typed_array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -21,9 +21,10 @@ FORMAT = "BWINDEX2"
 _MAGIC = FORMAT.encode()
 _ALIGNMENT, _WRITTEN_AT_ONCE = 64, 1 << 25
 LOCAL = "local."  # begins the names of arrays that differ between machines, such as mtimes
+_STAMP = f"{LOCAL}stamp"
 
 
-@dataclass
+@dataclass(eq=False)
 class Scan:
     """What a source learnt of its data."""
 
@@ -34,10 +35,20 @@ class Scan:
     # Fingerprints of the data's bytes, by what was looked at. Checkpoints hold them too, so a
     # fingerprint that comes to be made in another way takes another name.
     checksums: dict[str, str] = field(default_factory=dict)
-    content: str = field(default="", init=False)  # known only for one that came from an `Index`
+    # Covers all that can change a batch. It is known only for one that has been written.
+    content: str = field(default="", init=False)
 
     def __getitem__(self, name: str) -> Array:
         return self.arrays[name]
+
+    @property
+    def stamp(self) -> str:
+        """A fingerprint of the files' states, by which the next scan tells that it still holds."""
+        return self.arrays[_STAMP].tobytes().decode() if _STAMP in self.arrays else ""
+
+    def stamped(self, stamp: str) -> Self:
+        self.arrays[_STAMP] = np.frombuffer(stamp.encode(), np.uint8)
+        return self
 
     def whole_fingerprint(self) -> str:
         """Of one that came from an `Index`, with what differs between machines."""
@@ -62,8 +73,8 @@ class Scan:
         file.flush()
 
 
-class Index:
-    """Keeps its file open, so it outlives a rescan or a cleared cache, and can be inherited."""
+class Index(Scan):
+    """A stored scan. Its file stays open, so it outlives a cleared cache, and can be inherited."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
@@ -73,18 +84,13 @@ class Index:
         if magic != _MAGIC or header_size > len(memory):
             raise ValueError("not an index file")
         header = json.loads(memory.read(header_size))
-        self.identity: str = header["identity"]
-        self.checksums: dict[str, str] = header["checksums"]
-        self.content: str = header["content"]  # covers all that can change a batch
-        self.facts: dict[str, Any] = header["facts"]
         start = _aligned(_PREFIX.size + header_size)
-        self.arrays: dict[str, Array] = {
+        arrays = {
             name: np.frombuffer(memory, dtype, math.prod(shape), start + offset).reshape(shape)
             for name, (dtype, shape, offset) in header["arrays"].items()
         }
-
-    def __getitem__(self, name: str) -> Array:
-        return self.arrays[name]
+        super().__init__(header["identity"], arrays, header["facts"], header["checksums"])
+        self.content = header["content"]
 
     def as_scan(self) -> Scan:
         """For one who would replace its local arrays, and no others."""
@@ -92,7 +98,7 @@ class Index:
         scan.content = self.content
         return scan
 
-    def is_like(self, other: "Scan | Index") -> bool:
+    def is_like(self, other: Scan) -> bool:
         """Also in what differs between machines, such as the files' times."""
         return other is self or (
             fingerprint(self.identity, self.facts, self.checksums)
@@ -142,6 +148,9 @@ class TextPacker:
             f"{name}.starts": np.frombuffer(self._starts, np.int64),
         }
 
+    def texts(self) -> "Texts":
+        return Texts(self.arrays(""), "")
+
 
 class Texts:
     def __init__(self, arrays: dict[str, Array], name: str) -> None:
@@ -170,6 +179,3 @@ class Texts:
     def buffers(self) -> tuple[memoryview, memoryview]:
         """The int64 starts, and the bytes."""
         return self._starts, self._bytes
-
-    def all(self) -> list[str]:
-        return list(self)

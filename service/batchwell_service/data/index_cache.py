@@ -14,10 +14,12 @@ from batchwell import __version__
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import FORMAT, Index, Scan
-from batchwell_service.data.journal import Journal, keeping
+from batchwell_service.data.journal import Journal
 
 log = logging.getLogger("batchwell")
+# Set during a scan, which spares every source's `scan` two further arguments.
 _cache_dir: contextvars.ContextVar[Path] = contextvars.ContextVar("cache_dir")
+_journal: contextvars.ContextVar[Journal] = contextvars.ContextVar("journal")
 
 
 def default_cache_dir() -> Path:
@@ -31,8 +33,13 @@ def scans_cache_dir() -> Path:
     return _cache_dir.get(None) or default_cache_dir().expanduser().absolute()
 
 
+def current_journal() -> Journal:
+    """Ask on the thread that the scan was called on. Outside a cache, it keeps nothing."""
+    return _journal.get(None) or Journal(Path(os.devnull))
+
+
 def current_index(
-    settings: list[Any], scanner: Callable[[Index | None], Scan | Index], cache_dir: Path
+    settings: list[Any], scanner: Callable[[Index | None], Scan], cache_dir: Path
 ) -> Index:
     """`settings` names the index. `scanner` gets the last one, and returns it if it still holds."""
     path = _path_of(settings, cache_dir)
@@ -48,8 +55,8 @@ def current_index(
             if (index := _open_if_whole(path)) and index.is_like(scanner(index)):
                 return index
             raise unwritable(cache_dir, error, "its index is outdated" if index else "") from None
-        with keeping(journal):
-            scan = scanner(_open_if_whole(path))
+        stack.callback(_journal.reset, _journal.set(journal))
+        scan = scanner(_open_if_whole(path))
         try:
             index = scan if isinstance(scan, Index) else _store(scan, path)
             notes.unlink(missing_ok=True)

@@ -19,9 +19,8 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import DataLocation, Url
 from batchwell_service.data.index import Index, Scan
 from batchwell_service.data.scanning import in_parallel, with_progress
-from batchwell_service.data.storage import open_store
+from batchwell_service.data.storage import Location, open_store
 from batchwell_service.data.storage.disk import replacing
-from batchwell_service.data.storage.locations import Location
 
 _LAYOUT = "v1"  # raise it when records or parts come to be written in another way
 _PART_BYTES, _PARTS_AT_ONCE = 8 << 20, 8

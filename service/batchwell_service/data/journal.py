@@ -1,11 +1,10 @@
 """Notes a scan's results as they come, so that an interrupted scan goes on where it was."""
 
 import contextlib
-import contextvars
 import os
 import struct
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -65,21 +64,3 @@ def _checksum(key: int, result: bytes) -> int:
 def key_of(*parts: object) -> int:
     """Of strings and whole numbers."""
     return xxhash.xxh3_64_intdigest(repr(parts).encode())
-
-
-_current: contextvars.ContextVar[Journal] = contextvars.ContextVar("journal")
-
-
-@contextlib.contextmanager
-def keeping(journal: Journal) -> Iterator[None]:
-    """Gives scans their journal, without a further argument for every source's `scan`."""
-    token = _current.set(journal)
-    try:
-        yield
-    finally:
-        _current.reset(token)
-
-
-def current_journal() -> Journal:
-    """Ask on the thread that the scan was called on. Outside a cache, it keeps nothing."""
-    return _current.get(None) or Journal(Path(os.devnull))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from batchwell.wire.batch import Array
+from batchwell_service.base.hashing import GOLDEN_RATIO, MULTIPLIERS, SHIFTS
 from batchwell_service.data.compiled import threaded_kernel
-from batchwell_service.data.shuffle import GOLDEN_RATIO, MULTIPLIERS, SHIFTS
 
 _BLOCK = 1024
 

@@ -142,10 +142,8 @@ class Plan:
                 if self.shuffle
                 else np.arange(places.start, places.stop)
             )
-            rows, groups = (
-                order if isinstance(self.rows, int) else self.rows[order],
-                self.groups_in(epoch),
-            )
+            rows = order if isinstance(self.rows, int) else self.rows[order]
+            groups = self.groups_in(epoch)
             return _Draws(rows, None if groups is None else groups[order])
         seed = self.seed if self.shuffle else None
         listed = counting(self.rows) if isinstance(self.rows, int) else self.rows

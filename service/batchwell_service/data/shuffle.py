@@ -8,10 +8,9 @@ import math
 import numpy as np
 
 from batchwell.wire.batch import Array
+from batchwell_service.base.hashing import GOLDEN_RATIO, MULTIPLIERS, SHIFTS
 from batchwell_service.base.lazy_arrays import counting
 
-GOLDEN_RATIO = 0x9E3779B97F4A7C15
-SHIFTS, MULTIPLIERS = (30, 27, 31), (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _MIXED_AT_ONCE = 1 << 15  # so many stay in the CPU's cache
 _KEYS = 2**64
 _MARGIN = 4  # times the root of the count, which is eight standard deviations of a key's place

@@ -15,11 +15,9 @@ def take_turns(weights: list[int], luck: Array) -> Array:
     heaviest_first = np.argsort([-weight for weight in weights], kind="stable")
     turns = np.empty(len(luck), np.uint8)
     ordered, end_at = np.array(weights, np.int64)[heaviest_first], np.empty(len(luck), np.uint32)
-    taken, firsts, ends = (
-        np.zeros_like(ordered),
-        np.zeros_like(ordered),
-        -(-sum(weights) // ordered),
-    )
+    taken = np.zeros_like(ordered)
+    firsts = np.zeros_like(ordered)
+    ends = -(-sum(weights) // ordered)
     _schedule(ordered, sum(weights), luck, taken, firsts, ends, turns, end_at)
     return heaviest_first.astype(np.uint8)[turns]
 

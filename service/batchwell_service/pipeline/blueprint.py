@@ -15,16 +15,12 @@ from batchwell_service.data.index_cache import current_index
 from batchwell_service.data.reader import Reader
 from batchwell_service.pipeline.arguments import Arguments
 from batchwell_service.pipeline.config import PipelineSpec, own_arguments
-from batchwell_service.pipeline.sharing import Sharing
+from batchwell_service.pipeline.sharing import Sharing, Slot
 from batchwell_service.pipeline.sourcing import Sourcing, parse_part
 from batchwell_service.recipes import RECIPES, SAMPLES, Recipe
 from batchwell_service.recipes.indexed import IndexedRecipe
 from batchwell_service.transforms.steps import every, parse_steps
-from batchwell_service.usercode.fingerprints import (
-    Digests,
-    code_fingerprint,
-    files_fingerprint,
-)
+from batchwell_service.usercode.fingerprints import Digests, code_fingerprint, files_fingerprint
 from batchwell_service.usercode.importing import find_callable, load
 from batchwell_service.usercode.settings import (
     LIBRARIES,
@@ -44,7 +40,7 @@ class Blueprint:
         self.spec, entry = spec, spec.entry
         folder = spec.file.parent
         self.source = source = Sourcing.parse(entry.source, f"{spec.where}.source", folder)
-        has_samples = all(hasattr(each.type.for_samples(), "__getitem__") for each in source)
+        has_samples = all(hasattr(each.type_for("samples"), "__getitem__") for each in source)
         self.recipe_name, self.recipe_type, self.recipe_options = parse_part(
             entry.recipe,
             RECIPES,
@@ -53,18 +49,17 @@ class Blueprint:
             folder,
             SAMPLES if has_samples else None,
         )
+        needs = self.recipe_type.source_needs
         if self.recipe_name == SAMPLES:
             if not has_samples:
                 raise InvalidInput(
                     f"{spec.where}: this source has no samples of its own; name another recipe"
                 )
-            source.choose_classes(lambda each: each.for_samples())
-        elif entry.needs_sizes or (
-            (needs := self.recipe_type.source_needs) and "size" in needs.columns
-        ):
-            source.choose_classes(lambda each: each.with_image_sizes())
-        if (needs := self.recipe_type.source_needs) and "boxes" in needs.field_kinds:
-            source.choose_classes(lambda each: each.with_objects())
+            source.choose_classes("samples")
+        elif entry.needs_sizes or (needs and "size" in needs.columns):
+            source.choose_classes("sizes")
+        if needs and "boxes" in needs.field_kinds:
+            source.choose_classes("objects")
         self.scans_in_trial = any(each.type.scans_in_trial for each in source)
 
         source_names = source.code_names()
@@ -78,10 +73,8 @@ class Blueprint:
         self.step_lists = [parse_steps(it, key, spec.where, folder) for key, it in lists]
         step_names = [name for step in every(*self.step_lists) for name in step.code_names]
         names = [*source_names, *step_names, *(each.name for each in source), self.recipe_name]
-        self.has_user_code, self.has_user_steps = (
-            any(":" in each for each in names),
-            bool(step_names),
-        )
+        self.has_user_code = any(":" in each for each in names)
+        self.has_user_steps = bool(step_names)
         is_users = (name for name in names if ":" in name and not packages_of([name]) <= LIBRARIES)
         named = {name: load(name) for name in is_users}
         self.packages = packages_of(named)
@@ -161,11 +154,24 @@ class Blueprint:
             further["choice"] = [*key, settings]
         return further
 
+    def sharing(self, cache_dir: Path) -> Sharing:
+        """Opens the index store that its spec names."""
+        slots, portable = [], self.further_settings(is_portable=True)
+        for place, each in enumerate(self.source):
+            key = fingerprint(FORMAT, place, each.settings(is_portable=True))
+            is_users = ":" in each.name or each.type.scans_in_trial
+            slots.append(Slot(None if is_users else key, each.settings(), each))
+        for part, settings in self.further_settings().items():
+            key = fingerprint(FORMAT, portable[part])
+            is_users = part == "recipe" and ":" in self.recipe_name
+            slots.append(Slot(None if is_users else key, settings, None))
+        return Sharing(self.spec, slots, cache_dir)
+
     def current_indexes(self, cache_dir: Path, **for_trial: Any) -> list[Index]:
         """Those of the sources, and then the recipe's and the choice's, if they have one."""
         taken = None
         if self.spec.store:
-            with Sharing(self, cache_dir) as sharing:
+            with self.sharing(cache_dir) as sharing:
                 taken = sharing.take()
         indexes = self.source.current_indexes(cache_dir, taken, **for_trial)
         opened = functools.cache(functools.partial(self.source.open, indexes, Reader()))

@@ -127,10 +127,8 @@ class Choice:
 
 
 def _refuse_what_gets_no_share(sampling: Sampling, among: str) -> None:
-    size, total = (
-        sampling.size or len(sampling.items),
-        sum(each.weight or 0 for each in sampling.shares),
-    )
+    size = sampling.size or len(sampling.items)
+    total = sum(each.weight or 0 for each in sampling.shares)
     has_rows = np.zeros(len(sampling.shares), bool)
     for items in pieces(sampling.items):
         has_rows |= [is_own.any() for is_own in by_source(items, sampling.shares)]

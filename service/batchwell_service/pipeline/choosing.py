@@ -27,7 +27,7 @@ from batchwell_service.sources.columns import columns_of
 _HASHED_AT_ONCE = 1 << 16
 
 
-def scan_choice(options: ChoiceOptions, source: Source, previous: Index | None) -> Scan | Index:
+def scan_choice(options: ChoiceOptions, source: Source, previous: Index | None) -> Scan:
     """`parts` is 0 for an item that is left out, and else numbers its split from 1."""
     if previous and previous.facts["of"] == source.index.content:
         return previous

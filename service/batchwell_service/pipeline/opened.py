@@ -110,9 +110,7 @@ class Variant:
         counted = kinds.Boxes | kinds.Keypoints
         lists.update(k for k, v in self.kinds.items() if isinstance(v, counted) and not v.shape)
         lists.update(name for step in every(*blueprint.step_lists) for name in step.options.ragged)
-        lists.update(
-            name for each in blueprint.source for name in each.type.list_fields(each.options)
-        )
+
         return frozenset(lists).union(self.source.set_facts().get("list_fields", ()))
 
     def __len__(self) -> int:
@@ -138,16 +136,10 @@ class Pipeline:
     ) -> Self:
         """Scans what has changed, unless there are `indexes`, and tries the user's code."""
         try:
-            scans_in_trial, has_own_samples = (
-                blueprint.scans_in_trial,
-                blueprint.recipe_name == SAMPLES,
-            )
+            has_users_samples = blueprint.recipe_name == SAMPLES and blueprint.has_user_code
+            scans_in_trial = blueprint.scans_in_trial
             indexes = [] if scans_in_trial else indexes or blueprint.current_indexes(cache_dir)
-            if (
-                scans_in_trial
-                or blueprint.has_user_steps
-                or (has_own_samples and blueprint.has_user_code)
-            ):
+            if scans_in_trial or blueprint.has_user_steps or has_users_samples:
                 indexes, findings = run_trial(blueprint.spec, indexes, cache_dir)
                 blueprint.spec = blueprint.spec.model_copy(update={"findings": findings})
             pipeline = cls(blueprint, indexes, cache_dir, origin=origin)
@@ -255,17 +247,12 @@ class Pipeline:
         return self._variant(json.dumps(overrides, sort_keys=True)) if overrides else self.default
 
     def _make_variant(self, overrides: str) -> Variant:
-        where, blueprint, values = (
-            f"options for {self.name!r}",
-            self.blueprint,
-            json.loads(overrides),
-        )
+        where, blueprint = f"options for {self.name!r}", self.blueprint
+        values = json.loads(overrides)
         step_lists = overridden(blueprint.step_lists, values.pop("transforms", {}), where)
         split = values.pop(SPLIT, "")
-        for key in (
-            values.keys()
-            & ChoiceOptions.model_fields.keys() - type(blueprint.recipe_options).model_fields.keys()
-        ):
+        recipes_keys = type(blueprint.recipe_options).model_fields.keys()
+        for key in values.keys() & ChoiceOptions.model_fields.keys() - recipes_keys:
             raise InvalidInput(
                 f"{where}: a trainer cannot set {key!r}; set it in the pipelines file"
             )

@@ -11,7 +11,6 @@ from batchwell_service.pipeline.archive import VERSION, Archive, NotKept
 from batchwell_service.pipeline.blueprint import Blueprint
 from batchwell_service.pipeline.config import PipelineSpec
 from batchwell_service.pipeline.opened import Pipeline
-from batchwell_service.pipeline.sharing import Sharing
 from batchwell_service.pipeline.trial import check_apart, scan_apart
 from batchwell_service.usercode.editions import forget_other_editions
 from batchwell_service.usercode.edits import refuse_edited
@@ -53,7 +52,7 @@ def revive_from_store(newest: Pipeline, version: str, cache_dir: Path) -> Pipeli
     """One that differs from the newest only in its data. The store holds no options."""
     lacking = NotKept("neither the cache folder nor the index store has it, with these options")
     try:
-        with Sharing(newest.blueprint, cache_dir) as sharing:
+        with newest.blueprint.sharing(cache_dir) as sharing:
             indexes = sharing.indexes_of(version) if VERSION.fullmatch(version) else None
         pipeline = Pipeline(newest.blueprint, indexes, cache_dir) if indexes else None
     except OSError as error:
@@ -70,7 +69,7 @@ def publish(pipeline: Pipeline, began: float) -> None:
     """A service does without a store that it cannot write to."""
     assert pipeline.cache_dir
     try:
-        with Sharing(pipeline.blueprint, pipeline.cache_dir) as sharing:
+        with pipeline.blueprint.sharing(pipeline.cache_dir) as sharing:
             sharing.publish(pipeline.version, pipeline.indexes, began)
     except (InvalidInput, OSError) as error:
         log.warning("the index of %r is not published for others: %s", pipeline.name, error)

@@ -10,26 +10,23 @@ import logging
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from batchwell import __version__
 from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import Url
 from batchwell_service.data import index_cache
-from batchwell_service.data.index import FORMAT, Index, Scan, Texts
+from batchwell_service.data.index import Index, Scan, Texts
 from batchwell_service.data.index_store import Blob, Damaged, IndexStore, Record, store_location
-from batchwell_service.data.storage.locations import Location, below
-from batchwell_service.pipeline.config import NEWEST, SCAN
+from batchwell_service.data.storage import Location, below
+from batchwell_service.pipeline.config import NEWEST, SCAN, PipelineSpec
 from batchwell_service.pipeline.sourcing import Sourcing
 from batchwell_service.sources import survey
 from batchwell_service.sources.files import FileTable
 from batchwell_service.sources.fitting import copied_tables, fit
-
-if TYPE_CHECKING:
-    from batchwell_service.pipeline.blueprint import Blueprint
 
 log = logging.getLogger("batchwell")
 
@@ -37,7 +34,7 @@ _PATTERN = re.compile(r"[^/]*[*?\[{].*")
 _MEND = "run `batchwell index` to mend that"
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     """One of a pipeline's indexes."""
 
     key: str | None  # in a record; None where the user's code makes it, and may hold any path
@@ -46,15 +43,16 @@ class _Slot(NamedTuple):
 
 
 class Sharing(contextlib.AbstractContextManager["Sharing"]):
-    def __init__(self, blueprint: "Blueprint", cache_dir: Path) -> None:
-        assert blueprint.spec.store
-        self._name, self._wanted = blueprint.spec.name, blueprint.spec.store.wanted
-        self._store = IndexStore(store_location(blueprint.spec.store.location), cache_dir)
-        self._cache_dir, self._slots = cache_dir, list(_slots(blueprint))
-        layouts = [_layout(each.options.locations()) for each in blueprint.source]
-        self._written = fingerprint(blueprint.spec.written_source, layouts)
+    def __init__(self, spec: PipelineSpec, slots: list[Slot], cache_dir: Path) -> None:
+        """The first slot is that of the whole source."""
+        assert spec.store and slots[0].source
+        self._name, self._wanted = spec.name, spec.store.wanted
+        self._store = IndexStore(store_location(spec.store.location), cache_dir)
+        self._cache_dir, self._slots, self._where = cache_dir, slots, str(self._store.location)
+        layouts = [_layout(each.options.locations()) for each in slots[0].source]
+        self._written = fingerprint(spec.written_source, layouts)
         self._folder = fingerprint(self._name)
-        source = [__version__, blueprint.source.settings(is_portable=True)]
+        source = [__version__, slots[0].source.settings(is_portable=True)]
         self._newest = f"{self._folder}/newest-{fingerprint(source, self._written)}"
         self._last = f"{self._folder}/last-{fingerprint(source)}"  # however its paths are spelt
 
@@ -69,10 +67,8 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
         taken = {}
         try:
             record, is_trusted = self._choose()
-            for slot in self._slots if record else ():
-                assert record
-                if index := self._take(slot, record, is_trusted):
-                    assert slot.source
+            for slot in self._slots:
+                if record and (index := self._take(slot, record, is_trusted)) and slot.source:
                     taken[slot.source.where] = index
         except OSError as error:
             self._warn(f"{error}; {_MEND}" if isinstance(error, Damaged) else str(error))
@@ -136,10 +132,11 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
                 continue
             with contextlib.suppress(InvalidInput):  # the scan will tell of it
                 places += source.type.data_folders(source.options)
-            scan = index and index.as_scan()
-            roots = source.type.settle(source.options, scan, self._cache_dir) if scan else {}
+            roots = source.type.file_roots(source.options, index) if index else {}
             for table, root in roots.items():
-                folders = {name.rpartition("/")[0] for name in Texts(scan.arrays, f"{table}.names")}
+                folders = {
+                    name.rpartition("/")[0] for name in Texts(index.arrays, f"{table}.names")
+                }
                 # One shard or table does not make the folder that it lies in the data's.
                 folders -= {""} if table in ("shards", "tables") else set()
                 places += [below(root, folder) for folder in sorted(folders)]
@@ -149,10 +146,6 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
                     f"--index-store {self._where} lies inside the data at {place}, which are "
                     "never written to; choose a place outside them"
                 )
-
-    @property
-    def _where(self) -> str:
-        return str(self._store.location)
 
     def _choose(self) -> tuple[Record | None, bool]:
         """And whether it stands in for a scan."""
@@ -174,7 +167,7 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
             )
         return newest or self._store.record(self._last), False
 
-    def _take(self, slot: _Slot, record: Record, is_trusted: bool) -> Index | None:
+    def _take(self, slot: Slot, record: Record, is_trusted: bool) -> Index | None:
         if not (blob := record.indexes.get(slot.key or "")):
             return None
         own_time = index_cache.time_of(slot.settings, self._cache_dir)
@@ -225,11 +218,13 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
             )
         return self._as_index(stored, index)
 
-    def _fetch(self, slot: _Slot, blob: Blob) -> tuple[Index, Scan, dict[str, Location]]:
+    def _fetch(self, slot: Slot, blob: Blob) -> tuple[Index, Scan, dict[str, Location]]:
         """The index as it is stored, the same with this machine's places, and its files' roots."""
         stored, source = (index := self._store.fetch(blob)).as_scan(), slot.source
-        roots = source.type.settle(source.options, stored, self._cache_dir) if source else {}
-        return index, stored, roots
+        if not source:
+            return index, stored, {}
+        source.type.settle(source.options, stored, self._cache_dir)
+        return index, stored, source.type.file_roots(source.options, stored)
 
     def _as_index(self, stored: Scan, fetched: Index) -> Index:
         is_as_fetched = all(it is fetched[name] for name, it in stored.arrays.items())
@@ -245,17 +240,6 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
             "pipeline %r is scanned here, since its index in %s cannot be used: %s",
             *(self._name, self._where, reason),
         )
-
-
-def _slots(blueprint: "Blueprint") -> Iterator[_Slot]:
-    for place, each in enumerate(blueprint.source):
-        key = fingerprint(FORMAT, place, each.settings(is_portable=True))
-        is_users = ":" in each.name or each.type.scans_in_trial
-        yield _Slot(None if is_users else key, each.settings(), each)
-    portable = blueprint.further_settings(is_portable=True)
-    for part, settings in blueprint.further_settings().items():
-        is_users = part == "recipe" and ":" in blueprint.recipe_name
-        yield _Slot(None if is_users else fingerprint(FORMAT, portable[part]), settings, None)
 
 
 def _layout(places: list[Location]) -> list[object]:

@@ -1,7 +1,7 @@
 """A pipeline's source, with those that it is made of: their classes, options and indexes."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from batchwell_service.data.index import Index
 from batchwell_service.data.index_cache import current_index
 from batchwell_service.data.reader import MemberReader, Reader
 from batchwell_service.sources import SOURCES, Source
-from batchwell_service.sources.base import scan_with_checksum
+from batchwell_service.sources.base import Need, scan_with_checksum
 from batchwell_service.sources.paired.holders import holder_entry
 from batchwell_service.sources.paired.options import PAIRABLE, PairedOptions
 from batchwell_service.sources.python.options import PythonOptions
@@ -74,9 +74,12 @@ class Sourcing:
         for member in self.members:
             yield from member
 
-    def choose_classes(self, choose: Callable[[Any], Any]) -> None:
+    def type_for(self, need: Need) -> Any:
+        return self.type.variants().get(need, self.type)
+
+    def choose_classes(self, need: Need) -> None:
         for each in self:
-            each.type = choose(each.type)
+            each.type = each.type_for(need)
 
     def with_arguments(self, arguments: Mapping[str, Any]) -> "Sourcing":
         """Each goes to the factories that list it as overridable."""

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.base.options import Options, overridable
+from batchwell_service.base.options import Mean, Options, Std, overridable
 from batchwell_service.data import collation, kinds
 from batchwell_service.data.selection import Selection
 from batchwell_service.sources.base import Source
@@ -16,6 +16,17 @@ from batchwell_service.sources.base import Source
 
 class RecipeOptions(Options):
     augment: bool = overridable(True)
+
+
+class PictureOptions(RecipeOptions):
+    channel_order: Literal["rgb", "bgr"] = overridable("rgb")
+    mean: Mean = overridable(0.0)
+    std: Std = overridable(1.0)
+
+    def picture(self, size: tuple[int | None, int | None], **more: Any) -> kinds.Picture:
+        """The kind of a sample's planes."""
+        order, shape = self.channel_order, (3, *size)
+        return kinds.Picture(shape=shape, channel_order=order, mean=self.mean, std=self.std, **more)
 
 
 class Needs(NamedTuple):

@@ -79,10 +79,9 @@ class ImageOptions(PhotoOptions):
     @pydantic.field_validator("views", mode="before")
     @classmethod
     def _each_by_its_place(cls, views: Any) -> Any:
-        is_list = isinstance(views, list | tuple)
-        return (
-            [ViewOptions.parse(v, f"views[{n}]") for n, v in enumerate(views)] if is_list else views
-        )
+        if not isinstance(views, list | tuple):
+            return views
+        return [ViewOptions.parse(view, f"views[{at}]") for at, view in enumerate(views)]
 
     def of_view(self, number: int) -> "ImageOptions":
         own = self.views[number].model_dump(exclude={"count", "transforms"}, exclude_none=True)
@@ -229,15 +228,11 @@ class ImageRecipe(PhotoRecipe):
 
 
 def _picture(options: ImageOptions) -> kinds.Picture:
-    size, is_planar = options.size or (None, None), options.layout == "chw"
-    return kinds.Picture(
-        shape=(3, *size) if is_planar else (*size, 3),
-        channel_order=options.channel_order,
-        layout=options.layout,
-        mean=options.mean if is_planar else (),
-        std=options.std,
-        sizing=(options.size, options.resize),
-    )
+    size = options.size or (None, None)
+    planes = options.picture(size, sizing=(options.size, options.resize))
+    if options.layout == "chw":
+        return planes
+    return msgspec.structs.replace(planes, shape=(*size, 3), layout="hwc", mean=())
 
 
 def _needed(options: ImageOptions) -> Pair | None:

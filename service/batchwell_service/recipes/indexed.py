@@ -17,7 +17,7 @@ class IndexedRecipe(Recipe):
 
     @classmethod
     @abstractmethod
-    def scan(cls, options: Any, source: Any, previous: Index | None) -> Scan | Index:
+    def scan(cls, options: Any, source: Any, previous: Index | None) -> Scan:
         """Returns `previous` if it still holds. The result enters tasks' fingerprints only."""
 
     @abstractmethod

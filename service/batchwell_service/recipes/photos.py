@@ -1,7 +1,7 @@
 """What the `image` and `buckets` recipes share."""
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import cv2
 import msgspec
@@ -9,7 +9,7 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample, InvalidInput
-from batchwell_service.base.options import Color, Mean, Std, overridable
+from batchwell_service.base.options import Color, overridable
 from batchwell_service.data import draws, kinds
 from batchwell_service.data.followers import refuse_what_cannot_follow
 from batchwell_service.data.geometry import FOLLOWING, Geometry, ResizedCrop, zoom_of
@@ -18,7 +18,7 @@ from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.imaging.resize import Interpolation, Window, centred, covering
 from batchwell_service.data.items import Captions, Item, Photo, View
 from batchwell_service.data.selection import Selection
-from batchwell_service.recipes.base import Needs, Recipe, RecipeOptions
+from batchwell_service.recipes.base import Needs, PictureOptions, Recipe
 from batchwell_service.sources.base import Source
 
 PICTURES = Needs(
@@ -28,13 +28,11 @@ PICTURES = Needs(
 )
 
 
-class PhotoOptions(RecipeOptions):
+class PhotoOptions(PictureOptions):
     interpolation: Interpolation = overridable("bilinear")
     hflip: bool = overridable(False)
     background: Color = overridable(255)
-    channel_order: Literal["rgb", "bgr"] = overridable("rgb")
-    mean: Mean = overridable(0.0)
-    std: Std = overridable(1.0)
+
     with_transform: bool = overridable(False)
 
 
@@ -70,12 +68,9 @@ class PhotoRecipe(Recipe):
         }
         self._followers = [key for key, kind in carried.items() if isinstance(kind, FOLLOWING)]
         holder = kinds.Fields(kinds=carried, other=source.other_kind)
-        matrix = (
-            {"transform": kinds.Array(shape=(2, 3), dtype="float32")}
-            if options.with_transform
-            else {}
-        )
-        self.field_kinds = {"fields": holder, "image": picture, **matrix}
+        self.field_kinds = {"fields": holder, "image": picture}
+        if options.with_transform:
+            self.field_kinds["transform"] = kinds.Array(shape=(2, 3), dtype="float32")
         # A crop lies on the pixels of the smallest partner.
         self._grid = math.lcm(*(max(round(1 / zoom_of(kind)), 1) for kind in carried.values()))
 

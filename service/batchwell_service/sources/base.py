@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from batchwell_service.data.index import LOCAL, Index, Scan, Texts
 from batchwell_service.data.items import Item, Photo, apart_from
 from batchwell_service.data.reader import Reader
 from batchwell_service.data.sampling import Share
-from batchwell_service.data.storage.ahead import Wish
-from batchwell_service.data.storage.locations import Location
+from batchwell_service.data.storage import Location, Wish
 from batchwell_service.sources.checksums import BYTES, Parts, checksum_of
+from batchwell_service.sources.files import FileTable
 from batchwell_service.sources.images import Images
 from batchwell_service.sources.survey import Ground
 
 DIGESTS = f"{LOCAL}digests"
+Need = Literal["samples", "sizes", "objects"]  # no recipe, the column `size`, or `boxes`
 
 
 class Source(ABC):
@@ -41,21 +42,33 @@ class Source(ABC):
 
     @classmethod
     @abstractmethod
-    def scan(cls, options: Any, previous: Index | None) -> Scan | Index:
+    def scan(cls, options: Any, previous: Index | None) -> Scan:
         """Looks at the data. Returns `previous`, the last scan's result, if that still holds."""
 
     @classmethod
-    def parts(cls, options: Any, found: Scan | Index) -> Parts | None:
-        """The bytes behind a scan, which tell its data from others of the same names and sizes."""
-        return None
+    def file_roots(cls, options: Any, found: Scan) -> dict[str, Location]:
+        """The root of each FileTable in its index.
 
-    @classmethod
-    def settle(cls, options: Any, stored: Scan, cache_dir: Path) -> dict[str, Location]:
-        """Puts this machine's places into another's index, and gives the root of each FileTable.
-
-        With roots it stands in for a scan. Without, it is only the scan's `previous`.
+        With any, another machine's index stands in for a scan. Without, it is only its `previous`.
         """
         return {}
+
+    @classmethod
+    def file_tables(
+        cls, options: Any, found: Scan, is_patient: bool = False
+    ) -> dict[str, FileTable]:
+        roots = cls.file_roots(options, found)
+        return {name: FileTable(found, name, root, is_patient) for name, root in roots.items()}
+
+    @classmethod
+    def parts(cls, options: Any, found: Scan) -> Parts | None:
+        """The bytes behind a scan, which tell its data from others of the same names and sizes."""
+        tables = cls.file_tables(options, found, is_patient=True).values()
+        return Parts.joined([table.parts() for table in tables]) if tables else None
+
+    @classmethod  # noqa: B027
+    def settle(cls, options: Any, stored: Scan, cache_dir: Path) -> None:
+        """Puts this machine's places into another's index."""
 
     @classmethod
     def grounds(cls, options: Any) -> list[Ground]:
@@ -72,19 +85,9 @@ class Source(ABC):
         return list(options.locations())
 
     @classmethod
-    def with_image_sizes(cls) -> type["Source"]:
-        """The class to use in this one's place if the recipe needs the column `size`."""
-        return cls
-
-    @classmethod
-    def with_objects(cls) -> type["Source"]:
-        """The class to use in this one's place if the recipe needs `boxes`."""
-        return cls
-
-    @classmethod
-    def for_samples(cls) -> type["Source"]:
-        """The class to use in this one's place under the `samples` recipe."""
-        return cls
+    def variants(cls) -> Mapping[Need, type["Source"]]:
+        """The classes to use in this one's place, by what the recipe needs."""
+        return {}
 
     @classmethod
     def mixed_entries(cls, options: Any) -> Sequence[Mapping[str, Any]]:
@@ -95,11 +98,6 @@ class Source(ABC):
     def code_names(cls, options: Any) -> list[str]:
         """The user's callables that the options name, each as `module:name`."""
         return []
-
-    @classmethod
-    def list_fields(cls, options: Any) -> Sequence[str]:
-        """The fields that the options declare to be a list in every batch."""
-        return ()
 
     def __init__(self, options: Any, index: Index) -> None:
         """Runs in every process, so it is quick and keeps no object per item."""
@@ -144,9 +142,8 @@ class Source(ABC):
                 columns["width"] = lambda: np.asarray(self.index_columns["size"])[:, 1]
             elif name != "repeats" and isinstance(values, np.ndarray | Texts | list):
                 columns[name] = functools.partial(self.index_columns.get, name)
-        return columns | (
-            field_columns(self._as_images.fields, len(self)) if self._as_images else {}
-        )
+        images = self._as_images
+        return columns | field_columns(images.fields, len(self)) if images else columns
 
     def picture_names(self) -> Any:
         """A column of texts, or of uint64 hashes, that decides each item's split.
@@ -205,7 +202,10 @@ class Source(ABC):
 
     def refuse_if_changed(self) -> None:
         """Raises Changed unless the data still give the index's items. More may have come."""
-        if not self.index.is_like(scan_with_checksum(type(self), self.options, self.index)):
+        options, index = self.options, self.index
+        for table in (tables := self.file_tables(options, index)).values():
+            table.refuse_if_changed()
+        if not (tables or index.is_like(scan_with_checksum(type(self), options, index))):
             raise Changed("its data have changed since they were scanned")
 
     def users_objects(self) -> dict[str, Any]:
@@ -238,12 +238,12 @@ def field_columns(fields: Callable[[int], Item], count: int) -> dict[str, Callab
 
 def scan_with_checksum(
     source: type[Source], options: Any, previous: Index | None, **for_scan: Any
-) -> Scan | Index:
+) -> Scan:
     found = source.scan(options, previous, **for_scan)
     if not (parts := source.parts(options, found)):
         return found
     digests = parts.digests(previous[DIGESTS] if previous else None)
-    if isinstance(found, Scan):
+    if not isinstance(found, Index):
         found.arrays[DIGESTS], found.checksums[BYTES] = digests, checksum_of(digests)
     elif found.checksums[BYTES] != checksum_of(digests):
         # Other data can have the old sizes and times, as in a container image's layer.

@@ -13,12 +13,13 @@ import xxhash
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample
+from batchwell_service.base.hashing import GOLDEN_RATIO
 from batchwell_service.data.scanning import reading_in_parallel
 
 BYTES = "bytes"
 _WHOLE_BYTES, _WHOLE_PARTS = 32 << 20, 2048
 _WINDOWS, _WINDOW_BYTES = 1024, 4096
-_GOLDEN = 0x9E3779B97F4A7C15
+
 
 Window = tuple[int, int, int]  # a part's number, a start and a length
 
@@ -30,7 +31,8 @@ def windows_of(sizes: Array) -> list[Window]:
     if total <= _WHOLE_BYTES and len(present) <= _WHOLE_PARTS:
         return [(part, 0, int(sizes[part])) for part in present.tolist()]
     # Off the even grid, which could meet the same place in every file.
-    places = [((n << 64) + n * _GOLDEN % 2**64) * total // _WINDOWS >> 64 for n in range(_WINDOWS)]
+    steps = ((n << 64) + n * GOLDEN_RATIO % 2**64 for n in range(_WINDOWS))
+    places = [step * total // _WINDOWS >> 64 for step in steps]
     ends, windows = np.cumsum(sizes), []
     for place, part in zip(places, np.searchsorted(ends, places, "right").tolist(), strict=True):
         size = int(sizes[part])

@@ -1,23 +1,44 @@
 """What the sources share that are made of other sources."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from batchwell_service.data.index import Index
+from batchwell_service.data.index import Index, Scan
 from batchwell_service.sources.base import Source
+from batchwell_service.usercode.attempts import Attempt
+
+
+def _directly(item: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 class Composite(Source):
     """Its scan and its constructor take the others, opened, as `members`."""
 
+    @classmethod
+    def scan(  # type: ignore[override]
+        cls,
+        options: Any,
+        previous: Index | None,
+        members: Sequence[Source],
+        attempt: Any = _directly,
+    ) -> Scan:
+        """An index holds as long as the members' are the same."""
+        contents = [member.index.content for member in members]
+        if previous and previous.facts["of"] == contents:
+            return previous
+        scan = cls._scan(options, members, attempt)
+        scan.facts["of"] = contents
+        return scan
+
+    @classmethod
+    @abstractmethod
+    def _scan(cls, options: Any, members: Sequence[Source], attempt: Attempt) -> Scan: ...
+
     def __init__(self, options: Any, index: Index, members: Sequence[Source]) -> None:
         super().__init__(options, index)
         self._members = members
-
-    @staticmethod
-    def contents(members: Sequence[Source]) -> list[str]:
-        """For the fact `of`: an index holds as long as these are the same."""
-        return [member.index.content for member in members]
 
     def read_ahead(self, items: list[int]) -> None:
         self.item_reader.ahead.expect(self.wishes(items))

@@ -2,26 +2,25 @@
 
 import functools
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample, Changed, InvalidInput
-from batchwell_service.base.options import Url
-from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
+from batchwell_service.data.index import LOCAL, Scan, Texts, pack_texts
 from batchwell_service.data.reader import Reader
 from batchwell_service.data.scan_processes import Work, for_each_shard
-from batchwell_service.data.scanning import CONCURRENT_READS, in_parallel
-from batchwell_service.data.storage import Entry, Store, open_store
-from batchwell_service.data.storage.ahead import Wish
-from batchwell_service.data.storage.base import MAX_FILE_BYTES as MAX_FILE_BYTES
-from batchwell_service.data.storage.base import MISSING as MISSING
+from batchwell_service.data.scanning import CONCURRENT_READS, in_parallel, with_progress
+from batchwell_service.data.storage import MISSING, Entry, Location, Store, Wish, open_store
+from batchwell_service.data.storage.base import MAX_FILE_BYTES
 from batchwell_service.sources.checksums import Parts
 
 Span = tuple[int, int]  # start and length
+Place = tuple["FileTable", int, Span | None]  # a file's number, and the part if not all of it
 RESCAN = "to use the data as they are now, run `batchwell reload` or restart, and make a new loader"
 MOST_ASKED_ONE_BY_ONE = 1000  # of remote files; more are listed
 _LEAST_FOR_PROCESSES, _NAMES_AT_ONCE = 300_000, 16_384  # fewer files are asked before they start
@@ -33,26 +32,20 @@ def require_folder(path: Path, option: str) -> None:
         raise InvalidInput(f"{path} {problem}; correct the option {option!r}")
 
 
-def stat_files(root: Path | Url, names: Sequence[str]) -> tuple[Array, Array]:
-    """Sizes and modification times. An empty name stands for a file known to be missing."""
-    sizes, mtimes = np.fromiter(open_store(root).stat_all(names), np.int64).reshape(-1, 2).T.copy()
-    return sizes, mtimes
+def fate_of_missing(skip_missing: bool) -> str:
+    return "left out" if skip_missing else "bad samples; set skip_missing: true to omit"
 
 
 def states_of(store: Store, names: Texts | list[str]) -> Array:
-    """A size and a stamp for each."""
+    """A size and a stamp for each. On a disk, an empty name stands for a missing file."""
     if isinstance(names, Texts) and _are_for_processes(store, names):
         packed = b"".join(in_processes(_packed_states, store, names))
         return np.frombuffer(packed, np.int64).reshape(-1, 2)
     if not store.is_remote:
         return np.fromiter(store.stat_all(names), np.int64).reshape(-1, 2)
-    entries: Iterable[Entry | None] = in_parallel(store.stat, names, CONCURRENT_READS)
+    entries = with_progress(in_parallel(store.stat, names, CONCURRENT_READS), len(names), "Listing")
     if store.can_list and len(names) > MOST_ASKED_ONE_BY_ONE:
-        listed = {
-            folder + name: Entry(*state)
-            for folder, files in store.walk()
-            for name, *state in zip(files.names(), files.sizes, files.stamps, strict=True)
-        }
+        listed = dict(store.entries())
         entries = (listed.get(name) or store.stat(name) for name in names)
     return np.fromiter((each or (MISSING, 0) for each in entries), np.dtype((np.int64, 2)))
 
@@ -73,8 +66,9 @@ def _packed_states(store: Store, names: str) -> bytes:
     return states_of(store, names.split("\0")).tobytes()
 
 
-def pack_files(table: str, names: Iterable[str], sizes: Array, mtimes: Array) -> dict[str, Array]:
-    stats = {f"{table}.sizes": sizes} | pack_stamps(table, mtimes)
+def pack_files(table: str, names: Iterable[str], states: ArrayLike) -> dict[str, Array]:
+    sizes, stamps = np.asarray(states, np.int64).T
+    stats = {f"{table}.sizes": sizes} | pack_stamps(table, stamps)
     return pack_texts(f"{table}.names", names) | stats
 
 
@@ -86,10 +80,16 @@ def changed(where: str) -> Changed:
     return Changed(f"{where} has changed since it was scanned; {RESCAN}")
 
 
+def refuse_unless_as_scanned(store: Store, name: str, scanned: Entry) -> None:
+    """For a file that a library reads."""
+    if not (entry := store.stat(name)):
+        raise OSError(f"{store.where(name)} is gone; is its disk mounted?")
+    if entry != scanned:
+        raise changed(store.where(name))
+
+
 class FileTable:
-    def __init__(
-        self, index: Index | Scan, table: str, root: Path | Url, is_patient: bool = False
-    ) -> None:
+    def __init__(self, index: Scan, table: str, root: Location, is_patient: bool = False) -> None:
         self.names = Texts(index.arrays, f"{table}.names")
         self.sizes = index[f"{table}.sizes"]
         self.stamps = index[f"{LOCAL}{table}.mtimes"]
@@ -97,8 +97,7 @@ class FileTable:
         self._asked: Future[Array] | None = None
 
     def is_current(self) -> bool:
-        sizes, mtimes = stat_files(self.root, self.names.all())
-        return np.array_equal(sizes, self.sizes) and np.array_equal(mtimes, self.stamps)
+        return np.array_equal(self._states_now(self.names).T, [self.sizes, self.stamps])
 
     def where(self, number: int) -> str:
         return self._store.where(self.names[number])
@@ -146,13 +145,16 @@ class FileTable:
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
         states = map(Entry, self.sizes.tolist(), self.stamps.tolist())
-        return zip(self.names.all(), states, strict=True)
+        return zip(self.names, states, strict=True)
 
     def read(self, reader: Reader, number: int) -> bytes:
-        return reader.logged(self._table, number, lambda: self.read_unlogged(reader, number))
+        return reader.logged(self._table, number, lambda: self._take(reader, number, None))
 
-    def read_unlogged(self, reader: Reader, number: int, span: Span | None = None) -> bytes:
-        """For a file that holds many samples, each of which the caller logs."""
+    def read_span(self, reader: Reader, number: int, span: Span, item: int) -> bytes:
+        """One item of a file that holds many."""
+        return reader.logged("members", int(item), lambda: self._take(reader, number, span))
+
+    def _take(self, reader: Reader, number: int, span: Span | None) -> bytes:
         if not self._store.is_remote:
             return self._read(number, span)
         return reader.ahead.take((self, number, span), lambda: self._read(number, span))
@@ -165,8 +167,9 @@ class FileTable:
 
         return Parts(self.sizes, read, self._named_version, self._store.is_remote)
 
-    def parts_within(self, numbers: Array, spans: Array) -> Parts:
-        """For files that hold many samples, each of which has a file's number and a span."""
+    def parts_within(self, starts: Array, spans: Array) -> Parts:
+        """For files that hold many items: file i has the spans from `starts[i]` on."""
+        numbers = np.repeat(np.arange(len(self.sizes), dtype=np.int32), np.diff(starts))
 
         def read(part: int, start: int, length: int) -> bytes:
             return self._read(int(numbers[part]), (int(spans[part, 0]) + start, length))

@@ -7,10 +7,10 @@ import numpy as np
 
 from batchwell.wire.errors import Changed
 from batchwell_service.data.index import Scan
-from batchwell_service.data.storage.locations import Location
+from batchwell_service.data.storage import MISSING, Location
 from batchwell_service.sources.base import DIGESTS, Source
 from batchwell_service.sources.checksums import BYTES, checksum_of
-from batchwell_service.sources.files import MISSING, FileTable, pack_stamps
+from batchwell_service.sources.files import FileTable, pack_stamps
 
 _FILES_TRIED = 256
 

@@ -10,16 +10,13 @@ import numpy as np
 from batchwell.wire.errors import BadSample
 from batchwell_service.base.options import Options
 from batchwell_service.data import kinds
-from batchwell_service.data.imaging.decode import (
-    decode_image,
-    open_plain_jpeg,
-    warm_up_decoding,
-)
+from batchwell_service.data.imaging.decode import decode_image, open_plain_jpeg, warm_up_decoding
 from batchwell_service.data.imaging.limits import MAX_PIXELS
 from batchwell_service.data.imaging.picture import Pair, Picture
 from batchwell_service.data.items import Color, Item, apart_from
-from batchwell_service.data.storage.ahead import Wish
+from batchwell_service.data.storage import Wish
 from batchwell_service.sources.base import Source, field_columns
+from batchwell_service.sources.files import Place
 from batchwell_service.sources.labels import label_facts
 
 
@@ -46,16 +43,25 @@ class ImageSet(Source):
     def fields(self, item: int) -> Item:
         """All but the picture. Every item of a source has the same keys."""
 
+    def _place(self, item: int) -> Place | None:
+        """Where its picture lies, if that is in a FileTable."""
+        return None
+
     def wish(self, item: int, is_cached: bool) -> Wish | None:
         """The slow request that the item will need, if any."""
-        return None
+        place = self._place(item)
+        return place[0].wish(place[1], is_cached, place[2]) if place else None
+
+    def item_version(self, item: int, is_cached: bool) -> bytes:
+        place = self._place(item)
+        return place[0].version(self.item_reader, place[1], is_cached, place[2]) if place else b""
 
     def __len__(self) -> int:
         return len(self.index["sizes"])
 
     @functools.cached_property
     def index_columns(self) -> dict[str, Any]:
-        return {"size": self.index["sizes"]}
+        return {"size": self.index["sizes"], "repeats": self.index.arrays.get("repeats")}
 
     def lazy_columns(self) -> dict[str, Callable[[], Any]]:
         columns = super().lazy_columns() | field_columns(self.fields, len(self))
@@ -114,13 +120,3 @@ class ImageSet(Source):
                 examples = ", ".join(repr(self.name(int(n))) for n in np.flatnonzero(found)[:3])
                 notices.append(f"{found.sum()} files, such as {examples}, {problem}")
         return notices
-
-
-def suffix_of(name: str) -> str:
-    _, dot, suffix = name.rpartition(".")
-    return suffix.lower() if dot else ""
-
-
-def list_suffixes(counts: dict[str, int]) -> str:
-    commonest = sorted(counts, key=lambda suffix: (-counts[suffix], suffix))[:8]
-    return ", ".join(f"{counts[s]} {f'.{s}' if s else 'without a suffix'}" for s in commonest)

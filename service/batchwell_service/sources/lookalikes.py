@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.data.storage import open_store
-from batchwell_service.data.storage.locations import Location, above
+from batchwell_service.data.storage import Location, above, open_store
 
 _SUFFIX = re.compile(r"\.(txt|caption|cap|tags|csv|tsv|jsonl?|parquet|xlsx|xml|token)$")
 _TELLING = re.compile(r"caption|prompt|meta|descri|token|tags")
@@ -22,10 +21,7 @@ def lookalikes_near(folders: Iterable[Location]) -> list[str]:
     found: list[str] = []
     for folder in folders:
         for place in filter(None, (folder, above(folder)[0])):
-            with (
-                contextlib.suppress(OSError, InvalidInput),
-                contextlib.closing(open_store(place)) as store,
-            ):
+            with contextlib.suppress(OSError, InvalidInput), open_store(place) as store:
                 inner, files = store.children() if store.can_list else ([], [])
                 names = [*filter(may_hold_captions, files)]
                 if place is not folder:

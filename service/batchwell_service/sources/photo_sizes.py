@@ -1,17 +1,13 @@
 """Reads annotated photos' headers: for sizes that aren't declared, and to warn of EXIF turns."""
 
-import contextlib
 import struct
 from pathlib import Path
 
 import numpy as np
 
 from batchwell.wire.batch import Array
-from batchwell.wire.errors import BadSample
 from batchwell_service.base.findings import findings
-from batchwell_service.data.imaging.header import UNKNOWN, upright_size
-from batchwell_service.data.imaging.jpeg import read_jpeg_header
-from batchwell_service.data.imaging.opening import open_image
+from batchwell_service.data.imaging.header import size_and_orientation
 from batchwell_service.data.scan_processes import Work, for_each_file
 from batchwell_service.data.scanning import with_progress
 from batchwell_service.data.storage import Store, open_store
@@ -29,10 +25,8 @@ def measure_photos(
     is_declared: Array = declared.min(axis=1) > 0
     is_read = ~is_declared | (exif != "auto")
     is_read[np.linspace(0, len(names) - 1, PHOTOS_SAMPLED).astype(int)] = True
-    numbers, headers = (
-        np.flatnonzero(is_read & (file_sizes > 0)),
-        np.zeros((len(names), 3), np.int32),
-    )
+    numbers = np.flatnonzero(is_read & (file_sizes > 0))
+    headers = np.zeros((len(names), 3), np.int32)
     jobs = ((0, names[at], int(file_sizes[at])) for at in numbers.data)
     found = for_each_file(Work(_packed_header, open_store(folder)), jobs, len(numbers))
     read = b"".join(with_progress(found, len(numbers), f"reading photos in {folder}"))
@@ -62,25 +56,9 @@ def measure_photos(
 
 
 def _packed_header(store: Store, name: str, file_size: int) -> bytes:
-    return struct.pack("3i", *_header(store.where(name), file_size))
-
-
-def _header(path: str, file_size: int) -> tuple[int, int, int]:
     """Upright height and width, and the EXIF orientation. A photo that can't be read has zeros."""
-    head = b""
     try:
-        with open(path, "rb", buffering=0) as file:
-
-            def read(length: int) -> bytes:
-                nonlocal head
-                head += file.read(length - len(head))
-                return head
-
-            size = upright_size(read, file_size)
+        found = size_and_orientation(lambda length: store.read(name, 0, length)[0], file_size)
     except (FileNotFoundError, PermissionError):  # reading the sample will tell of it
-        size = UNKNOWN
-    if jpeg := read_jpeg_header(head):
-        return *size, jpeg.orientation
-    with contextlib.suppress(BadSample), open_image(head) as (_, orientation):
-        return *size, orientation
-    return *size, 0
+        found = 0, 0, 0
+    return struct.pack("3i", *found)

@@ -2,14 +2,15 @@
 
 import functools
 import json
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import BadSample
+from batchwell_service.base.hashing import fingerprint
+from batchwell_service.base.text import Encoding
 from batchwell_service.data import kinds
 from batchwell_service.data.imaging.decode import (
     Decoded,
@@ -18,12 +19,38 @@ from batchwell_service.data.imaging.decode import (
     warm_up_decoding,
 )
 from batchwell_service.data.imaging.picture import Pair, Picture
-from batchwell_service.data.index import Index, Texts
+from batchwell_service.data.index import Index, Scan, Texts, pack_texts
 from batchwell_service.data.items import Captions, Color, Item
 from batchwell_service.data.poses.people import Detections, People, Poses
-from batchwell_service.data.poses.skeleton import Skeleton
+from batchwell_service.data.poses.skeleton import Name, Skeleton, SkeletonOptions
+from batchwell_service.data.storage import MISSING
 from batchwell_service.sources.base import Source, field_columns
-from batchwell_service.sources.files import FileTable
+from batchwell_service.sources.files import FileTable, pack_files
+
+
+class PoseOptions(SkeletonOptions):
+    category: Name | None = None
+    skip_missing: bool = False
+    encoding: Encoding = "utf-8"
+
+
+class Annotated(NamedTuple):
+    """What a scan has made of a set's annotations."""
+
+    people: People
+    segmentations: Iterable[bytes] | None
+    facts: dict[str, Any]
+    notices: list[str]
+    targets: Array  # what names these annotations in a checkpoint
+
+    def as_scan(self, names: list[str], states: Array, image_ids: Array, sizes: Array) -> Scan:
+        """Takes the photos that they belong to."""
+        arrays = {"image_ids": image_ids, "photo_sizes": sizes}
+        arrays |= pack_table("people", self.people) | pack_files("photos", names, states)
+        if self.segmentations is not None:
+            arrays |= pack_texts("segmentations", self.segmentations)
+        identity = fingerprint(names, states[:, 0], image_ids, self.people.starts, self.targets)
+        return Scan(identity, arrays, self.facts)
 
 
 def pack_table(name: str, table: People | Detections) -> dict[str, Array]:
@@ -31,7 +58,7 @@ def pack_table(name: str, table: People | Detections) -> dict[str, Array]:
 
 
 class PoseSource(Source):
-    """Its items are photos. Its options have `exif`."""
+    """Its items are the files of its table `photos`. Its options have `exif`."""
 
     is_cacheable = True
     field_kinds = {  # noqa: RUF012
@@ -43,7 +70,7 @@ class PoseSource(Source):
         "ignore_mask": kinds.Mask(on_request=True),
     }
 
-    def __init__(self, options: Any, index: Index, photo_folder: Path) -> None:
+    def __init__(self, options: Any, index: Index) -> None:
         super().__init__(options, index)
 
         def table(name: str, kind: Any) -> Any:
@@ -64,7 +91,8 @@ class PoseSource(Source):
             index.facts.get("category_keys", ()),
         )
         self.index_columns = {"size": index["photo_sizes"], "poses": self.poses}
-        self._photos = FileTable(index, "photos", photo_folder)
+        self._files = self.file_tables(options, index)
+        self._photos = self._files["photos"]
         self._captions = texts("captions")
 
     def __len__(self) -> int:
@@ -72,10 +100,6 @@ class PoseSource(Source):
 
     def name(self, item: int) -> str:
         return self._photos.names[item]
-
-    def refuse_if_changed(self) -> None:
-        """The index holds the annotations, so their files may change."""
-        self._photos.refuse_if_changed()
 
     def notices(self) -> list[str]:
         return list(self.index.facts["notices"])
@@ -114,7 +138,20 @@ class PoseSource(Source):
 
     def _ignore_mask(self, item: int) -> Callable[[Pair], Array] | None:
         """If the photo has a ready-made one, what reads it for the photo's shape: 1 = ignore."""
-        return None
+        if not (masks := self._files.get("masks")) or masks.sizes[item] == MISSING:
+            return None
+        return functools.partial(self._read_mask, masks, item)
+
+    def _read_mask(self, masks: FileTable, item: int, shape: Pair) -> Array:
+        try:
+            data = masks.read(self.item_reader, item)
+            with self.item_reader.stages["decode"]:
+                mask = decode_image(data, background=(0, 0, 0)).pixels
+            if mask.shape[:2] != shape:
+                raise BadSample("its size is not the photo's")
+        except BadSample as error:
+            raise BadSample(f"its mask {masks.names[item]}: {error}") from None
+        return ((mask[..., 0] | mask[..., 1] | mask[..., 2]) > 0).view(np.uint8)
 
     def _decode(self, item: int, data: bytes, background: Color, needed: Pair | None) -> Picture:
         """Turned the way that the annotations mean, and never reduced."""
@@ -124,7 +161,8 @@ class PoseSource(Source):
         return Picture.of(self._turned(decode_image(data, background), declared))
 
     def item_version(self, item: int, is_cached: bool) -> bytes:
-        return self._photos.version(self.item_reader, item, is_cached)
+        tables = self._files.values()
+        return b", ".join([each.version(self.item_reader, item, is_cached) for each in tables])
 
     def warm_up(self) -> None:
         warm_up_decoding()

@@ -20,7 +20,7 @@ from batchwell_service.data.items import Item
 from batchwell_service.data.storage import open_store
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.checksums import Parts
-from batchwell_service.sources.files import changed, require_folder, stat_files
+from batchwell_service.sources.files import changed, require_folder, states_of
 from batchwell_service.sources.survey import Ground, one_file
 
 MAX_CAPTIONS_BYTES = 2 << 30
@@ -51,10 +51,10 @@ class PrecompSource(Source):
     index_version = 2
 
     @classmethod
-    def scan(cls, options: PrecompOptions, previous: Index | None) -> Scan | Index:
+    def scan(cls, options: PrecompOptions, previous: Index | None) -> Scan:
         _require_files(options)
         names = [options.features_file.name, options.captions_file.name]
-        stats = np.stack(stat_files(options.path, names), axis=1)
+        stats = states_of(open_store(options.path), names)
         if previous and np.array_equal(previous[_STATS], stats):
             return previous
         features = _map_features(options.features_file)
@@ -82,7 +82,7 @@ class PrecompSource(Source):
         return Scan(identity, texts | {_STATS: stats}, facts)
 
     @classmethod
-    def parts(cls, options: PrecompOptions, found: Scan | Index) -> Parts:
+    def parts(cls, options: PrecompOptions, found: Scan) -> Parts:
         data = np.asarray(_map_features(options.features_file)).ravel(order="K").view(np.uint8)
         version = open_store(options.path).version(options.features_file.name)
         return Parts(

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import suggest
-from batchwell_service.data.storage import open_store
-from batchwell_service.data.storage.locations import Location, above
+from batchwell_service.data.storage import Location, above, open_store
 
 _WORD = re.compile(
     r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|dev|eval(?:uation)?|test(?:ing)?|holdout)"
@@ -123,10 +122,7 @@ def training_files(path: Location, suffixes: Collection[str]) -> tuple[Location,
     if not folder or not split_word(name) or is_training(name):
         return None
     start = name[: list(_WORD.finditer(name))[-1].start()]
-    with (
-        contextlib.suppress(OSError, InvalidInput),
-        contextlib.closing(open_store(folder)) as store,
-    ):
+    with contextlib.suppress(OSError, InvalidInput), open_store(folder) as store:
         pattern = f"{start}[tT]rain*{'/**/*' if is_folder else ''}"
         found = store.glob(pattern) if store.can_list else []
         if files := [each for each in found if each.rpartition(".")[2].lower() in suffixes]:

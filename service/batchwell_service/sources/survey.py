@@ -18,9 +18,7 @@ from batchwell_service.data.journal import key_of
 from batchwell_service.data.scan_processes import Work, for_each_file
 from batchwell_service.data.scanning import in_parallel_if_slow, with_progress
 from batchwell_service.data.shuffle import hashed
-from batchwell_service.data.storage import Store, open_store
-from batchwell_service.data.storage.base import MISSING
-from batchwell_service.data.storage.locations import Location
+from batchwell_service.data.storage import MISSING, Location, Store, open_store
 from batchwell_service.sources.files import MOST_ASKED_ONE_BY_ONE, in_processes, states_of
 
 _SURVEY = f"{LOCAL}survey"
@@ -64,9 +62,9 @@ def one_file(path: Path) -> Ground:
 
 def scan_with_survey(
     grounds: Callable[[], Sequence[Ground]],
-    scanner: Callable[[Index | None], Scan | Index],
+    scanner: Callable[[Index | None], Scan],
     previous: Index | None,
-) -> Scan | Index:
+) -> Scan:
     """The survey comes first, so that whatever changes during the scan shows as a difference."""
     noted = {}
     with contextlib.suppress(InvalidInput, OSError):  # the scan says better what is wrong
@@ -120,7 +118,7 @@ def compare(grounds: Sequence[Ground], stored: Scan) -> list[str]:
     for table, ground, store in _opened(grounds):
         anchor, scanned = Texts(stored.arrays, f"{table}.home")
         hashes, times = stored[f"{table}.names"].tolist(), stored[f"{table}.times"].tolist()
-        folders, home = Texts(stored.arrays, f"{table}.folders").all(), _home(store, anchor)
+        folders, home = list(Texts(stored.arrays, f"{table}.folders")), _home(store, anchor)
         is_scanned = bool(anchor) and home == scanned
         if not is_scanned or [_time_of(store, it) for it in folders] != times:
             now = {(folder, _hash_of_names(names)) for folder, names in ground.listing(store)}
@@ -147,7 +145,7 @@ def compare(grounds: Sequence[Ground], stored: Scan) -> list[str]:
 
 def _opened(grounds: Sequence[Ground]) -> Iterator[tuple[str, Ground, Store]]:
     for number, ground in enumerate(grounds):
-        with contextlib.closing(open_store(ground.root, is_patient=True)) as store:
+        with open_store(ground.root, is_patient=True) as store:
             yield f"{_SURVEY}{number}", ground, store
 
 

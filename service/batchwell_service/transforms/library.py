@@ -11,8 +11,8 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data import kinds
 from batchwell_service.data.geometry import zoom_of
-from batchwell_service.transforms.base import CodeOptions, Sample, Setting, Transform
-from batchwell_service.transforms.canvas import Canvas
+from batchwell_service.transforms.base import CodeOptions, Sample, Setting
+from batchwell_service.transforms.canvas import Canvas, PictureTransform
 from batchwell_service.transforms.moving import Followers, with_corner_flipped
 from batchwell_service.usercode.errors import call
 from batchwell_service.usercode.importing import load
@@ -34,9 +34,8 @@ def _takes_masks(made: Any) -> bool:
     return not is_policy and all(map(_takes_masks, steps))
 
 
-class Library(Transform):
+class Library(PictureTransform):
     options_type = LibraryOptions
-    needs_picture = takes_canvas = True
 
     @classmethod
     def code_names(cls, options: LibraryOptions) -> list[str]:
@@ -44,7 +43,7 @@ class Library(Transform):
 
     def __init__(self, options: LibraryOptions, setting: Setting) -> None:
         super().__init__(options, setting)
-        self._kind: Any = setting.field_kinds["image"]
+
         self._followers, self._made = Followers(setting), None
         carried = self._followers.carried
         # No library knows which joints change places in a flip, or moves two sizes alike.
@@ -72,11 +71,10 @@ class Library(Transform):
     def warm_up(self) -> None:
         self.users_objects()
 
-    def apply(self, sample: Sample, drawn: None) -> Sample:
-        image = sample["image"]
-        canvas = image if isinstance(image, Canvas) else Canvas(image, self._kind)
+    def change(self, sample: Sample, drawn: None) -> Sample:
+        canvas = sample["image"]
         fields, size = sample.get("fields", {}), canvas.size
-        given, all_kinds = {"image": canvas.planes()}, {"image": self._kind, **self._handed}
+        given, all_kinds = {"image": canvas.planes()}, {"image": self.kind, **self._handed}
         # Only where it is needed, since torchvision's RandAugment and its like refuse any mask.
         objection = self._objection_to_moves(sample, size)
         if objection or (self._followers.has_corner and _takes_masks(self.users_objects())):
@@ -87,7 +85,7 @@ class Library(Transform):
             given[key] = Canvas(value, kind).planes() if isinstance(kind, kinds.Picture) else value
         self.users_objects()
         run = self._by_albumentations if self._is_albumentations else self._by_torchvision
-        results = run(given, all_kinds, size)
+        results = run(given, all_kinds)
         if (moved := results.pop(_PROBE, None)) is not None and not np.array_equal(moved, probe):
             if objection:
                 raise objection
@@ -114,9 +112,11 @@ class Library(Transform):
             return error
         return None
 
-    def _by_torchvision(self, given: Sample, all_kinds: Any, size: tuple[int, int]) -> Sample:
+    def _by_torchvision(self, given: Sample, all_kinds: Any) -> Sample:
         import torch
         from torchvision import tv_tensors
+
+        size = given["image"].shape[1:]
 
         def wrapped(value: Array, kind: kinds.Kind) -> Any:
             tensor = torch.from_numpy(np.array(value, order="C"))
@@ -139,7 +139,7 @@ class Library(Transform):
         targets[_PROBE] = "mask"
         return albumentations.Compose(steps, boxes, additional_targets=targets, p=chance)
 
-    def _by_albumentations(self, given: Sample, all_kinds: Any, size: tuple[int, int]) -> Sample:
+    def _by_albumentations(self, given: Sample, all_kinds: Any) -> Sample:
         """It drops the boxes that have no area, so each carries its place."""
         inputs = dict(given)
         for key, kind in all_kinds.items():

@@ -44,10 +44,8 @@ class MixupCutmix(BatchTransform):
             )
         if bound := [*self._followers.made, *self._followers.carried]:
             raise InvalidInput(f"it mixes pictures and labels, and cannot mix {', '.join(bound)}")
-        self._classes, self._axis = (
-            options.classes or len(setting.classes),
-            picture.layout.index("h"),
-        )
+        self._classes = options.classes or len(setting.classes)
+        self._axis = picture.layout.index("h")
         if not self._classes:
             raise InvalidInput("the source names no classes; set 'classes' to their number")
 

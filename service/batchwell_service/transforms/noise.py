@@ -23,9 +23,7 @@ class Noise(PictureTransform):
         return draws.uniform(rng, *self.options.sigma), draws.seed(rng)
 
     def paint(self, canvas: Canvas, drawn: tuple[float, int]) -> None:
-        table, levels = (
-            colors.normal_table(0, drawn[0]),
-            colors.random_levels(drawn[1], canvas.size),
-        )
+        table = colors.normal_table(0, drawn[0])
+        levels = colors.random_levels(drawn[1], canvas.size)
         for plane, own in zip(canvas.own_planes(), levels, strict=True):
             cv2.add(plane, cv2.LUT(own, table), plane, dtype=cv2.CV_8U)

@@ -34,10 +34,8 @@ class RandomErasing(PictureTransform):
             ratio = math.exp(draws.uniform(rng, *map(math.log, self.options.ratio)))
             height, width = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if 0 < height < size[0] and 0 < width < size[1]:
-                top, left = (
-                    draws.integer(rng, 0, size[0] - height),
-                    draws.integer(rng, 0, size[1] - width),
-                )
+                top = draws.integer(rng, 0, size[0] - height)
+                left = draws.integer(rng, 0, size[1] - width)
                 return top, left, height, width
         return None
 

@@ -23,31 +23,35 @@ def upright_size(read: Callable[[int], bytes], file_size: int) -> tuple[int, int
 
     `read(n)` returns the file's first n bytes.
     """
+    return size_and_orientation(read, file_size)[:2]
+
+
+def size_and_orientation(read: Callable[[int], bytes], file_size: int) -> tuple[int, int, int]:
+    """`upright_size`, and the EXIF orientation that it has allowed for."""
     for length in (*(n for n in _PREFIXES if n < file_size), file_size):
         data = read(length) if length > 0 else b""
-        if size := _size(data, is_whole=length == file_size):
-            return size if 0 < min(size) <= max(size) < 2**31 else UNKNOWN
-    return UNKNOWN
+        if stored := _as_stored(data, is_whole=length == file_size):
+            height, width, orientation = stored
+            if not 0 < min(height, width) <= max(height, width) < 2**31:
+                break
+            return (width, height, orientation) if orientation >= 5 else stored
+    return *UNKNOWN, 0
 
 
-def _size(data: bytes, is_whole: bool) -> tuple[int, int] | None:
+def _as_stored(data: bytes, is_whole: bool) -> tuple[int, int, int] | None:
     if data.startswith(b"\xff\xd8"):
         jpeg = read_jpeg_header(data)
-        return _turned(jpeg.height, jpeg.width, jpeg.orientation) if jpeg else None
+        return (jpeg.height, jpeg.width, jpeg.orientation) if jpeg else None
     if size := _plain_png_size(data) or _plain_webp_size(data):
-        return size
+        return *size, 1
     # The others may keep their orientation anywhere in the file.
     if not is_whole and not data.startswith((_PNG, b"BM", b"GIF8", b"P")):
         return None
     try:
         with open_image(data) as (image, orientation):
-            return _turned(image.height, image.width, orientation)
+            return image.height, image.width, orientation
     except BadSample:
         return None
-
-
-def _turned(height: int, width: int, orientation: int) -> tuple[int, int]:
-    return (width, height) if orientation >= 5 else (height, width)
 
 
 def _plain_png_size(data: bytes) -> tuple[int, int] | None:

@@ -9,7 +9,7 @@ import numpy as np
 from batchwell.wire.batch import Array, Packed
 from batchwell.wire.encode import BLOCK_BYTES
 from batchwell_service.data.compiled import address_of, inner_kernel, kernel
-from batchwell_service.data.imaging.lanes import Lanes, byte_at, inlined
+from batchwell_service.data.imaging.lanes import Lanes, byte_at, inlined, put_word
 
 _STEP, _PERIOD = 32, 4
 _SIZES_BYTES = 8  # before each block
@@ -52,11 +52,6 @@ def _copy_step(source: Lanes, target: Lanes) -> None:
 @inlined
 def _put_byte(target: Lanes, value: Lanes) -> None:
     target.store(value.to(np.uint8))
-
-
-@inlined
-def _put_word(target: Lanes, value: Lanes) -> None:
-    target.store(value)
 
 
 @inner_kernel
@@ -108,6 +103,6 @@ def _pack(address: int, stride: int, count: int, length: int, blocks: Array) -> 
         for start in range(0, length, BLOCK_BYTES):
             size = min(length - start, BLOCK_BYTES)
             end = _put_block(target + _SIZES_BYTES, address + plane * stride + start, size)
-            _put_word(target, size | end - target - _SIZES_BYTES << 32)
+            put_word(target, size | end - target - _SIZES_BYTES << 32)
             target = end
     return int(target - first)

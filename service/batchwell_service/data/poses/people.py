@@ -1,6 +1,5 @@
 """A set's annotated people: the column `poses` of a source that has keypoints."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -48,10 +47,3 @@ class Poses(NamedTuple):
         """A uint8 (height, width) mask, 1 where any of these annotations lies."""
         outlines, boxes = self.outlines, self.people.boxes
         return rasterize(((outlines[at] if outlines else "[]", boxes[at]) for at in numbers), shape)
-
-    def id_columns(self, items: Array) -> dict[str, Any]:
-        """What names these photos in a batch."""
-        columns: dict[str, Any] = {"image_id": self.image_ids[items]}
-        if self.image_keys:
-            columns["image_key"] = [json.loads(self.image_keys[item]) for item in items.tolist()]
-        return columns

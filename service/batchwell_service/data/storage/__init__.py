@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.base.options import Url
-from batchwell_service.data.storage.base import Entry, Files, Store
+from batchwell_service.data.storage.ahead import Wish
+from batchwell_service.data.storage.base import MISSING, Entry, Files, Store
 from batchwell_service.data.storage.disk import DiskStore
+from batchwell_service.data.storage.locations import Location, above, below
 
 
-def open_store(root: Path | Url, is_patient: bool = False) -> Store:
+def open_store(root: Location, is_patient: bool = False) -> Store:
     """A patient store waits out a server's troubles, as a scan must. Close it afterwards."""
     if isinstance(root, Path):
         return DiskStore(root)
@@ -22,4 +23,4 @@ def open_store(root: Path | Url, is_patient: bool = False) -> Store:
         ) from None
 
 
-__all__ = ["Entry", "Files", "Store", "open_store"]
+__all__ = ["MISSING", "Entry", "Files", "Location", "Store", "Wish", "above", "below", "open_store"]

@@ -1,8 +1,9 @@
 """What every store offers."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -40,18 +41,21 @@ class Files:
 
     def names(self) -> Texts:
         """Once all are added."""
-        return Texts(self._names.arrays(""), "")
+        return self._names.texts()
 
 
-class Store(ABC):
+class Store(AbstractContextManager["Store"]):
     """The files below one root. An absent file raises FileNotFoundError, an outage OSError."""
 
     root: Path | Url
     is_remote = False
     can_list = True  # whether `walk`, `children` and `glob` work
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Ends the reads that wait to try again."""
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @abstractmethod
     def where(self, name: str = "") -> str:
@@ -63,7 +67,13 @@ class Store(ABC):
 
     def names(self, top: str = "") -> Iterator[tuple[str, Sequence[str]]]:
         """As `walk`, from a folder down, for one who needs no sizes or stamps."""
-        return ((it, files.names().all()) for it, files in self.walk() if it.startswith(top))
+        return ((it, list(files.names())) for it, files in self.walk() if it.startswith(top))
+
+    def entries(self) -> Iterator[tuple[str, Entry]]:
+        """As `walk`, a file at a time."""
+        for folder, files in self.walk():
+            for name, size, stamp in zip(files.names(), files.sizes, files.stamps, strict=True):
+                yield folder + name, Entry(size, stamp)
 
     @abstractmethod
     def children(self, folder: str = "") -> tuple[list[str], list[str]]:

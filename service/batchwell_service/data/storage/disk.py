@@ -78,12 +78,7 @@ class DiskStore(Store):
         return Entry(status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
     def version(self, name: str) -> bytes:
-        """A copy may be given the old size and modification time, but not the old ctime."""
-        try:
-            status = os.stat(self._prefix + name)
-        except OSError:  # the read that follows will tell why
-            return b""
-        return b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return b"%d %d %d" % stamp_of(self._prefix + name)
 
     def stat_all(self, names: Iterable[str]) -> Iterator[int]:
         """Most of a second start. So the root's path is resolved once, and no Entry is made."""
@@ -132,6 +127,19 @@ class DiskStore(Store):
 
     def open(self, name: str, size: int, reads_ahead: bool = True) -> BinaryIO:
         return open(self._prefix + name, "rb", buffering=-1 if reads_ahead else 0)
+
+
+def stamp_of(path: str | Path) -> tuple[int, int, int]:
+    """Changes whenever the file does. All 0 if it is no regular file.
+
+    A copy may be given the old size and modification time, but not the old ctime.
+    """
+    try:
+        status = os.stat(path)
+    except OSError:  # a read will tell why
+        return 0, 0, 0
+    is_file = stat.S_ISREG(status.st_mode)
+    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns) if is_file else (0, 0, 0)
 
 
 @contextlib.contextmanager

@@ -58,6 +58,4 @@ class Layout:
             buckets[chosen] = np.where(drawn < 0, buckets[chosen], drawn)
         if options.leftovers != "merge":
             return buckets
-        return Merger(
-            sizes, buckets, self.shapes, batch, options.max_crop, options.upscale
-        ).merged()
+        return Merger(sizes, buckets, self.shapes, batch, options).merged()

@@ -10,6 +10,8 @@ from collections import Counter
 import numpy as np
 
 from batchwell.wire.batch import Array
+from batchwell_service.data.shuffle import stable_order
+from batchwell_service.recipes.buckets.options import BucketsOptions
 from batchwell_service.recipes.buckets.sizes import cropped_share, is_enlarged
 
 _MAX_AREA_RATIO = 2  # between neighbours, so that no picture changes its density
@@ -22,24 +24,15 @@ _Moves = dict[int, int]  # row -> its new bucket
 
 class Merger:
     def __init__(
-        self,
-        sizes: Array,
-        buckets: Array,
-        shapes: Array,
-        batch: int,
-        max_crop: float,
-        upscale: bool,
+        self, sizes: Array, buckets: Array, shapes: Array, batch: int, options: BucketsOptions
     ) -> None:
         """`sizes` and `buckets` have a line for each row; `batch` rows fill a batch."""
         self._sizes, self._buckets, self._shapes = sizes, buckets.copy(), shapes
-        self._batch, self._max_crop, self._upscale = batch, max_crop, upscale
+        self._batch, self._max_crop, self._upscale = batch, options.max_crop, options.upscale
         self._areas = shapes.prod(1)
         self._counts = np.bincount(buckets, minlength=len(shapes))
-        by_bucket = np.argsort(buckets.astype(np.min_scalar_type(len(shapes))), kind="stable")
-        self._members = [
-            rows[: batch + _SPARE_ROWS_TRIED]
-            for rows in np.split(by_bucket, np.cumsum(self._counts)[:-1])
-        ]
+        members = np.split(stable_order(buckets), np.cumsum(self._counts)[:-1])
+        self._members = [rows[: batch + _SPARE_ROWS_TRIED] for rows in members]
 
     def merged(self) -> Array:
         """Each row's bucket. The smallest leftovers go first, since they take the fewest moves."""

@@ -6,15 +6,11 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from batchwell_service.base.options import Size, overridable
+from batchwell_service.base.options import Size, as_list, overridable
 from batchwell_service.recipes.photos import PhotoOptions
 
 MAX_SIDE = 8192
 _MAX_RATIO = 32
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else (value,)
 
 
 def _ratio(value: Any) -> Any:
@@ -28,12 +24,12 @@ def _ratio(value: Any) -> Any:
 
 _Ratios = Annotated[
     tuple[Annotated[float, BeforeValidator(_ratio), Field(gt=0)], ...],
-    BeforeValidator(_listed),
+    BeforeValidator(as_list),
     Field(min_length=1, max_length=256),
 ]
 _Densities = Annotated[
     tuple[Annotated[int, Field(ge=1, le=MAX_SIDE**2)], ...],
-    BeforeValidator(_listed),
+    BeforeValidator(as_list),
     Field(min_length=1, max_length=16),
 ]
 _Sizes = Annotated[tuple[Size, ...], Field(min_length=1, max_length=1024)]

@@ -29,13 +29,7 @@ class BucketsRecipe(PhotoRecipe):
     def __init__(self, options: BucketsOptions, source: Source) -> None:
         if doubt := source.set_facts().get("caption_doubt"):
             raise InvalidInput(doubt)
-        picture = kinds.Picture(
-            shape=(3, None, None),
-            channel_order=options.channel_order,
-            mean=options.mean,
-            std=options.std,
-        )
-        super().__init__(options, source, picture)
+        super().__init__(options, source, options.picture((None, None)))
         layout = Layout(np.asarray(source.index_columns["size"])[self.selection.items], options)
         self._options, self._layout = options, layout
         self._refuse_off_grid(layout.shapes)

@@ -90,17 +90,13 @@ def _within_resolution(options: BucketsOptions) -> list[Pair]:
     return sorted(sizes, key=lambda size: size[::-1])
 
 
-class Sorted(NamedTuple):
-    shapes: Array  # the menu's, then those of pictures too small for it
-    buckets: Array  # for each picture
-
-
-def sort_into_buckets(sizes: Array, menu: Menu, options: BucketsOptions) -> Sorted:
+def sort_into_buckets(sizes: Array, menu: Menu, options: BucketsOptions) -> tuple[Array, Array]:
+    """The menu's shapes, then those of pictures too small for it; and each picture's bucket."""
     ratios = menu.nearest_ratios(sizes)
     buckets = menu.nearest_areas(sizes, ratios, options.upscale)
     small = np.flatnonzero(buckets < 0)
     if not len(small):
-        return Sorted(menu.shapes, buckets)
+        return menu.shapes, buckets
     # These keep their own size, rounded down, within the area of their ratio's least bucket.
     allowed = menu.shapes.prod(1)[menu.offers].min(1)[ratios[small]]
     own = sizes[small] * np.minimum(np.sqrt(allowed / sizes[small].prod(1)), 1)[:, None]
@@ -111,7 +107,7 @@ def sort_into_buckets(sizes: Array, menu: Menu, options: BucketsOptions) -> Sort
         numbers.setdefault(divmod(code, MAX_SIDE + 1), len(numbers)) for code in codes.tolist()
     ]
     buckets[small] = np.array(found)[places]
-    return Sorted(np.array(list(numbers)), buckets)
+    return np.array(list(numbers)), buckets
 
 
 def _rounded_sides(step: int) -> Array:

@@ -9,7 +9,7 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data import kinds
-from batchwell_service.data.index import LOCAL, Index, Scan
+from batchwell_service.data.index import Index, Scan
 from batchwell_service.data.selection import Selection
 from batchwell_service.data.tokenizer import HubTokenizer
 from batchwell_service.recipes.base import Needs
@@ -20,7 +20,6 @@ from batchwell_service.recipes.captions.tokenizers import WordTokenizer
 from batchwell_service.recipes.indexed import IndexedRecipe
 from batchwell_service.sources.base import Source
 
-_MADE_FROM = f"{LOCAL}made_from"  # local, since a library's release may respell its tokenizer
 _CAPTIONS_AT_ONCE = 10_000
 _MANY_UNKNOWN = 0.05
 
@@ -37,14 +36,15 @@ class CaptionsRecipe(IndexedRecipe):
         return options.model_dump(mode="json", include={"vocab", "tokenizer", "max_length"})
 
     @classmethod
-    def scan(cls, options: CaptionsOptions, source: Source, previous: Index | None) -> Scan | Index:
+    def scan(cls, options: CaptionsOptions, source: Source, previous: Index | None) -> Scan:
         tokenizer = (
             WordTokenizer(options.vocab, options.max_length)
             if options.vocab
             else HubTokenizer(options.tokenizer or "", options.max_length)
         )
-        made_from = fingerprint(source.index.identity, tokenizer.definition).encode()
-        if previous and previous[_MADE_FROM].tobytes() == made_from:
+        # Only a stamp, since a library's release may respell its tokenizer.
+        stamp = fingerprint(source.index.identity, tokenizer.definition)
+        if previous and previous.stamp == stamp:
             return previous
         captions, parts, lengths = list(source.index_columns["caption"]), [], [0]
         for start in range(0, len(captions), _CAPTIONS_AT_ONCE):
@@ -52,17 +52,13 @@ class CaptionsRecipe(IndexedRecipe):
             parts.append(np.fromiter(itertools.chain.from_iterable(encoded), np.int32))
             lengths.extend(map(len, encoded))
         tokens = np.concatenate(parts)
-        arrays: dict[str, Array] = {
-            "tokens": tokens,
-            "starts": np.cumsum(lengths, dtype=np.int64),
-            _MADE_FROM: np.frombuffer(made_from, np.uint8),
-        }
+        arrays: dict[str, Array] = {"tokens": tokens, "starts": np.cumsum(lengths, dtype=np.int64)}
         facts = {
             "vocab_size": max(tokenizer.ids.values()) + 1,
             "pad_id": tokenizer.pad_id,
             "unknown_share": int((tokens == tokenizer.unknown_id).sum()) / max(len(tokens), 1),
         }
-        return Scan(fingerprint(tokenizer.ids), arrays, facts)
+        return Scan(fingerprint(tokenizer.ids), arrays, facts).stamped(stamp)
 
     def __init__(self, options: CaptionsOptions, source: Source, index: Index) -> None:
         self._source, self._facts = source, index.facts

@@ -3,12 +3,12 @@
 from typing import Annotated, Literal
 
 from batchwell_service.base.class_names import ClassNames
-from batchwell_service.base.options import Color, Mean, Size, Std, overridable
-from batchwell_service.recipes.base import RecipeOptions
+from batchwell_service.base.options import Color, Size, overridable
+from batchwell_service.recipes.base import PictureOptions
 from batchwell_service.transforms.base import Range, ranging
 
 
-class DetectionOptions(RecipeOptions):
+class DetectionOptions(PictureOptions):
     classes: ClassNames = None
 
     size: Size = overridable(640)
@@ -23,6 +23,3 @@ class DetectionOptions(RecipeOptions):
 
     interpolation: Literal["bilinear", "bicubic", "lanczos"] = overridable("bilinear")
     padding: Color = overridable(114)
-    channel_order: Literal["rgb", "bgr"] = overridable("rgb")
-    mean: Mean = overridable(0.0)
-    std: Std = overridable(1.0)

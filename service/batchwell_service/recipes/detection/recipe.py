@@ -17,6 +17,7 @@ from batchwell_service.recipes.base import Needs, Recipe
 from batchwell_service.recipes.detection import layout
 from batchwell_service.recipes.detection.classes import LEFT_OUT, Classes
 from batchwell_service.recipes.detection.options import DetectionOptions
+from batchwell_service.recipes.pose import id_columns
 from batchwell_service.sources.base import Source
 
 _PARTNERS_TRIED = 4
@@ -56,13 +57,7 @@ class DetectionRecipe(Recipe):
         # Validation is scored on every object, however small.
         sides, share = (options.min_box_size, options.min_visibility) if options.augment else (0, 0)
         self.field_kinds = {
-            "image": kinds.Picture(
-                shape=(3, *options.size),
-                is_sparse=True,  # by its padding
-                channel_order=options.channel_order,
-                mean=options.mean,
-                std=options.std,
-            ),
+            "image": options.picture(options.size, is_sparse=True),  # by its padding
             "boxes": kinds.ObjectBoxes(least_side=sides, least_share=share),
             **dict.fromkeys(("labels", "annotation_ids", "iscrowd"), kinds.ObjectValues()),
             **self._requested_kinds(),
@@ -184,16 +179,10 @@ class DetectionRecipe(Recipe):
         return np.concatenate([tile.objects[key] for tile in tiles])
 
     def row_columns(self, rows: Array) -> dict[str, Any]:
-        items = self.selection.items[rows]
-        columns = self._poses.id_columns(items) if self._poses else {"image_id": items}
-        of_mix = self._of_mix
-        return columns | ({} if of_mix is None else {"source": of_mix[items].astype(np.int64)})
+        return id_columns(self._source, self.selection.items[rows])
 
     def meta(self) -> dict[str, Any]:
-        meta: dict[str, Any] = {
-            "classes": self._classes.names,
-            "category_ids": self._classes.category_ids,
-        }
+        meta = {"classes": self._classes.names, "category_ids": self._classes.category_ids}
         has_skeleton = self._options.keypoints and self._poses
         return meta | ({"skeleton": self._poses.skeleton.described()} if has_skeleton else {})
 

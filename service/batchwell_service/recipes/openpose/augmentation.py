@@ -8,19 +8,15 @@ from batchwell.wire.batch import Array
 from batchwell_service.data import draws
 from batchwell_service.data.geometry import Warp
 from batchwell_service.data.imaging import warp
+from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.recipes.openpose.options import OpenPoseOptions
-from batchwell_service.transforms.hsv_shift import HsvShift, Shift
+from batchwell_service.recipes.pose import Shift, draw_shift
 
 _SIGMAS_IN_MAX_ROTATION = 3
 
 
 def draw_augmentation(
-    poses: Array,
-    shape: tuple[int, int],
-    options: OpenPoseOptions,
-    recoloring: HsvShift,
-    rng: np.random.Generator,
-    can_flip: bool,
+    poses: Array, shape: Pair, options: OpenPoseOptions, rng: np.random.Generator, can_flip: bool
 ) -> tuple[Warp, Shift | None]:
     """Every draw is always made, so that changing one option leaves the others' values alone."""
     # A photo has few people, so plain numbers are quicker here than arrays.
@@ -31,7 +27,7 @@ def draw_augmentation(
     turn = draws.truncated_normal(rng, _SIGMAS_IN_MAX_ROTATION) / _SIGMAS_IN_MAX_ROTATION
     person = people[draws.integer(rng, 0, len(people) - 1)]
     offset = [draws.uniform(rng, -options.max_offset, options.max_offset) for _ in "xy"]
-    hsv_shift = recoloring.draw(rng)
+    hsv_shift = draw_shift(options, rng)
     is_flipped = draws.chance(rng, options.flip_probability) and can_flip
 
     # The crop is centred on the person's box as it lies after scaling and turning.

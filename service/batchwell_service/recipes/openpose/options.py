@@ -4,11 +4,11 @@ from typing import Literal, Self
 
 import pydantic
 
-from batchwell_service.base.options import Color, Mean, Size, Std, overridable
-from batchwell_service.recipes.base import RecipeOptions
+from batchwell_service.base.options import Color, Mean, Size, overridable
+from batchwell_service.recipes.base import PictureOptions
 
 
-class OpenPoseOptions(RecipeOptions):
+class OpenPoseOptions(PictureOptions):
     min_keypoints: int = pydantic.Field(5, ge=1)
     min_area: float = pydantic.Field(1024, ge=0)
     keep_empty: bool = False
@@ -34,7 +34,6 @@ class OpenPoseOptions(RecipeOptions):
     padding: Color = overridable(127)
     channel_order: Literal["bgr", "rgb"] = overridable("bgr")
     mean: Mean = overridable(0.5)
-    std: Std = overridable(1.0)
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> Self:

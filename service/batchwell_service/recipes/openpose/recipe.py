@@ -56,14 +56,10 @@ class OpenPoseRecipe(PoseRecipe):
         shape = view.size
         poses = self._joints.poses(item["keypoints"][self._is_counted[people.start : people.stop]])
         if options.augment:
-            geometry, shift = draw_augmentation(
-                poses, shape, options, self._recoloring, rng, len(mirror) > 0
-            )
+            geometry, shift = draw_augmentation(poses, shape, options, rng, len(mirror) > 0)
         else:
-            geometry, shift = (
-                Warp(fit_inside(shape, options.size), options.size, options.padding),
-                None,
-            )
+            matrix = fit_inside(shape, options.size)
+            geometry, shift = Warp(matrix, options.size, options.padding), None
         image = self._image(view, geometry, shift)
         keypoints = np.zeros((self._most_people, *poses.shape[1:]), np.float32)
         keypoints[: len(poses)] = geometry.keypoints(poses, mirror)

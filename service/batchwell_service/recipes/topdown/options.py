@@ -6,7 +6,7 @@ import pydantic
 
 from batchwell_service.base.options import Color, Mean, Size, Std, both_sides, overridable
 from batchwell_service.data.poses.skeleton import Name
-from batchwell_service.recipes.base import RecipeOptions
+from batchwell_service.recipes.base import PictureOptions
 
 _Sigma = Annotated[float, pydantic.Field(ge=0.1, le=1024)]
 _Sigmas = Annotated[tuple[_Sigma, _Sigma], pydantic.BeforeValidator(both_sides)]
@@ -14,7 +14,7 @@ _Weight = Annotated[float, pydantic.Field(ge=0, le=1e6)]
 _HEATMAP_SIGMA, _SIMCC_SIGMA = 2.0, 6.0
 
 
-class TopDownOptions(RecipeOptions):
+class TopDownOptions(PictureOptions):
     min_keypoints: int = pydantic.Field(1, ge=1)
     min_area: float | None = pydantic.Field(None, ge=0)
     min_box_score: float | None = None
@@ -53,7 +53,7 @@ class TopDownOptions(RecipeOptions):
 
     antialias: bool = overridable(False)
     padding: Color = overridable(0)
-    channel_order: Literal["bgr", "rgb"] = overridable("rgb")
+
     mean: Mean = overridable((0.485, 0.456, 0.406))
     std: Std = overridable((0.229, 0.224, 0.225))
 

@@ -15,7 +15,7 @@ from batchwell_service.data.poses.joint_names import body_halves
 from batchwell_service.data.poses.people import Detections
 from batchwell_service.data.poses.skeleton import find_joint
 from batchwell_service.data.selection import Selection
-from batchwell_service.recipes.pose import PoseRecipe
+from batchwell_service.recipes.pose import PoseRecipe, draw_shift
 from batchwell_service.recipes.topdown.crop import Halves, augmented, padded_box, transform_of
 from batchwell_service.recipes.topdown.options import TopDownOptions
 from batchwell_service.recipes.topdown.targets import Encoder
@@ -97,7 +97,7 @@ class TopDownRecipe(PoseRecipe):
             pose, crop = self._poses.people.keypoints[number], padded_box(box, view.size, options)
             if options.augment:
                 crop = augmented(crop, pose, self._halves, bool(len(self._mirror)), options, rng)
-                shift = self._recoloring.draw(rng)
+                shift = draw_shift(options, rng)
         matrix = transform_of(crop, options)
         geometry = Warp(matrix, options.size, options.padding, crop.is_flipped, options.antialias)
         keypoints = geometry.keypoints(pose, self._mirror)

@@ -17,17 +17,10 @@ from batchwell_service.base.spelling import composed
 from batchwell_service.data.poses.people import People
 from batchwell_service.data.poses.regions import Outline
 from batchwell_service.data.poses.skeleton import NO_SKELETON, Skeleton
-from batchwell_service.sources.coco.annotation_file import (
-    Category,
-    CocoFile,
-    plain_id,
-    read_json,
-)
+from batchwell_service.sources.coco.annotation_file import Category, CocoFile, plain_id, read_json
 from batchwell_service.sources.coco.annotations import Annotations, Id
 from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
 from batchwell_service.sources.coco.people import (
-    Annotated,
-    Gathered,
     Photos,
     are_numbers,
     choose_annotations,
@@ -36,6 +29,7 @@ from batchwell_service.sources.coco.people import (
     read_joints,
 )
 from batchwell_service.sources.objects import is_bare, object_facts, object_targets
+from batchwell_service.sources.pose import Annotated
 from batchwell_service.sources.pose_boxes import mend_objects
 
 _SPLITS = ("train", "validation", "valid", "val", "test")
@@ -47,6 +41,8 @@ class _Categories(msgspec.Struct):
 
 
 def gather_instances(coco: CocoFile, photos: Photos, options: Any) -> Annotated:
+    for option in (each for each in ("masks", "detections") if getattr(options, each)):
+        raise InvalidInput(f"the source's {option!r} serves only pose recipes; remove it")
     path, names = options.annotations, _names_by_id(coco.categories)
     labels = _labels_by_id(coco, names, path)
     wanted = _wanted_ids(names, options.category, path)
@@ -91,12 +87,13 @@ def gather_instances(coco: CocoFile, photos: Photos, options: Any) -> Annotated:
         category_ids=category_ids,
         owners=np.arange(len(numbers)),
     )
-    notices += _derive_boxes(boxes, annotations, numbers, items, photos, describe)
+    derived = _derive_boxes(boxes, annotations, numbers, items, photos)
+    notices += finding(derived, "annotations have no box, so their segmentation gives it", describe)
     notices += mend_objects(people, photos.sizes, describe)
     _refuse_useless_boxes(boxes, path)
     facts = object_facts([*names.values()], [*names], skeleton, objections, lacks_outline, describe)
-    gathered = Gathered(people, annotations.segmentations.each(numbers), notices)
-    return Annotated(gathered, wanted, facts, object_targets(people))
+    segmentations = annotations.segmentations.each(numbers)
+    return Annotated(people, segmentations, facts, notices, object_targets(people))
 
 
 def _names_by_id(categories: Sequence[Category]) -> dict[Id | None, str]:
@@ -143,20 +140,15 @@ def _read_keypoints(coco: CocoFile, numbers: Array, options: Any) -> tuple[Skele
 
 
 def _derive_boxes(
-    boxes: Array,
-    annotations: Annotations,
-    numbers: Array,
-    items: Array,
-    photos: Photos,
-    describe: Callable[[int], str],
-) -> list[str]:
+    boxes: Array, annotations: Annotations, numbers: Array, items: Array, photos: Photos
+) -> list[int]:
     derived = []
     for number in np.flatnonzero(~boxes[:, 2:].any(axis=1)).tolist():
         outline = Outline(annotations.segmentations[numbers[number]].decode(), boxes[number])
         with contextlib.suppress(BadSample):  # it stays without a box, and is reported as that
             boxes[number] = outline.extent(tuple(photos.sizes[items[number]].tolist()))
         derived += [number] * bool(boxes[number, 2:].any())
-    return finding(derived, "annotations have no box, so their segmentation gives it", describe)
+    return derived
 
 
 def _refuse_oriented(

@@ -13,7 +13,8 @@ import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell_service.base.spelling import composed, folded
-from batchwell_service.sources.files import MISSING, stat_files
+from batchwell_service.data.storage import MISSING, open_store
+from batchwell_service.sources.files import states_of
 
 _Parts = tuple[str, ...]
 _FROM_ELSEWHERE = re.compile(r"[/\\]|\w+:|\.\.[/\\]")
@@ -21,24 +22,23 @@ _FROM_ELSEWHERE = re.compile(r"[/\\]|\w+:|\.\.[/\\]")
 
 class Located(NamedTuple):
     names: list[str]
-    sizes: Array
-    mtimes: Array
+    states: Array
     advice: str = ""  # about a missing photo's namesake
 
 
 def locate(root: Path, requested: Sequence[str]) -> Located:
     """Sets are moved folder by folder, so no photo is taken for its name alone."""
     names = [_inside(name) if "/" in name or "\\" in name else name for name in requested]
-    sizes, mtimes = stat_files(root, names)
-    lost = np.flatnonzero(sizes == MISSING).tolist()
+    states = states_of(store := open_store(root), names)
+    lost = np.flatnonzero(states[:, 0] == MISSING).tolist()
     if not lost:
-        return Located(names, sizes, mtimes)
+        return Located(names, states)
     disk = _Disk(root)
     for number, name in _moved(disk, requested, names, set(lost)).items():
         names[number] = name
-    sizes[lost], mtimes[lost] = stat_files(root, [names[number] for number in lost])
-    missing = [requested[number] for number in lost if sizes[number] == MISSING]
-    return Located(names, sizes, mtimes, disk.advice(missing[0]) if missing else "")
+    states[lost] = states_of(store, [names[number] for number in lost])
+    missing = [requested[number] for number in lost if states[number, 0] == MISSING]
+    return Located(names, states, disk.advice(missing[0]) if missing else "")
 
 
 class _Disk:

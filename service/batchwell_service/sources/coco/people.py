@@ -1,7 +1,7 @@
 """Turns a COCO file's annotations into flat arrays, deriving what the file leaves out."""
 
 from array import array as typed_array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +12,13 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.findings import finding, findings
 from batchwell_service.data.poses.joint_names import WHOLEBODY_PARTS
 from batchwell_service.data.poses.people import People
-from batchwell_service.sources.coco.annotation_file import plain_id
+from batchwell_service.sources.coco.annotation_file import CocoFile, plain_id
 from batchwell_service.sources.coco.annotations import Annotations, Id
+from batchwell_service.sources.coco.categories import choose_categories, read_skeleton
 from batchwell_service.sources.coco.keypoints import read_keypoints
+from batchwell_service.sources.coco.objections import find_objections
+from batchwell_service.sources.objects import is_bare
+from batchwell_service.sources.pose import Annotated
 from batchwell_service.sources.pose_boxes import mend_people
 
 
@@ -24,27 +28,12 @@ class Photos(NamedTuple):
     sizes: Array
 
 
-class Gathered(NamedTuple):
-    people: People
-    segmentations: Iterator[bytes]
-    notices: list[str]
-
-
-class Annotated(NamedTuple):
-    gathered: Gathered
-    category_ids: set[Id | None]  # those in use
-    facts: dict[str, Any]
-    targets: Array  # what names these annotations in a checkpoint
-
-
-def gather_people(
-    annotations: Annotations,
-    photos: Photos,
-    category_ids: set[Id | None],
-    joints: int,
-    wholebody: bool,
-    path: Path,
-) -> Gathered:
+def gather_people(coco: CocoFile, photos: Photos, options: Any) -> Annotated:
+    annotations, path, wholebody = coco.annotations, options.annotations, options.wholebody
+    chosen = choose_categories(coco, options.category, path)
+    category_ids = {plain_id(category.id) for category in chosen}
+    skeleton = read_skeleton(coco, chosen, options, wholebody, path)
+    joints = len(skeleton.joints)
     numbers, items, notices = choose_annotations(annotations, photos, category_ids)
     describe = describer(annotations, numbers, items, photos)
     keypoints = np.zeros((len(numbers), joints, 3), np.float32)
@@ -55,7 +44,7 @@ def gather_people(
     is_miscounted = ~np.isnan(claimed) & (claimed != labelled)
     if wholebody:
         is_miscounted &= claimed != np.count_nonzero(keypoints[:, :body_joints, 2], axis=1)
-    lacks_outline = annotations.segmentations.lengths()[numbers] <= len("null")
+    lacks_outline = is_bare(annotations.segmentations.lengths()[numbers])
     lacks_area = np.isnan(areas) & (labelled > 0)
     derived = {
         "annotations have no area, so it is estimated from their box": lacks_area,
@@ -88,7 +77,13 @@ def gather_people(
     )
     has_outline = annotations.has_outline[numbers]
     notices += mend_people(people, photos.sizes, has_outline, lambda at: describe(order[at]))
-    return Gathered(people, annotations.segmentations.each(numbers), notices)
+    facts = {
+        "skeleton": skeleton,
+        "objections": find_objections(coco, category_ids, options.category, path),
+        "categories": {str(plain_id(each.id)): str(each.name) for each in coco.categories},
+        "category_keys": [] if are_numbers(list(category_ids)) else sorted(category_ids, key=str),
+    }
+    return Annotated(people, annotations.segmentations.each(numbers), facts, notices, keypoints)
 
 
 def describer(

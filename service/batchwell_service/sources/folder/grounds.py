@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from batchwell_service.base.spelling import composed
 from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
-from batchwell_service.data.storage import Store
-from batchwell_service.data.storage.locations import Location, above
+from batchwell_service.data.storage import Location, Store, above
 from batchwell_service.sources.annotations import METADATA
 from batchwell_service.sources.folder.options import FolderOptions
 from batchwell_service.sources.folder.surroundings import Surroundings

@@ -22,8 +22,7 @@ from batchwell_service.sources.annotations import (
     too_long,
 )
 from batchwell_service.sources.folder.name_table import NameTable
-from batchwell_service.sources.formats import note_unread_formats
-from batchwell_service.sources.image_set import list_suffixes, suffix_of
+from batchwell_service.sources.formats import list_suffixes, note_unread_formats, suffix_of
 from batchwell_service.sources.lookalikes import may_hold_captions
 
 _NO_CAPTIONS = ("readme", "license", "licence")  # how the names of other text files begin
@@ -38,8 +37,7 @@ class Directory:
     path: str  # "" or "a/b/"
     names: Texts
     caption_names: Texts  # empty where there is none
-    sizes: Array
-    stamps: Array
+    states: Array  # a size and a stamp for each
     keys: Array  # each changes with the name or the state of an image or its caption file
 
     def __len__(self) -> int:
@@ -55,9 +53,7 @@ class Directory:
             Texts(pack_texts("", (texts[at] for at in kept.tolist())), "")
             for texts in (self.names, self.caption_names)
         )
-        return Directory(
-            self.path, names, captions, self.sizes[kept], self.stamps[kept], self.keys[kept]
-        )
+        return Directory(self.path, names, captions, self.states[kept], self.keys[kept])
 
 
 @dataclass
@@ -238,11 +234,5 @@ def _directory(
         names.add(name)
         captions.add(caption)
         keys.append(xxhash.xxh3_64_intdigest(state.encode("utf-8", "surrogateescape")))
-    return Directory(
-        path,
-        Texts(names.arrays(""), ""),
-        Texts(captions.arrays(""), ""),
-        np.frombuffer(files.sizes, np.int64)[order],
-        np.frombuffer(files.stamps, np.int64)[order],
-        np.frombuffer(keys, np.uint64),
-    )
+    states = np.column_stack([files.sizes, files.stamps])[order]
+    return Directory(path, names.texts(), captions.texts(), states, np.frombuffer(keys, np.uint64))

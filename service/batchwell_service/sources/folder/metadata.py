@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.spelling import composed
-from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
-from batchwell_service.data.index import TextPacker, Texts
+from batchwell_service.data.index import TextPacker
 from batchwell_service.data.storage import Entry, Store
+from batchwell_service.data.storage.base import MAX_FILE_BYTES
 from batchwell_service.sources.annotations import METADATA, CaptionOptions, RecordPacker
-from batchwell_service.sources.files import MAX_FILE_BYTES
 from batchwell_service.sources.folder.name_table import NameTable
-from batchwell_service.sources.image_set import suffix_of
+from batchwell_service.sources.formats import has_image_suffix
 from batchwell_service.sources.labels import class_name
 from batchwell_service.sources.tabular.file import TableFile
 from batchwell_service.sources.tabular.records import FILE_NAMES, columns_in, records_of
@@ -42,14 +41,12 @@ class MetadataFile(NamedTuple):
         """Many a metadata.csv is about something else, and need not even be readable."""
         table = self.table
         if table.format == "CSV":
-            return bool(
-                _FILE_NAME.search(
-                    table.store.read(table.name, 0, _HEADER_BYTES)[0].replace(b"\0", b"")
-                )
-            )
-        return table.format != "Parquet" or bool(
-            _FILE_NAME.search(" ".join(columns_in(table)).encode())
-        )
+            header = table.store.read(table.name, 0, _HEADER_BYTES)[0].replace(b"\0", b"")
+        elif table.format == "Parquet":
+            header = " ".join(columns_in(table)).encode()
+        else:
+            return True
+        return bool(_FILE_NAME.search(header))
 
     def resolved(self, name: str) -> str:
         folder = posixpath.dirname(self.table.name)
@@ -103,7 +100,7 @@ class Metadata:
                     raise
         if self.files and not len(self._names):
             raise InvalidInput(f"{self.files[0].table.where} is empty; fill it or remove it")
-        self._records = Texts(records.arrays(""), "")
+        self._records = records.texts()
 
     def _read(
         self, file: MetadataFile, options: CaptionOptions, packer: RecordPacker, into: TextPacker
@@ -117,7 +114,7 @@ class Metadata:
             into.add(packer.pack(record, where))
             for value in record.values():
                 for text in value if isinstance(value, list) else (value,):
-                    if isinstance(text, str) and suffix_of(text[-6:]) in IMAGE_SUFFIXES:
+                    if isinstance(text, str) and has_image_suffix(text[-6:]):
                         self._mentioned.add(composed(file.resolved(text)).removeprefix(prefix))
 
     @property

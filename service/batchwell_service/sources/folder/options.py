@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
-from batchwell_service.base.options import DataLocation, Options, suggest
-from batchwell_service.data.storage.locations import Location, below
+from batchwell_service.base.options import DataLocation, Options, as_list, suggest
+from batchwell_service.data.storage import Location, below
 from batchwell_service.sources.annotations import LayoutOptions
 
 # Left out of dumps, so that a change needs no new scan. Fingerprints see it in the rows.
@@ -20,8 +20,8 @@ class Folder(Options):
 
 
 def _as_folders(value: Any) -> Any:
-    listed = value if isinstance(value, list | tuple) else [value]
-    folders = [each if isinstance(each, Mapping) else {"path": each} for each in listed]
+
+    folders = [each if isinstance(each, Mapping) else {"path": each} for each in as_list(value)]
     for key in (key for folder in folders for key in folder if key not in Folder.model_fields):
         raise ValueError(f"the key {key!r} is unknown; {suggest(key, Folder.model_fields)}")
     if not folders:

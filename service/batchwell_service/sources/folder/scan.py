@@ -14,12 +14,10 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import LOCAL, Index, Scan, TextPacker, Texts, pack_texts
-from batchwell_service.data.journal import current_journal
+from batchwell_service.data.index_cache import current_journal
 from batchwell_service.data.scan_processes import Job, Work, for_each_file
-from batchwell_service.data.scanning import reading_in_parallel, with_progress
-from batchwell_service.data.storage import Entry, Files, Store, open_store
-from batchwell_service.data.storage.base import MISSING
-from batchwell_service.data.storage.locations import Location
+from batchwell_service.data.scanning import with_progress
+from batchwell_service.data.storage import Entry, Files, Location, Store, open_store
 from batchwell_service.sources.annotations import (
     METADATA,
     RecordPacker,
@@ -30,7 +28,7 @@ from batchwell_service.sources.annotations import (
     note_annotations,
 )
 from batchwell_service.sources.companions import note_companions
-from batchwell_service.sources.files import pack_files, require_folder
+from batchwell_service.sources.files import pack_files, require_folder, states_of
 from batchwell_service.sources.folder import classes
 from batchwell_service.sources.folder.listing import Listing, list_folder
 from batchwell_service.sources.folder.metadata import Metadata, MetadataFile, find_metadata
@@ -46,13 +44,12 @@ from batchwell_service.sources.heads import (
 from batchwell_service.sources.labels import unlabelled
 from batchwell_service.sources.tabular.file import TableFile
 
-_STAMP, LOOKALIKES = f"{LOCAL}stamp", f"{LOCAL}lookalikes"
+LOOKALIKES = f"{LOCAL}lookalikes"
 
 
-def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index:
+def scan_folders(options: FolderOptions, previous: Index | None) -> Scan:
     with contextlib.ExitStack() as stack:
-        opened = (open_store(root, is_patient=True) for root in options.roots)
-        stores = [stack.enter_context(contextlib.closing(store)) for store in opened]
+        stores = [stack.enter_context(open_store(root, is_patient=True)) for root in options.roots]
         around = [Surroundings(root, options, stack) for root in options.roots]
         for each in around if options.split else ():
             each.require_split()
@@ -68,11 +65,9 @@ def scan_folders(options: FolderOptions, previous: Index | None) -> Scan | Index
             [sorted({directory.top for directory in each.directories}) for each in listings],
             [each.state() for each in around],
         )
-        if previous and previous[_STAMP].tobytes() == state.encode():
+        if previous and previous.stamp == state:
             return previous
-        scan = _scan(stores, listings, around, options, previous)
-        scan.arrays[_STAMP] = np.frombuffer(state.encode(), np.uint8)
-        return scan
+        return _scan(stores, listings, around, options, previous).stamped(state)
 
 
 def _scan(
@@ -93,8 +88,7 @@ def _scan(
         holder = holder or metadata.title
         shared += [file for file in metadata.files if file.prefix]
         del metadata
-        stats = listing.joined("sizes"), listing.joined("stamps")
-        arrays |= pack_files(f"folder{number}", listing.names(), *stats)
+        arrays |= pack_files(f"folder{number}", listing.names(), listing.joined("states"))
     arrays |= records.arrays("records")
     # Two folders may hold files of one name, size and time.
     keys = [each.joined("keys") + np.uint64(number) for number, each in enumerate(listings)]
@@ -164,10 +158,9 @@ def _walk_by_metadata(store: Store, options: FolderOptions) -> Iterator[tuple[st
     # By its content, since a server may send neither an ETag nor a time.
     content, _ = store.read(table.name)
     found[""].add(table.name, Entry(len(content), xxhash.xxh3_64_intdigest(content) >> 1))
-    stats = reading_in_parallel(store.stat, names, is_remote=True)
-    for name, stat in zip(names, with_progress(stats, len(names), "Listing"), strict=True):
+    for name, state in zip(names, states_of(store, names).tolist(), strict=True):
         folder, slash, base = name.rpartition("/")
-        found[folder + slash].add(base, stat or Entry(MISSING, 0))
+        found[folder + slash].add(base, Entry(*state))
     yield from found.items()
 
 
@@ -219,10 +212,9 @@ def _jobs(listing: Listing, keys: Array, is_new: Array) -> Iterator[Job]:
     start = 0
     for each in listing.directories:
         end, path = start + len(each), each.path
-        columns = keys[start:end].data, each.names, each.sizes.data, each.caption_names
-        for key, name, size, caption in itertools.compress(
-            zip(*columns, strict=True), is_new[start:end].data
-        ):
+        columns = keys[start:end].data, each.names, each.states[:, 0].data, each.caption_names
+        rows = zip(*columns, strict=True)
+        for key, name, size, caption in itertools.compress(rows, is_new[start:end].data):
             yield key, path + name, size, caption and path + caption
         start = end
 

@@ -4,18 +4,15 @@ import bisect
 import functools
 import itertools
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from batchwell_service.data.index import Index, Scan, Texts
 from batchwell_service.data.items import Captions, NoLabel
-from batchwell_service.data.storage.ahead import Wish
-from batchwell_service.data.storage.locations import Location
+from batchwell_service.data.storage import Location
 from batchwell_service.sources.annotations import Annotations
-from batchwell_service.sources.checksums import Parts
-from batchwell_service.sources.files import FileTable
+from batchwell_service.sources.files import Place
 from batchwell_service.sources.folder.classes import kohya_parts
 from batchwell_service.sources.folder.grounds import grounds_of
 from batchwell_service.sources.folder.options import FolderOptions
@@ -29,17 +26,10 @@ from batchwell_service.sources.survey import Ground
 class FolderSource(ImageSet):
     options_type = FolderOptions
     index_version = 6
+    scan = staticmethod(scan_folders)
 
     @classmethod
-    def scan(cls, options: FolderOptions, previous: Index | None) -> Scan | Index:
-        return scan_folders(options, previous)
-
-    @classmethod
-    def parts(cls, options: FolderOptions, found: Scan | Index) -> Parts:
-        return Parts.joined([table.parts() for table in _tables(options, found, is_patient=True)])
-
-    @classmethod
-    def settle(cls, options: FolderOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
+    def file_roots(cls, options: FolderOptions, found: Scan) -> dict[str, Location]:
         return {f"folder{number}": root for number, root in enumerate(options.roots)}
 
     @classmethod
@@ -48,13 +38,9 @@ class FolderSource(ImageSet):
 
     def __init__(self, options: FolderOptions, index: Index) -> None:
         super().__init__(options, index)
-        self._roots, self._tables = options.roots, _tables(options, index)
+        self._roots, self._tables = options.roots, list(self.file_tables(options, index).values())
         self._starts = [0, *itertools.accumulate(len(table.sizes) for table in self._tables)]
         self._annotations = Annotations(index, options)
-
-    def refuse_if_changed(self) -> None:
-        for table in self._tables:
-            table.refuse_if_changed()
 
     def _locate(self, item: int) -> tuple[int, int]:
         folder = bisect.bisect_right(self._starts, item) - 1
@@ -67,18 +53,13 @@ class FolderSource(ImageSet):
         return name if is_one else os.path.join(str(self._roots[folder]), name)
 
     def read(self, item: int) -> bytes:
-        folder, number = self._locate(item)
-        table = self._tables[folder]
+        table, number, _ = self._place(item)
         picture = table.read(self.item_reader, number)
         return refuse_other_head(picture, self.index["heads"][item], lambda: table.where(number))
 
-    def item_version(self, item: int, is_cached: bool) -> bytes:
+    def _place(self, item: int) -> Place:
         folder, number = self._locate(item)
-        return self._tables[folder].version(self.item_reader, number, is_cached)
-
-    def wish(self, item: int, is_cached: bool) -> Wish | None:
-        folder, number = self._locate(item)
-        return self._tables[folder].wish(number, is_cached)
+        return self._tables[folder], number, None
 
     def fields(self, item: int) -> dict[str, Any]:
         folder, number = self._locate(item)
@@ -117,12 +98,3 @@ class FolderSource(ImageSet):
 
     def caption_lookalikes(self) -> list[str]:
         return [*lookalikes_near(self._roots), *Texts(self.index.arrays, LOOKALIKES)]
-
-
-def _tables(
-    options: FolderOptions, index: Scan | Index, is_patient: bool = False
-) -> list[FileTable]:
-    return [
-        FileTable(index, f"folder{number}", root, is_patient)
-        for number, root in enumerate(options.roots)
-    ]

@@ -7,8 +7,7 @@ from typing import Any
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.options import suggest
-from batchwell_service.data.storage import Store, open_store
-from batchwell_service.data.storage.locations import Location, above
+from batchwell_service.data.storage import Location, Store, above, open_store
 from batchwell_service.sources.files import require_folder
 from batchwell_service.sources.folder.metadata import MetadataFile, find_metadata
 from batchwell_service.sources.folder.options import FolderOptions
@@ -25,9 +24,7 @@ class Surroundings:
         self._folders: dict[str, list[str]] = {}
         self._files: dict[str, MetadataFile] = {}
         parent, self.name = above(root)
-        self._store = stack.enter_context(
-            contextlib.closing(open_store(parent or root, is_patient=True))
-        )
+        self._store = stack.enter_context(open_store(parent or root, is_patient=True))
         self._can_look = bool(parent) and self._store.can_list
         if options.split and isinstance(parent, Path):
             require_folder(parent, "path")

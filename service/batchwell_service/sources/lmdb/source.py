@@ -1,7 +1,6 @@
 """The `lmdb` source."""
 
 import collections
-import functools
 import re
 import struct
 import unicodedata
@@ -15,15 +14,17 @@ from batchwell.wire.errors import BadSample, InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import DataPath
 from batchwell_service.base.text import Encoding, read_text
-from batchwell_service.data.imaging.header import IMAGE_SUFFIXES, UNKNOWN
+from batchwell_service.data.imaging.header import UNKNOWN
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.data.journal import Journal, current_journal, key_of
+from batchwell_service.data.index_cache import current_journal
+from batchwell_service.data.journal import key_of
 from batchwell_service.data.scanning import in_parallel_if_slow, with_progress
-from batchwell_service.data.storage import Entry, open_store
+from batchwell_service.data.storage import MISSING, Entry, open_store
 from batchwell_service.sources.checksums import Parts
-from batchwell_service.sources.files import MISSING, changed
+from batchwell_service.sources.files import refuse_unless_as_scanned
+from batchwell_service.sources.formats import has_image_suffix, without_image_suffix
 from batchwell_service.sources.heads import heads_checksum, read_head
-from batchwell_service.sources.image_set import ImageSet, ImageSetOptions, suffix_of
+from batchwell_service.sources.image_set import ImageSet, ImageSetOptions
 from batchwell_service.sources.lmdb.database import Database, open_database
 from batchwell_service.sources.survey import Ground, one_file
 
@@ -43,7 +44,7 @@ class LmdbSource(ImageSet):
     index_version = 4
 
     @classmethod
-    def scan(cls, options: LmdbOptions, previous: Index | None) -> Scan | Index:
+    def scan(cls, options: LmdbOptions, previous: Index | None) -> Scan:
         file = _data_file(options.path)
         store = open_store(file.parent)
         if not (entry := store.stat(file.name)):
@@ -62,7 +63,7 @@ class LmdbSource(ImageSet):
         return scan
 
     @classmethod
-    def parts(cls, options: LmdbOptions, found: Scan | Index) -> Parts:
+    def parts(cls, options: LmdbOptions, found: Scan) -> Parts:
         keys, entry = Texts(found.arrays, "keys"), Entry(*found[_STAMP][0].tolist())
         file = _data_file(options.path)
         database, version = open_database(file, entry), open_store(file.parent).version(file.name)
@@ -99,11 +100,8 @@ class LmdbSource(ImageSet):
         return self.item_reader.watched(lambda: self._store.version(self._file.name))
 
     def _read(self, item: int) -> bytes:
-        if not (entry := self._store.stat(self._file.name)):
-            raise OSError(f"{self._file} is gone; is its disk mounted?")
-        if entry != self._entry:
-            raise changed(str(self._file))
-        self._database = self._database or open_database(self._file, entry)
+        refuse_unless_as_scanned(self._store, self._file.name, self._entry)
+        self._database = self._database or open_database(self._file, self._entry)
         with self._database.value(self._keys[item].encode("utf-8", "surrogateescape")) as value:
             if value is None:
                 raise BadSample(f"{_META_INFO} lists it, but the LMDB has no such key")
@@ -122,16 +120,12 @@ def _names_in(path: Path, encoding: str) -> list[str]:
     return names
 
 
-def _recall(journal: Journal, database: Database, name: str | bytes) -> bytes:
-    return journal.recall(key_of(*database.entry, name), lambda: _look_up(database, name))
-
-
 def _look_up(database: Database, name: str | bytes) -> bytes:
     """A packed _FOUND, and then the key. A listed name adds a suffix to its key."""
     if isinstance(name, bytes):
         keys = [name]
     else:
-        stem = name.rpartition(".")[0] if suffix_of(name) in IMAGE_SUFFIXES else name
+        stem = without_image_suffix(name)
         keys = [stem.encode(), name.encode()]
         if not name.isascii():  # macOS spells accents in another form
             keys += [
@@ -147,7 +141,7 @@ def _look_up(database: Database, name: str | bytes) -> bytes:
 
 def _are_entries(listed: list[str], lengths: Array) -> Array:
     """Where every key is listed with an image's suffix, a line with neither is a title or note."""
-    has_suffix = np.array([suffix_of(name) in IMAGE_SUFFIXES for name in listed])
+    has_suffix = np.array([has_image_suffix(name) for name in listed])
     return has_suffix if has_suffix[lengths != MISSING].all() else np.ones(len(listed), bool)
 
 
@@ -169,7 +163,12 @@ def _note_listing(database: Database, keys: list[str]) -> list[str]:
 
 def _scan(database: Database, listed: list[str] | None, file: Path) -> Scan:
     names: list[Any] = listed or list(database.all_keys())
-    results = in_parallel_if_slow(functools.partial(_recall, current_journal(), database), names)
+    journal = current_journal()
+
+    def look_up(name: str | bytes) -> bytes:
+        return journal.recall(key_of(*database.entry, name), lambda: _look_up(database, name))
+
+    results = in_parallel_if_slow(look_up, names)
     keys, lengths = [], np.zeros(len(names), np.int64)
     sizes, heads = np.zeros((len(names), 2), np.int32), np.zeros(len(names), np.uint32)
     for n, found in enumerate(with_progress(results, len(names), "Reading image headers")):

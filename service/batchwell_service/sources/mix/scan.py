@@ -16,14 +16,10 @@ from batchwell_service.sources.mix.options import MixOptions
 from batchwell_service.usercode.attempts import Attempt, spread
 
 _ITEMS_TRIED = 8
+_Read = Callable[[Source, int], Any]
 
 
-def scan_mix(
-    options: MixOptions,
-    members: Sequence[Source],
-    read: Callable[[Source, int], Any],
-    attempt: Attempt | None,
-) -> Scan:
+def scan_mix(options: MixOptions, members: Sequence[Source], read: _Read, attempt: Attempt) -> Scan:
     examples, first = [], 0
     for member in members:
         examples.append(_example(member, first, read, attempt))
@@ -64,12 +60,9 @@ def _refuse_unnamed_numbers(member: Source, place: int, classes: int) -> None:
         )
 
 
-def _example(
-    member: Source, first: int, read: Callable[[Source, int], Any], attempt: Attempt | None
-) -> Mapping[Any, Any]:
+def _example(member: Source, first: int, read: _Read, attempt: Attempt) -> Mapping[Any, Any]:
     for item in spread(len(member), _ITEMS_TRIED):
         with contextlib.suppress(BadSample):
-            found = attempt(first + item, read, member, item) if attempt else read(member, item)
-            if found is not None:
+            if (found := attempt(first + item, read, member, item)) is not None:
                 return found if isinstance(found, Mapping) else {}
     return {}

@@ -17,8 +17,8 @@ from batchwell_service.data.index import Index, Scan
 from batchwell_service.data.items import Item, apart_from
 from batchwell_service.data.sampling import Share
 from batchwell_service.data.stacking import stack
-from batchwell_service.data.storage.ahead import Wish
-from batchwell_service.sources.base import Source
+from batchwell_service.data.storage import Wish
+from batchwell_service.sources.base import Need, Source
 from batchwell_service.sources.composite import Composite
 from batchwell_service.sources.labels import NO_LABEL
 from batchwell_service.sources.mix.objects import joined_object_facts
@@ -27,12 +27,8 @@ from batchwell_service.sources.mix.poses import joined_poses
 from batchwell_service.sources.mix.scan import scan_mix
 from batchwell_service.usercode.attempts import Attempt
 
-_FILLERS: Item = {
-    "label": NO_LABEL,
-    "image_id": -1,
-    "caption": "",
-    "path": "",
-}  # of any other, None
+# For a field that a source lacks. Any other is None.
+_FILLERS: Item = {"label": NO_LABEL, "image_id": -1, "caption": "", "path": ""}
 
 
 class MixSource(Composite):
@@ -45,23 +41,12 @@ class MixSource(Composite):
         return [{key: each[key] for key in each if key != "weight"} for each in options.sources]
 
     @classmethod
-    def for_samples(cls) -> type[Source]:
-        return MixOfSamples
+    def variants(cls) -> dict[Need, type[Source]]:
+        return {"samples": MixOfSamples}
 
     @classmethod
-    def scan(  # type: ignore[override]
-        cls,
-        options: MixOptions,
-        previous: Index | None,
-        members: Sequence[Source],
-        attempt: Attempt | None = None,
-    ) -> Scan | Index:
-        contents = cls.contents(members)
-        if previous and previous.facts["of"] == contents:
-            return previous
-        scan = scan_mix(options, members, cls._example, attempt)
-        scan.facts["of"] = contents
-        return scan
+    def _scan(cls, options: MixOptions, members: Sequence[Source], attempt: Attempt) -> Scan:
+        return scan_mix(options, members, cls._example, attempt)
 
     @staticmethod
     def _example(member: Source, item: int) -> Any:
@@ -242,9 +227,7 @@ class MixOfSamples(MixSource):
 
     def collate(self, samples: Sequence[Any], rows: Array, lists: Collection[str]) -> Any:
         owners = [each for each in self._members if getattr(each.options, "collate", None)]
-        if len({each.options.collate for each in owners}) > 1 or 0 < len(owners) < len(
-            self._members
-        ):
+        if len({getattr(each.options, "collate", None) or None for each in self._members}) > 1:
             raise InvalidInput(
                 "the sources of a mix share their batches; give all the same 'collate'"
             )

@@ -13,16 +13,12 @@ import numpy as np
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.spelling import composed
-from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
-from batchwell_service.data.storage.locations import above
-from batchwell_service.sources.image_set import ImageSet, suffix_of
+from batchwell_service.data.storage import above
+from batchwell_service.sources.formats import without_image_suffix
+from batchwell_service.sources.image_set import ImageSet
 from batchwell_service.sources.paired.options import Partner
 
 NO_PARTNER = -1
-
-
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if suffix_of(name) in IMAGE_SUFFIXES else name
 
 
 def _root(source: Any) -> Any:
@@ -46,7 +42,7 @@ class Matcher:
         self._items: dict[str, list[int]] = collections.defaultdict(list)
         for item in range(len(holder)):
             own = self._name_in(holder, item)
-            for key in {own, _stem(own)}:
+            for key in {own, without_image_suffix(own)}:
                 self._items[key].append(item)
         # Splits may repeat their names, so what the split's own folder lacks is missing.
         if not field and any(name.startswith(self._prefixes[0]) for name in self._items):
@@ -65,7 +61,7 @@ class Matcher:
     def _named_alike(self, own: str) -> Iterator[str]:
         folder, slash, base = ("", "", own) if self._is_whole_path else own.rpartition("/")
         if found := self._fits.fullmatch(
-            base if _stem(self._match) != self._match else _stem(base)
+            base if without_image_suffix(self._match) != self._match else without_image_suffix(base)
         ):
             parts = zip(self._pattern, (*found.groups(), ""), strict=True)
             yield composed(folder + slash + "".join(fixed + star for fixed, star in parts))

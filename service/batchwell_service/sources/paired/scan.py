@@ -95,10 +95,8 @@ def zoom_of(
 ) -> float:
     """The commonest whole ratio of the partners' sides to the pictures'."""
     rows = _rows(scan, main)
-    own, theirs = (
-        main.index_columns.get("size"),
-        holder.index_columns.get("size") if holder else None,
-    )
+    own = main.index_columns.get("size")
+    theirs = holder.index_columns.get("size") if holder else None
     if own is not None and theirs is not None:
         pairs = np.hstack([own[rows], theirs[scan[f"partners.{name}"][rows]]])
     else:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from batchwell_service.data.imaging.picture import Pair
 from batchwell_service.data.index import Index, Scan
 from batchwell_service.data.items import Item, Photo, apart_from
 from batchwell_service.data.sampling import Share
-from batchwell_service.data.storage.ahead import Wish
+from batchwell_service.data.storage import Wish
 from batchwell_service.sources.base import Source
 from batchwell_service.sources.composite import Composite
 from batchwell_service.sources.paired import reading
@@ -30,24 +30,15 @@ class PairedSource(Composite):
     index_version = 2
 
     @classmethod
-    def scan(  # type: ignore[override]
-        cls,
-        options: PairedOptions,
-        previous: Index | None,
-        members: Sequence[Source],
-        attempt: Attempt | None = None,
-    ) -> Scan | Index:
-        if previous and previous.facts["of"] == cls.contents(members):
-            return previous
+    def _scan(cls, options: PairedOptions, members: Sequence[Source], attempt: Attempt) -> Scan:
         main, holders = members[0], dict(zip(options.paired, members[1:], strict=False))
         fields = {name: field_of(name, each, not holders) for name, each in options.paired.items()}
         scan = match_partners(options, main, holders, fields)
-        scan.facts |= {"of": cls.contents(members), "fields": fields}
-        draft: Any = scan
-        paired = cls(options, draft, members)
+        scan.facts["fields"] = fields
+        paired = cls(options, cast(Index, scan), members)
 
         def tried(read: Callable[[int, str], Any], name: str) -> Callable[[int], Any]:
-            return lambda item: attempt(item, read, item, name) if attempt else read(item, name)
+            return lambda item: attempt(item, read, item, name)
 
         scan.facts["zooms"] = {
             name: zoom_of(name, scan, main, holders.get(name), tried(paired._sizes, name))

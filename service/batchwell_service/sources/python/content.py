@@ -12,9 +12,10 @@ import numpy as np
 from batchwell.wire.batch import Array
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import LOCAL, pack_texts
+from batchwell_service.data.storage.disk import stamp_of
 from batchwell_service.sources.checksums import Parts
 from batchwell_service.sources.python.dataset import Dataset
-from batchwell_service.sources.python.opened import Opened, noting_opens, stamp_of
+from batchwell_service.sources.python.opened import Opened, noting_opens
 from batchwell_service.sources.python.options import PythonOptions
 from batchwell_service.usercode.attempts import Attempt, spread
 from batchwell_service.usercode.modules import file_of, is_installed

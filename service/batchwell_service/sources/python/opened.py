@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import stat
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -35,14 +34,6 @@ def noting_opens() -> Iterator[Opened]:
         yield opened
     finally:
         _listeners.pop()
-
-
-def stamp_of(path: str) -> tuple[int, int, int]:
-    """Changes whenever the file does. All 0 if it is no regular file."""
-    with contextlib.suppress(OSError):
-        if stat.S_ISREG((status := os.stat(path)).st_mode):
-            return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return 0, 0, 0
 
 
 @functools.cache

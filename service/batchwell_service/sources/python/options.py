@@ -18,6 +18,7 @@ class PythonOptions(Options):
     unrelated: FieldNames = ()
     image_field: int | str | None = None
     caption_field: str | None = pydantic.Field(None, coerce_numbers_to_str=True)
+    _dataset: Any = None  # that the trial's scan has made, so that the factory runs only once there
 
     @pydantic.model_validator(mode="after")
     def _without_conflicts(self) -> Self:

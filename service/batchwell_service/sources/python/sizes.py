@@ -15,7 +15,7 @@ _SPOT_CHECKS = 16
 
 
 def image_sizes(dataset: Dataset, field: int | str | None, earlier: Array | None) -> Array:
-    """(N, 2) heights and widths."""
+    """(N, 2) heights and widths. The `earlier` ones are of a dataset that looked the same."""
 
     def measure(items: Array) -> Array:
         return np.array([_measure(dataset, field, item) for item in items.tolist()], np.int32)
@@ -25,8 +25,7 @@ def image_sizes(dataset: Dataset, field: int | str | None, earlier: Array | None
         sizes = _declared(dataset)
         _refuse_if_transposed(dataset.name, sizes[spots], measure(spots))
         return sizes
-    is_as_long = earlier is not None and len(earlier) == dataset.length
-    if earlier is not None and is_as_long and np.array_equal(earlier[spots], measure(spots)):
+    if earlier is not None and np.array_equal(earlier[spots], measure(spots)):
         return earlier
     log.info("reading all %d samples of %s, which has no sizes()", dataset.length, dataset.name)
     return measure(np.arange(dataset.length))

@@ -11,7 +11,7 @@ from batchwell_service.data import kinds
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts
 from batchwell_service.data.items import Item
 from batchwell_service.data.stacking import sendable, stack
-from batchwell_service.sources.base import Source
+from batchwell_service.sources.base import Need, Source
 from batchwell_service.sources.files import RESCAN
 from batchwell_service.sources.python.content import Content
 from batchwell_service.sources.python.dataset import Dataset
@@ -20,10 +20,6 @@ from batchwell_service.sources.python.watch import ContentWatch
 from batchwell_service.usercode.attempts import Attempt
 from batchwell_service.usercode.errors import call
 from batchwell_service.usercode.importing import load
-
-_scanned: dict[
-    str, Dataset
-] = {}  # by its options; kept for the trial's source, so that the factory runs once
 
 
 class PythonSource(Source):
@@ -37,42 +33,29 @@ class PythonSource(Source):
         cls, options: PythonOptions, previous: Index | None, attempt: Attempt
     ) -> Scan:
         content = Content(options, attempt)
-        _scanned[options.model_dump_json()] = content.dataset
-        length = content.dataset.length
+        options._dataset, length = content.dataset, content.dataset.length
+        files = content.facts["files"]
+        checksums = {f"file.{fingerprint(name)[:8]}": files[name] for name in files}
         # Names and arguments are left out, so that a checkpoint outlives edits to them.
-        return Scan(
-            fingerprint("python", length),
-            content.arrays | cls._more_arrays(content, options, previous),
-            content.facts | {"length": length},
-            {
-                f"file.{fingerprint(name)[:8]}": sum_
-                for name, sum_ in content.facts["files"].items()
-            },
-        )
+        identity = fingerprint("python", length)
+        return Scan(identity, content.arrays, content.facts | {"length": length}, checksums)
 
     @classmethod
-    def _more_arrays(
-        cls, content: Content, options: PythonOptions, previous: Index | None
-    ) -> dict[str, Array]:
-        return {}
-
-    @classmethod
-    def with_image_sizes(cls) -> type[Source]:
-        return MeasuredPythonSource
+    def variants(cls) -> dict[Need, type[Source]]:
+        return {"sizes": MeasuredPythonSource}
 
     @classmethod
     def code_names(cls, options: PythonOptions) -> list[str]:
         return [options.factory, *filter(None, [options.collate])]
 
-    @classmethod
-    def list_fields(cls, options: PythonOptions) -> Sequence[str]:
-        return options.ragged
+    def set_facts(self) -> dict[str, Any]:
+        return {"list_fields": self.options.ragged}
 
     @functools.cached_property
     def _dataset(self) -> Dataset:
         """Made at first use, so that a gateway does not hold one."""
-        scanned = _scanned.get(self.options.model_dump_json())
-        dataset = Dataset(self.options) if scanned is None else scanned
+        made: Dataset | None = self.options._dataset
+        dataset = made or Dataset(self.options)
         if dataset.length != len(self):
             raise Changed(
                 f"{dataset.name} now has {dataset.length} samples, and had {len(self)} at the "
@@ -98,10 +81,8 @@ class PythonSource(Source):
 
     def checksums(self, code: str) -> dict[str, str]:
         """Samples can be compared only under the same code, arguments and libraries."""
-        samples, libraries = (
-            self.index.facts["samples"],
-            Texts(self.index.arrays, f"{LOCAL}libraries"),
-        )
+        samples = self.index.facts["samples"]
+        libraries = Texts(self.index.arrays, f"{LOCAL}libraries")
         maker = [code, self.options.factory, self.options.portable()["args"], libraries[0]]
         name = fingerprint(maker, sorted(samples), self.index.facts["unsteady"])
         return self.index.checksums | {f"samples.{name[:8]}": fingerprint(samples)[:16]}
@@ -155,13 +136,13 @@ class MeasuredPythonSource(PythonSource):
         return with_caption(super().read_item(item), self.options.caption_field)
 
     @classmethod
-    def _more_arrays(
-        cls, content: Content, options: PythonOptions, previous: Index | None
-    ) -> dict[str, Array]:
+    def scan(  # type: ignore[override]
+        cls, options: PythonOptions, previous: Index | None, attempt: Attempt
+    ) -> Scan:
+        scan = super().scan(options, previous, attempt)
+        # Only now, since the scan notes which libraries are loaded.
         from batchwell_service.sources.python.sizes import image_sizes
 
-        is_same = previous and all(
-            previous.facts[key] == content.facts[key] for key in content.facts
-        )
-        earlier = previous["sizes"] if previous and is_same else None
-        return {"sizes": image_sizes(content.dataset, options.image_field, earlier)}
+        earlier = previous["sizes"] if previous and previous.facts == scan.facts else None
+        scan.arrays["sizes"] = image_sizes(options._dataset, options.image_field, earlier)
+        return scan

@@ -4,10 +4,10 @@ import time
 
 from batchwell.wire.errors import Changed, Error, Unavailable
 from batchwell_service.data.index import LOCAL, Index, Texts
+from batchwell_service.data.storage.disk import stamp_of
 from batchwell_service.sources.files import RESCAN
 from batchwell_service.sources.python.content import file_checksum
 from batchwell_service.sources.python.dataset import Dataset
-from batchwell_service.sources.python.opened import stamp_of
 
 _SECONDS_FOR_SAMPLES = 2.0
 _READS_OF_A_SAMPLE = 4
@@ -16,8 +16,8 @@ _READS_OF_A_SAMPLE = 4
 class ContentWatch:
     def __init__(self, dataset: Dataset, index: Index) -> None:
         self._dataset, self._facts = dataset, index.facts
-        self._watched = Texts(index.arrays, f"{LOCAL}watched").all()
-        self._checked = Texts(index.arrays, f"{LOCAL}checked").all()
+        self._watched = list(Texts(index.arrays, f"{LOCAL}watched"))
+        self._checked = list(Texts(index.arrays, f"{LOCAL}checked"))
         self._stamps: list[tuple[int, int, int]] | None = None
 
     def verify(self) -> None:

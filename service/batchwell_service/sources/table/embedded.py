@@ -20,10 +20,8 @@ def row_groups(tables: Sequence[ParquetTable], leaf: str) -> tuple[dict[str, Arr
         metadata: Any = table.metadata
         column = [each.path for each in metadata.schema].index(leaf)
         for number in range(metadata.num_row_groups):
-            chunk, rows = (
-                metadata.row_group(number).column(column),
-                metadata.row_group(number).num_rows,
-            )
+            chunk = metadata.row_group(number).column(column)
+            rows = metadata.row_group(number).num_rows
             gaps = chunk.statistics.null_count if chunk.statistics else None
             if gaps in (0, rows) or "." not in leaf:  # without a path, a gap is a bad sample anyway
                 has_bytes.append(np.full(rows, gaps != rows))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.storage import Entry, Store
-from batchwell_service.sources.image_set import list_suffixes, suffix_of
+from batchwell_service.sources.formats import list_suffixes, suffix_of
 from batchwell_service.sources.patterns import find_files
 from batchwell_service.sources.splits import choose_files, is_training, split_of_file, split_word
 from batchwell_service.sources.table.options import TableOptions
@@ -58,10 +58,9 @@ def find_tables(store: Store, pattern: str, options: TableOptions) -> Found:
 def _walk(store: Store) -> list[tuple[str, Entry]]:
     """The files of the most likely format."""
     found, suffixes = [], collections.Counter[str]()
-    for folder, files in store.walk():
-        for name, *entry in zip(files.names(), files.sizes, files.stamps, strict=True):
-            suffixes[suffix := suffix_of(name)] += 1
-            found += [(folder + name, Entry(*entry))] if suffix in FORMATS else []
+    for name, entry in store.entries():
+        suffixes[suffix := suffix_of(posixpath.basename(name))] += 1
+        found += [(name, entry)] if suffix in FORMATS else []
     for wanted in _TAKEN_FROM_A_FOLDER:
         if taken := sorted(each for each in found if suffix_of(each[0]) in wanted):
             return taken

@@ -4,31 +4,22 @@ import collections
 import functools
 import os
 import posixpath
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.spelling import folded
-from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.data.index import Index
-from batchwell_service.data.journal import current_journal, key_of
+from batchwell_service.data.index_cache import current_journal
+from batchwell_service.data.journal import key_of
 from batchwell_service.data.scan_processes import Work, for_each_file
-from batchwell_service.data.scanning import reading_in_parallel, with_progress
-from batchwell_service.data.storage import Entry, Store
-from batchwell_service.data.storage.base import MISSING
+from batchwell_service.data.scanning import with_progress
+from batchwell_service.data.storage import MISSING, Entry, Store
+from batchwell_service.sources.files import states_of
+from batchwell_service.sources.formats import has_image_suffix
 from batchwell_service.sources.heads import HEAD, KEYS, earlier_heads, read_file_head
-from batchwell_service.sources.image_set import suffix_of
-
-_ABSENT = Entry(MISSING, 0)
-
-
-class Located(NamedTuple):
-    names: list[str]
-    sizes: Array
-    stamps: Array
 
 
 def relative_name(store: Store, folder: str, written: str) -> str:
@@ -43,16 +34,13 @@ def relative_name(store: Store, folder: str, written: str) -> str:
     return name and posixpath.normpath(posixpath.join(folder, name.lstrip("/")))
 
 
-def locate(store: Store, requested: Sequence[str]) -> Located:
-    """A name may lack its suffix, or differ in case, if only one file then fits."""
+def locate(store: Store, requested: Iterable[str]) -> tuple[list[str], Array]:
+    """Names and states. A name may lack its suffix, or differ in case, if only one file fits."""
     names, listing = list(requested), _Listing(store)
-    if not store.is_remote:
-        entries = np.fromiter(store.stat_all(names), np.int64).reshape(-1, 2)
-    elif store.can_list:
-        entries = np.array([listing.entries.get(name, _ABSENT) for name in names], np.int64)
+    if store.is_remote and store.can_list:  # or each name that lacks its suffix takes a request
+        entries = np.array([listing.entry(name) for name in names], np.int64)
     else:
-        stats = with_progress(reading_in_parallel(store.stat, names, True), len(names), "Listing")
-        entries = np.array([entry or _ABSENT for entry in stats], np.int64)
+        entries = states_of(store, names)
     for at in np.flatnonzero(entries[:, 0] == MISSING).tolist() if store.can_list else ():
         if fitting := listing.fitting(names[at]):
             names[at], entries[at] = fitting, listing.entry(fitting)
@@ -61,10 +49,9 @@ def locate(store: Store, requested: Sequence[str]) -> Located:
         advice = listing.advice(example) or "correct the option 'images', or 'image_field'"
         raise InvalidInput(
             f"{store.where()} holds none of the {len(names)} pictures that the table names, such "
-            f"as {example!r:.80}; "
-            f"{advice}"
+            f"as {example!r:.80}; {advice}"
         )
-    return Located(names, *entries.T.copy())
+    return names, entries
 
 
 class _Listing:
@@ -73,17 +60,12 @@ class _Listing:
         self._spellings = functools.cache(self._spellings_in)
 
     @functools.cached_property
-    def entries(self) -> dict[str, Entry]:
-        return {
-            folder + name: Entry(*entry)
-            for folder, files in self._store.walk()
-            for name, *entry in zip(files.names(), files.sizes, files.stamps, strict=True)
-        }
+    def _entries(self) -> dict[str, Entry]:
+        return dict(self._store.entries())
 
     def entry(self, name: str) -> Entry:
-        return (
-            self.entries.get(name) if self._store.is_remote else self._store.stat(name)
-        ) or _ABSENT
+        look_up = self._entries.get if self._store.is_remote else self._store.stat
+        return look_up(name) or Entry(MISSING, 0)
 
     def _spellings_in(self, folder: str) -> dict[str, list[str]]:
         spellings = collections.defaultdict(list)
@@ -92,7 +74,7 @@ class _Listing:
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return {}
         for name in files:
-            if suffix_of(name) in IMAGE_SUFFIXES:
+            if has_image_suffix(name):
                 for spelling in (name, name.rpartition(".")[0]):
                     spellings[folded(spelling)].append(name)
         return spellings
@@ -120,16 +102,16 @@ class _Listing:
         return None
 
 
-def measure(store: Store, files: Located, previous: Index | None) -> dict[str, Array]:
+def measure(
+    store: Store, names: list[str], states: Array, previous: Index | None
+) -> dict[str, Array]:
     """Each file's `sizes` and `heads`. Those that the last index has are not read again."""
-    states = zip(files.names, files.sizes.tolist(), files.stamps.tolist(), strict=True)
-    keys = np.fromiter((key_of(*state) for state in states), np.uint64)
+    keys = np.fromiter(map(key_of, names, *states.T.tolist()), np.uint64)
     before, sizes, heads = earlier_heads(keys, previous)
     new = np.flatnonzero(before < 0)
-    jobs = ((int(keys[at]), files.names[at], int(files.sizes[at])) for at in new.data)
+    jobs = ((int(keys[at]), names[at], int(states[at, 0])) for at in new.data)
     results = for_each_file(Work(read_file_head, store, (), current_journal()), jobs, len(new))
-    for at, result in zip(
-        new, with_progress(results, len(new), "Reading image headers"), strict=True
-    ):
+    results = with_progress(results, len(new), "Reading image headers")
+    for at, result in zip(new, results, strict=True):
         sizes[at, 0], sizes[at, 1], heads[at] = HEAD.unpack(result)
     return {"sizes": sizes, "heads": heads, KEYS: keys}

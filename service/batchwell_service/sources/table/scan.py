@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +15,12 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.findings import finding
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.columns import TEXT, Column, encoded, retyped
-from batchwell_service.data.imaging.header import upright_size
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
 from batchwell_service.data.index_cache import scans_cache_dir
-from batchwell_service.data.reader import Reader
 from batchwell_service.data.scanning import in_parallel, with_progress
-from batchwell_service.data.storage import Entry, Store, open_store
-from batchwell_service.data.storage.base import MISSING
-from batchwell_service.data.storage.locations import Location
+from batchwell_service.data.storage import MISSING, Entry, Location, Store, open_store
 from batchwell_service.sources.annotations import note_no_classes
-from batchwell_service.sources.files import pack_files, require_folder
+from batchwell_service.sources.files import fate_of_missing, pack_files, require_folder
 from batchwell_service.sources.heads import heads_checksum
 from batchwell_service.sources.labels import by_value, class_name, refuse_other_numbers, unlabelled
 from batchwell_service.sources.patterns import split_pattern
@@ -33,31 +29,28 @@ from batchwell_service.sources.survey import Ground, Listing, by_folder
 from batchwell_service.sources.table import embedded, named
 from batchwell_service.sources.table.finding import Found, find_tables
 from batchwell_service.sources.table.options import TableOptions
-from batchwell_service.sources.table.pictures import Pictures
 from batchwell_service.sources.table.roles import find_roles, partitions
 from batchwell_service.sources.table.storing import store_batches, stored_table
 from batchwell_service.sources.table.unpacking import FOLDER, VERSIONS, WINDOWS_ON_DISK
 from batchwell_service.sources.tabular.file import FORMATS, TableFile, find_column
 from batchwell_service.sources.tabular.tables import Table, open_tables, reading
 
-# What a recipe needs of it. The sizes of pictures inside it take a read of them all.
-Need = Literal["rows", "pictures", "sizes"]
 CONTENT = f"{LOCAL}content"  # local, since Arrow's releases may lay the same values out differently
-_STAMP, _REQUESTED = f"{LOCAL}stamp", f"{LOCAL}requested"
+_REQUESTED = f"{LOCAL}requested"
 
 
 def root_of(options: TableOptions) -> Location:
     return split_pattern(options.path, FORMATS)[0]
 
 
-def scan_table(options: TableOptions, previous: Index | None, need: Need) -> Scan | Index:
+def scan_table(options: TableOptions, previous: Index | None, wants_pictures: bool) -> Scan:
     root, pattern = split_pattern(options.path, FORMATS)
     if isinstance(options.images, Path):
         require_folder(options.images, "images")
     with contextlib.ExitStack() as stack:
 
         def opened(location: Location) -> Store:
-            return stack.enter_context(contextlib.closing(open_store(location, is_patient=True)))
+            return stack.enter_context(open_store(location, is_patient=True))
 
         store = opened(root)
         found = find_tables(store, pattern, options)
@@ -67,15 +60,13 @@ def scan_table(options: TableOptions, previous: Index | None, need: Need) -> Sca
             twins = [TableFile(theirs, name, entry) for name, entry in stats if entry]
             found = Found(found.own, [f for f in twins if f.format == found.own[0].format])
         versions = [_version(file) for file in (*found.own, *found.of_other_splits)]
-        stamp = fingerprint(versions, str(scans_cache_dir())).encode()
+        stamp = fingerprint(versions, str(scans_cache_dir()))
         beside = opened(options.images) if options.images else store
-        if previous and previous[_STAMP].tobytes() == stamp and _has_same_files(previous, beside):
+        if previous and previous.stamp == stamp and _has_same_files(previous, beside):
             return previous
-        scan = _Scanner(options, found, need).scan(beside, previous)
-    scan.arrays |= pack_texts(VERSIONS, versions) | {_STAMP: np.frombuffer(stamp, np.uint8)}
-    if need == "sizes" and scan.facts["holder"]:
-        _measure(scan, options)
-    return scan
+        scan = _Scanner(options, found, wants_pictures).scan(beside, previous)
+    scan.arrays |= pack_texts(VERSIONS, versions)
+    return scan.stamped(stamp)
 
 
 def grounds_of(options: TableOptions) -> list[Ground]:
@@ -114,29 +105,13 @@ def _version(file: TableFile) -> str:
 def _has_same_files(index: Index, store: Store) -> bool:
     if f"{_REQUESTED}.bytes" not in index.arrays:
         return True
-    now = named.locate(store, Texts(index.arrays, _REQUESTED).all())
-    packed = pack_files("pictures", *now)
+    packed = pack_files("pictures", *named.locate(store, Texts(index.arrays, _REQUESTED)))
     return all(np.array_equal(array, index[name]) for name, array in packed.items())
 
 
-def _measure(scan: Scan, options: TableOptions) -> None:
-    pictures, reader = Pictures(scan, root_of(options), options, is_patient=True), Reader()
-    pictures.prepare()
-    count, of_files = int(scan["starts"][-1]), scan.arrays.get("file_of")
-    sizes = np.zeros((count, 2), np.int32) if of_files is None else scan["sizes"][of_files]
-    inside = range(count) if of_files is None else np.flatnonzero(of_files < 0).tolist()
-    for item in with_progress(inside, len(inside), "Reading image headers"):
-        sizes[item] = size_in(pictures.read(reader, item))
-    scan.arrays["item_sizes"] = sizes
-
-
-def size_in(picture: bytes) -> tuple[int, int]:
-    return upright_size(lambda length: picture[:length], len(picture))
-
-
 class _Scanner:
-    def __init__(self, options: TableOptions, found: Found, need: Need) -> None:
-        self._options, self._found, self._wants_pictures = options, found, need != "rows"
+    def __init__(self, options: TableOptions, found: Found, wants_pictures: bool) -> None:
+        self._options, self._found, self._wants_pictures = options, found, wants_pictures
         self._tables = self._open(found.own)
         if not self._tables[0].schema.names:
             raise InvalidInput(
@@ -162,8 +137,7 @@ class _Scanner:
             )
         table, names = stored_table(scan[CONTENT]), [file.name for file in files]
         scan.arrays["starts"] = np.cumsum([0, *counts])
-        states = np.array([file.entry for file in files], np.int64).T.copy()
-        scan.arrays |= pack_files("tables", names, *states)
+        scan.arrays |= pack_files("tables", names, [file.entry for file in files])
         if files[0].format not in ("Parquet", "Arrow"):  # a text's size changes with its line ends
             scan.arrays[f"{LOCAL}tables.sizes"] = scan.arrays.pop("tables.sizes")
         label = self._label(table)
@@ -174,7 +148,7 @@ class _Scanner:
         scan.identity = fingerprint(counts, profile.digest())
         if roles.picture:
             self._find_pictures(table[roles.picture], beside, previous)
-            self._note_what_is_unused(table, label)
+            self._note_what_is_unused(table)
         return scan
 
     def _stored_schema(self) -> pa.Schema:
@@ -245,10 +219,8 @@ class _Scanner:
         return name
 
     def _labels_of_other_splits(self) -> set[str]:
-        theirs, wanted = (
-            set[str](),
-            [self._roles.label] if self._roles.label else self._options.label_fields,
-        )
+        theirs = set[str]()
+        wanted = [self._roles.label] if self._roles.label else self._options.label_fields
         for table in (
             table for file in self._found.of_other_splits for table in self._open([file])
         ):
@@ -323,23 +295,17 @@ class _Scanner:
                 (places.setdefault(name, len(places)) for name in relative), np.int32
             )
             file_of[start + rows] = numbers[codes]
-        files = named.locate(store, list(places))
-        scan.arrays |= named.measure(store, files, previous) | pack_files("pictures", *files)
+        paths, states = named.locate(store, places)
+        scan.arrays |= named.measure(store, paths, states, previous)
+        scan.arrays |= pack_files("pictures", paths, states)
         scan.arrays |= pack_texts(_REQUESTED, places) | {"file_of": file_of}
-        scan.identity = fingerprint(scan.identity, files.sizes)
+        scan.identity = fingerprint(scan.identity, states[:, 0])
         scan.checksums |= heads_checksum(scan["heads"])
-        fate = (
-            "left out"
-            if self._options.skip_missing
-            else "bad samples; set skip_missing: true to omit"
-        )
-        scan.facts["notices"] += finding(
-            np.flatnonzero(files.sizes == MISSING),
-            f"pictures are missing: they are {fate}",
-            lambda at: repr(files.names[at]),
-        )
+        missing = [paths[at] for at in np.flatnonzero(states[:, 0] == MISSING).tolist()]
+        fate = fate_of_missing(self._options.skip_missing)
+        scan.facts["notices"] += finding(missing, f"pictures are missing: they are {fate}")
 
-    def _note_what_is_unused(self, table: pa.Table, label: str | None) -> None:
+    def _note_what_is_unused(self, table: pa.Table) -> None:
         roles, notices = self._roles, self._scan.facts["notices"]
         if roles.further_pictures:
             notices.append(

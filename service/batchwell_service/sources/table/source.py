@@ -3,81 +3,87 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
 from batchwell.wire.batch import Array
 from batchwell_service.data.columns import TEXT, as_column
+from batchwell_service.data.imaging.header import upright_size
 from batchwell_service.data.index import Index, Scan
 from batchwell_service.data.items import Captions, Item, NoLabel, apart_from
 from batchwell_service.data.sampling import Share
-from batchwell_service.data.storage.ahead import Wish
-from batchwell_service.data.storage.base import MISSING
-from batchwell_service.data.storage.locations import Location
+from batchwell_service.data.scanning import with_progress
+from batchwell_service.data.storage import MISSING, Location, Wish
 from batchwell_service.sources.annotations import free_name, tidy
-from batchwell_service.sources.base import Source
+from batchwell_service.sources.base import Need, Source
 from batchwell_service.sources.checksums import Parts
+from batchwell_service.sources.files import Place
+from batchwell_service.sources.heads import refuse_other_head
 from batchwell_service.sources.image_set import ImageSet
 from batchwell_service.sources.labels import label_facts
 from batchwell_service.sources.lookalikes import lookalikes_near
-from batchwell_service.sources.survey import Ground
 from batchwell_service.sources.table.options import TableOptions
-from batchwell_service.sources.table.pictures import Pictures
 from batchwell_service.sources.table.rows import Rows
-from batchwell_service.sources.table.scan import (
-    Need,
-    grounds_of,
-    root_of,
-    scan_table,
-    size_in,
-    unpacking_folder,
-)
+from batchwell_service.sources.table.scan import grounds_of, root_of, scan_table, unpacking_folder
+from batchwell_service.sources.table.unpacking import Unpacked
 
 
 def _own_columns(rows: Rows) -> dict[str, Callable[[], Any]]:
     return {name: functools.partial(rows.table.column, name) for name in rows.table.column_names}
 
 
+def _size_in(picture: bytes) -> tuple[int, int]:
+    return upright_size(lambda length: picture[:length], len(picture))
+
+
 class TableSource(ImageSet):
+    """A picture is read from its own file, by its offset in Arrow, or unpacked from Parquet."""
+
     options_type = TableOptions
-    need: ClassVar[Need] = "pictures"
+    grounds = staticmethod(grounds_of)
 
     @classmethod
-    def scan(cls, options: TableOptions, previous: Index | None) -> Scan | Index:
-        return scan_table(options, previous, cls.need)
+    def scan(cls, options: TableOptions, previous: Index | None) -> Scan:
+        return scan_table(options, previous, wants_pictures=True)
 
     @classmethod
-    def parts(cls, options: TableOptions, found: Scan | Index) -> Parts:
-        return Pictures(found, root_of(options), options, is_patient=True).parts()
-
-    @classmethod
-    def settle(cls, options: TableOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
-        holder, roots = stored.facts["holder"], {}
-        if holder:
-            roots["tables"] = root_of(options)
-        if holder == "Parquet":
-            stored.arrays |= unpacking_folder(options, stored.facts["leaf"], cache_dir)
-        if "file_of" in stored.arrays:
+    def file_roots(cls, options: TableOptions, found: Scan) -> dict[str, Location]:
+        roots = {"tables": root_of(options)} if found.facts["holder"] else {}
+        if "file_of" in found.arrays:
             roots["pictures"] = options.images or root_of(options)
         return roots
 
     @classmethod
-    def grounds(cls, options: TableOptions) -> list[Ground]:
-        return grounds_of(options)
+    def parts(cls, options: TableOptions, found: Scan) -> Parts:
+        files = cls.file_tables(options, found, is_patient=True)
+        each = [files["pictures"].parts()] if "pictures" in files else []
+        if found.facts["holder"] == "Parquet":
+            sizes = files["tables"].sizes  # as spans, which are read by range on a web server too
+            whole = np.stack([np.zeros_like(sizes), sizes], axis=1)
+            each.append(files["tables"].parts_within(np.arange(len(sizes) + 1), whole))
+        elif found.facts["holder"]:
+            each.append(files["tables"].parts_within(found["starts"], found["spans"]))
+        return Parts.joined(each)
 
     @classmethod
-    def with_image_sizes(cls) -> type[Source]:
-        return MeasuredTableSource
+    def settle(cls, options: TableOptions, stored: Scan, cache_dir: Path) -> None:
+        if stored.facts["holder"] == "Parquet":
+            stored.arrays |= unpacking_folder(options, stored.facts["leaf"], cache_dir)
 
     @classmethod
-    def for_samples(cls) -> type[Source]:
-        return RowsSource
+    def variants(cls) -> dict[Need, type[Source]]:
+        return {"sizes": MeasuredTableSource, "samples": RowsSource}
 
-    def __init__(self, options: TableOptions, index: Index) -> None:
+    def __init__(self, options: TableOptions, index: Index, is_patient: bool = False) -> None:
         super().__init__(options, index)
-        self._rows, self._pictures = Rows(index), Pictures(index, root_of(options), options)
+        self._rows, self._files = Rows(index), self.file_tables(options, index, is_patient)
+        # For each item, its number among the pictures' files, or -1 if it is inside the table.
+        self._file_of = index.arrays.get("file_of", np.broadcast_to(-1, len(self)))
+        self._unpacked = None
+        if index.facts["holder"] == "Parquet":
+            self._unpacked = Unpacked(index, self._files["tables"], options.max_disk)
         self._roles, names = index.facts["roles"], self._rows.table.column_names
         self._cells = {
             name: self._rows.value(name) for name in names if name != self._roles["label"]
@@ -90,15 +96,18 @@ class TableSource(ImageSet):
     def name(self, item: int) -> str:
         return self._file_name(item) or self._rows.place(item)
 
-    def refuse_if_changed(self) -> None:
-        self._pictures.refuse_if_changed()
-
     def _file_name(self, item: int) -> str | None:
-        files, file_of = self._pictures.files, self._pictures.file_of
-        has_file = files and file_of is not None and file_of[item] >= 0
-        return (
-            files.names[int(file_of[item])] if files and file_of is not None and has_file else None
-        )
+        number = int(self._file_of[item])
+        return self._files["pictures"].names[number] if number >= 0 else None
+
+    def _place(self, item: int) -> Place | None:
+        """None for a picture that is unpacked. That is a copy, which never changes."""
+        if (number := int(self._file_of[item])) >= 0:
+            return self._files["pictures"], number, None
+        if self._unpacked:
+            return None
+        number = int(self.index["starts"].searchsorted(item, "right")) - 1
+        return self._files["tables"], number, tuple(self.index["spans"][item].tolist())
 
     def fields(self, item: int) -> Item:
         row, roles = self._rows.read(item, self._cells), self._roles
@@ -121,25 +130,29 @@ class TableSource(ImageSet):
 
     def lacks_picture(self) -> Array:
         """For each item, whether the file that it names is missing."""
-        files, file_of = self._pictures.files, self._pictures.file_of
-        if not files or file_of is None:
+        if not (files := self._files.get("pictures")):
             return np.zeros(len(self), bool)
-        return np.asarray((file_of >= 0) & (files.sizes[file_of] == MISSING))
+        return np.asarray((self._file_of >= 0) & (files.sizes[self._file_of] == MISSING))
 
     def read(self, item: int) -> bytes:
-        return self._pictures.read(self.item_reader, item)
+        reader = self.item_reader
+        if not (place := self._place(item)):
+            assert self._unpacked
+            return self._unpacked.read(reader, int(item))
+        files, number, span = place
+        if span:
+            return files.read_span(reader, number, span, item)
+        head = self.index["heads"][number]
+        return refuse_other_head(files.read(reader, number), head, lambda: files.where(number))
 
     def read_item(self, item: int) -> Item:
         if self.index_columns["size"] is not None:
             return super().read_item(item)
         data = self.read(item)
-        return self._item(item, size_in(data), lambda _: data)
-
-    def item_version(self, item: int, is_cached: bool) -> bytes:
-        return self._pictures.version(self.item_reader, item, is_cached)
+        return self._item(item, _size_in(data), lambda _: data)
 
     def wish(self, item: int, is_cached: bool) -> Wish | None:
-        return self._pictures.wish(item, is_cached and self.index_columns["size"] is not None)
+        return super().wish(item, is_cached and self.index_columns["size"] is not None)
 
     @functools.cached_property
     def index_columns(self) -> dict[str, Any]:
@@ -168,32 +181,41 @@ class TableSource(ImageSet):
 
     def picture_names(self) -> Any:
         names = self._rows.table[self._roles["picture"]]
-        if (files := self._pictures.files) and (file_of := self._pictures.file_of) is not None:
-            found = as_column(files.names).take(pa.array(file_of, mask=file_of < 0))
+        if files := self._files.get("pictures"):
+            found = as_column(files.names).take(pa.array(self._file_of, mask=self._file_of < 0))
             names = found.fill_null(names) if found.null_count else found
         return names.fill_null(self._rows.places()) if names.null_count else names
 
     def epoch_shares(self) -> list[Share]:
-        return [Share(blocks=self._pictures.blocks())]
+        return [Share(blocks=self._unpacked.blocks if self._unpacked else None)]
 
     def prepare_reading(self) -> None:
-        self._pictures.prepare()
+        if self._unpacked:
+            self._unpacked.prepare()
 
     def caption_lookalikes(self) -> list[str]:
-        own = {self._rows.place(0).rpartition(",")[0].rpartition("/")[2]}
+        own = self._rows.place(0).rpartition(",")[0].rpartition("/")[2]
         near = lookalikes_near([self.options.images or root_of(self.options)])
-        return [
-            n
-            for n in near
-            if n.rpartition("/")[2] not in own
-            and not n.endswith((".parquet", "state.json", "info.json"))
-        ]
+        of_tools = (".parquet", "state.json", "info.json")
+        return [n for n in near if n.rpartition("/")[2] != own and not n.endswith(of_tools)]
 
 
 class MeasuredTableSource(TableSource):
     """Its index also holds the sizes of the pictures inside its files."""
 
-    need = "sizes"
+    @classmethod
+    def scan(cls, options: TableOptions, previous: Index | None) -> Scan:
+        scan = super().scan(options, previous)
+        if scan is previous or not scan.facts["holder"]:
+            return scan
+        source = cls(options, cast(Index, scan), is_patient=True)
+        source.prepare_reading()
+        sizes = scan.arrays.get("sizes", np.zeros((1, 2), np.int32))[source._file_of]
+        inside = np.flatnonzero(source._file_of < 0)
+        for item in with_progress(inside.data, len(inside), "Reading image headers"):
+            sizes[item] = _size_in(source.read(item))
+        scan.arrays["item_sizes"] = sizes
+        return scan
 
 
 class RowsSource(Source):
@@ -202,8 +224,8 @@ class RowsSource(Source):
     options_type = TableOptions
 
     @classmethod
-    def scan(cls, options: TableOptions, previous: Index | None) -> Scan | Index:
-        return scan_table(options, previous, "rows")
+    def scan(cls, options: TableOptions, previous: Index | None) -> Scan:
+        return scan_table(options, previous, wants_pictures=False)
 
     def __init__(self, options: TableOptions, index: Index) -> None:
         super().__init__(options, index)

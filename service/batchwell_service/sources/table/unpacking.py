@@ -17,12 +17,12 @@ import pyarrow as pa
 
 from batchwell.wire.batch import Array
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.data.index import LOCAL, Index, Scan, Texts
+from batchwell_service.data.index import LOCAL, Scan, Texts
 from batchwell_service.data.reader import Reader
+from batchwell_service.data.sampling import Blocks
 from batchwell_service.data.scanning import in_parallel, with_progress
 from batchwell_service.data.storage import open_store
-from batchwell_service.data.storage.locations import Location
-from batchwell_service.sources.files import FileTable, changed
+from batchwell_service.sources.files import FileTable, refuse_unless_as_scanned
 from batchwell_service.sources.table.storing import byte_spans
 from batchwell_service.sources.tabular.file import TableFile
 from batchwell_service.sources.tabular.tables import ParquetTable
@@ -48,17 +48,16 @@ def bytes_of(
 class Unpacked:
     """Any number of processes may share the folder. Whoever misses a group unpacks it."""
 
-    def __init__(self, index: Index | Scan, root: Location, max_disk: int | None) -> None:
-        self._index, self._root, self._leaf = index, root, index.facts["leaf"]
-        self._files, self._versions = (
-            FileTable(index, "tables", root),
-            Texts(index.arrays, VERSIONS),
-        )
+    def __init__(self, index: Scan, files: FileTable, max_disk: int | None) -> None:
+        self._index, self._root, self._leaf = index, files.root, index.facts["leaf"]
+        self._files, self._versions = files, Texts(index.arrays, VERSIONS)
         self._folder = Path(Texts(index.arrays, FOLDER)[0])
         self.firsts: Array = index["groups.firsts"]  # with the end of the last
         self.sizes: Array = index["groups.sizes"]
         self.max_disk = max_disk if max_disk and max_disk < self.sizes.sum() else None
-        self._store = open_store(root)
+        window = self.max_disk and self.max_disk // WINDOWS_ON_DISK
+        self.blocks = Blocks(self.firsts[:-1], self.sizes, window) if window else None
+        self._store = open_store(self._root)
         self._table = functools.lru_cache(_FOOTERS_KEPT)(self._open_table)
 
     def read(self, reader: Reader, item: int) -> bytes:
@@ -143,8 +142,9 @@ class Unpacked:
 
     def _write(self, group: int, draft: Path) -> Iterator[bool]:
         file, number = self._index["groups.places"][group].tolist()
+        name, entry = self._files.names[file], self._files.entry(file)
         count, size = int(self.firsts[group + 1] - self.firsts[group]), int(self.sizes[group])
-        self._refuse_if_changed(file)
+        refuse_unless_as_scanned(self._store, name, entry)
         with draft.open("wb") as out:
             out.truncate(size)  # so that others count it
             self._make_room()
@@ -160,14 +160,7 @@ class Unpacked:
             out.write(np.concatenate(offsets).astype("<i8").tobytes())
             out.flush()
             os.fsync(out.fileno())
-        self._refuse_if_changed(file)
-
-    def _refuse_if_changed(self, file: int) -> None:
-        name = self._files.names[file]
-        if not (entry := self._store.stat(name)):
-            raise OSError(f"{self._store.where(name)} is gone; is its disk mounted?")
-        if entry != self._files.entry(file):
-            raise changed(self._store.where(name))
+        refuse_unless_as_scanned(self._store, name, entry)
 
     def _held(self) -> list[os.DirEntry[str]]:
         with os.scandir(self._folder) as found:

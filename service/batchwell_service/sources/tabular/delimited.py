@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.data.columns import TEXT
-from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
-from batchwell_service.sources.image_set import suffix_of
+from batchwell_service.sources.formats import has_image_suffix, suffix_of
 from batchwell_service.sources.tabular.file import TableFile, find_column
 
 _SEPARATORS = ",;\t|"
@@ -169,7 +168,7 @@ def _header_place(rows: list[Row], known: Collection[str]) -> int:
 
 
 def _check_header(names: list[str], where: str, known: Collection[str]) -> None:
-    has_file = any(suffix_of(name) in IMAGE_SUFFIXES for name in names)
+    has_file = any(has_image_suffix(name) for name in names)
     if find_column(known, names) is None and (has_file or all(map(_NUMBER.fullmatch, names))):
         raise InvalidInput(
             f"{where} holds {', '.join(names[:3])!r:.80}, which are no names of columns; add a "

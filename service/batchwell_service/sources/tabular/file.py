@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 from batchwell_service.base.spelling import folded
 from batchwell_service.base.text import read_lines
 from batchwell_service.data.storage import Entry, Store
-from batchwell_service.sources.image_set import suffix_of
+from batchwell_service.sources.formats import suffix_of
 
 FORMATS = {
     **dict.fromkeys(["parquet", "pq"], "Parquet"),

@@ -106,7 +106,7 @@ class ArrowTable(Table):
 class TextTable(Table):
     """One that is all in memory."""
 
-    def __init__(self, file: TableFile, table: pa.Table, lines: Sequence[int] = ()) -> None:
+    def __init__(self, file: TableFile, table: pa.Table, lines: Sequence[int]) -> None:
         super().__init__(file)
         self.schema, self._table, self._lines = table.schema, table, lines
 
@@ -129,13 +129,15 @@ def open_tables(
         table_type = ParquetTable if kind == "Parquet" else ArrowTable
         return list(reading_in_parallel(table_type, files, files[0].store.is_remote))
     if kind == "JSON lines":
-        return _alike(files, [_json_table(file, options.encoding) for file in files])
-    read = [read_delimited(file, options.encoding, options.separator, known) for file in files]
-
-    def convert(name: str, column: Any) -> Any:
-        return column if find_column(texts, [name]) else typed(column, read[0].separator)
-
-    return _alike(files, [each.table for each in read], convert, [each.lines for each in read])
+        tables = [_json_table(file, options.encoding) for file in files]
+        whole, lines = _concatenated(tables), list[Sequence[int]]([()] * len(files))
+    else:
+        read = [read_delimited(file, options.encoding, options.separator, known) for file in files]
+        tables, lines = [each.table for each in read], [each.lines for each in read]
+        whole = _typed_together(tables, texts, read[0].separator)
+    starts = itertools.accumulate(map(len, tables), initial=0)
+    parts = map(whole.slice, starts, map(len, tables))
+    return list(map(TextTable, files, parts, lines))
 
 
 def _json_table(file: TableFile, encoding: str) -> pa.Table:
@@ -156,25 +158,13 @@ def _concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.table({name: joined([part(table, name) for table in tables]) for name in names})
 
 
-def _alike(
-    files: Sequence[TableFile],
-    tables: list[pa.Table],
-    convert: Any = None,
-    lines: Sequence[Any] = (),
-) -> list[Table]:
+def _typed_together(tables: list[pa.Table], texts: Collection[str], separator: str) -> pa.Table:
     """All files decide a column's type together, and the first spells its name."""
     spelt = tables[0].column_names
-    if convert:
-        tables = [
-            t.rename_columns([find_column([n], spelt) or n for n in t.column_names]) for t in tables
-        ]
-    whole = _concatenated(tables)
-    if convert:
-        whole = pa.table(
-            {name: convert(name, whole[name].cast(TEXT)) for name in whole.column_names}
-        )
-    starts = itertools.accumulate(map(len, tables), initial=0)
-    return [
-        TextTable(file, whole.slice(start, len(table)), lines[number] if lines else ())
-        for number, (file, table, start) in enumerate(zip(files, tables, starts, strict=False))
-    ]
+    whole = _concatenated(
+        [t.rename_columns([find_column([n], spelt) or n for n in t.column_names]) for t in tables]
+    )
+    columns = {name: whole[name].cast(TEXT) for name in whole.column_names}
+    return pa.table(
+        {n: it if find_column(texts, [n]) else typed(it, separator) for n, it in columns.items()}
+    )

@@ -38,10 +38,8 @@ class Layout:
 
     def _find_splits(self) -> tuple[str, list[str]]:
         """The folder that holds them, and their names."""
-        options, kept = (
-            self._options,
-            [f for f in self._folders if not f.startswith(self._companions)],
-        )
+        options = self._options
+        kept = [f for f in self._folders if not f.startswith(self._companions)]
         parent, splits = split_folders(kept) or ("", [])
         if options.split and options.split not in splits:
             advice = (

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-from batchwell_service.sources.image_set import suffix_of
+from batchwell_service.sources.formats import suffix_of
 
 
 class Text(NamedTuple):

@@ -1,7 +1,6 @@
 """Builds the `tar` source's index, reading only the shards that the last one doesn't cover."""
 
 import collections
-import contextlib
 import io
 import itertools
 import json
@@ -15,7 +14,8 @@ from batchwell.wire.batch import Array
 from batchwell.wire.errors import Changed, InvalidInput
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.data.index import Index, Scan, Texts
-from batchwell_service.data.journal import current_journal, key_of
+from batchwell_service.data.index_cache import current_journal
+from batchwell_service.data.journal import key_of
 from batchwell_service.data.scan_processes import Work, for_each_shard
 from batchwell_service.data.scanning import with_progress
 from batchwell_service.data.storage import Store, open_store
@@ -26,9 +26,8 @@ from batchwell_service.sources.annotations import (
     note_annotations,
 )
 from batchwell_service.sources.files import FileTable, pack_files
-from batchwell_service.sources.formats import note_unread_formats
+from batchwell_service.sources.formats import list_suffixes, note_unread_formats
 from batchwell_service.sources.heads import heads_checksum
-from batchwell_service.sources.image_set import list_suffixes
 from batchwell_service.sources.patterns import find_files, split_pattern
 from batchwell_service.sources.splits import (
     choose_files,
@@ -62,11 +61,11 @@ _LEFT_OUT = {
 }
 
 
-def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
+def scan_shards(options: TarOptions, previous: Index | None) -> Scan:
     root, pattern = split_pattern(options.path, SUFFIXES)
     known = list(FileTable(previous, "shards", root).entries()) if previous else []
     places = {shard: number for number, shard in enumerate(known)}
-    with contextlib.closing(open_store(root, is_patient=True)) as store:
+    with open_store(root, is_patient=True) as store:
         shards = find_files(store, pattern, "tar")
         names = [name for name, _ in shards]
         if is_split_by_shard := bool(options.split and splits_among(names)):
@@ -91,8 +90,7 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
         ]
     )
     names = [name for name, _ in shards]
-    sizes, stamps = np.array([entry for _, entry in shards], np.int64).T
-    arrays |= pack_files("shards", names, sizes, stamps)
+    arrays |= pack_files("shards", names, [entry for _, entry in shards])
     identity = fingerprint(
         names,
         arrays["starts"],
@@ -106,13 +104,11 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan | Index:
 
 def refuse_other_texts(options: TarOptions, stored: Scan) -> None:
     """A shard keeps its size when a caption or a label in it is edited."""
-    names, (starts, data) = (
-        Texts(stored.arrays, "shards.names"),
-        Texts(stored.arrays, TEXT_SPANS).buffers(),
-    )
+    names = Texts(stored.arrays, "shards.names")
+    (starts, data) = Texts(stored.arrays, TEXT_SPANS).buffers()
     noted = [data[start:end] for start, end in itertools.pairwise(starts)]
     root = split_pattern(options.path, SUFFIXES)[0]
-    with contextlib.closing(open_store(root, is_patient=True)) as store:
+    with open_store(root, is_patient=True) as store:
         shards = zip(names, stored["shards.sizes"].tolist(), noted, strict=True)
         jobs = [(0, name, size, each[:-8].hex()) for name, size, each in shards]
         is_large, threads = len(data) > 16 * _MOST_TEXTS_ALONE, 32 if store.is_remote else 1
@@ -146,11 +142,8 @@ def _lay_out(scan: Scan, options: TarOptions, is_split_by_shard: bool) -> None:
     """Adds which items are rows, and their labels."""
 
     def widen(own: set[str]) -> set[str]:
-        theirs = (
-            "the training split"
-            if is_split_by_shard and not is_training(str(options.split))
-            else ""
-        )
+        is_other_split = is_split_by_shard and not is_training(str(options.split))
+        theirs = "the training split" if is_other_split else ""
         if not options.split and (training := training_files(options.path, SUFFIXES)):
             theirs = repr(training[1][0])
         if theirs:
@@ -200,7 +193,7 @@ def _joined(parts: list[Arrays]) -> Arrays:
 
 
 def _facts(arrays: Arrays, names: list[str], options: TarOptions) -> dict[str, Any]:
-    summaries = [json.loads(text) for text in Texts(arrays, "summary").all()]
+    summaries = [json.loads(text) for text in Texts(arrays, "summary")]
     if not len(arrays["sizes"]):
         suffixes: collections.Counter[str] = collections.Counter()
         for summary in summaries:

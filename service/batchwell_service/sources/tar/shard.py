@@ -31,9 +31,8 @@ from batchwell_service.sources.annotations import (
     parse_record,
     too_long,
 )
-from batchwell_service.sources.formats import UNREAD_FORMATS
+from batchwell_service.sources.formats import UNREAD_FORMATS, has_image_suffix, suffix_of
 from batchwell_service.sources.heads import read_head
-from batchwell_service.sources.image_set import suffix_of
 from batchwell_service.sources.tar.members import Member, members_of
 from batchwell_service.sources.tar.pairing import Pairing, Text, sample_key
 from batchwell_service.sources.tar.skipping import SkippingFile
@@ -108,7 +107,7 @@ class _Shard:
                 padded = text + b"\0" * bool(len(text) % tarfile.BLOCKSIZE)
                 self._text_spans.extend((member.start, len(padded)))
                 self._text_hash.update(padded)
-        elif suffix_of(name) in IMAGE_SUFFIXES or suffix_of(name) in UNREAD_FORMATS:
+        elif has_image_suffix(name) or suffix_of(name) in UNREAD_FORMATS:
             self._other_pictures.append(name)
         elif name.rpartition("/")[2] in (*METADATA, *UNREAD_METADATA):
             self._unread = name

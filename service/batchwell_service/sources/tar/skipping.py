@@ -10,7 +10,7 @@ _FIRST_GUESS = 512 << 10  # bytes that a server sends in the time that a request
 _LEAST_GAP = 128 << 10  # below which ranges would only add to a bucket's bill
 
 
-class SkippingFile(io.RawIOBase):
+class SkippingFile:
     """Asks for ranges where the gaps between them would take longer than a request. Else blocks."""
 
     def __init__(self, file: BinaryIO, clock: Callable[[], float] = time.perf_counter) -> None:
@@ -22,17 +22,14 @@ class SkippingFile(io.RawIOBase):
         self._end_of_last = 0
         self._latency, self._seconds_a_byte = float("inf"), 0.0
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + (0, self._at)[whence]
+    def tell(self) -> int:
         return self._at
 
-    def read(self, length: int = -1) -> bytes:
+    def seek(self, offset: int) -> int:
+        self._at = offset
+        return offset
+
+    def read(self, length: int) -> bytes:
         if (gap := self._at - self._end_of_last) >= io.DEFAULT_BUFFER_SIZE // 8:
             self._gap += (gap - self._gap) / (8 if self._gap else 1)
         elif gap > 0:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import pydantic
 
 from batchwell.wire.errors import InvalidInput
-from batchwell_service.base.options import Options, suggest
+from batchwell_service.base.options import Options, as_list, suggest
 from batchwell_service.base.spelling import composed
 from batchwell_service.base.yaml_file import read_yaml
 from batchwell_service.data.poses import joint_names
@@ -24,10 +24,6 @@ _SAME_SPLIT = {"valid": "val", "validation": "val"}
 
 def plain_split(name: str) -> str:
     return _SAME_SPLIT.get(name.casefold(), name.casefold())
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _by_number(value: Any) -> Any:
@@ -61,7 +57,7 @@ class DataFile:
         # For each split, its folders and lists of photos, as they are written.
         self.splits: dict[str, list[str]] = {}
         for key, value in content.items():
-            entries = _as_list(value)
+            entries = as_list(value)
             is_split = value and key not in (*_Fields.model_fields, "download")
             if is_split and all(isinstance(entry, str) for entry in entries):
                 self.splits[str(key)] = entries
@@ -128,8 +124,8 @@ class DataFile:
         by_name = dict(zip(joints, places, strict=True)) | {str(at): at for at in places}
         items = list(map(list, written.items())) if isinstance(written, dict) else written
         groups = [
-            [by_name.get(str(end).removesuffix(".0"), -1) for end in _as_list(item)]
-            for item in _as_list(items)
+            [by_name.get(str(end).removesuffix(".0"), -1) for end in as_list(item)]
+            for item in as_list(items)
         ]
         if any(len(group) == 2 for group in groups):
             partners = {(a, b) for group in groups for a, b in zip(group, group[::-1], strict=True)}

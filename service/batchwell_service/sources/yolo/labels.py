@@ -61,9 +61,7 @@ def read_labels(
     def describe(number: int) -> str:
         return f"{Path(files[where[number, 0]] or '').name}, line {where[number, 1]}"
 
-    notices = finding(
-        range(len(repeated)), "lines repeat an earlier one and are left out", repeated.__getitem__
-    )
+    notices = finding(repeated, "lines repeat an earlier one and are left out", str)
     ids = np.arange(1, len(rows) + 1)
     if only_class is not None:
         is_foreign = rows[:, 0] != only_class

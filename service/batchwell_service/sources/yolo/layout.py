@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.spelling import folded
-from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.data.storage import open_store
 from batchwell_service.data.storage.base import is_junk
-from batchwell_service.sources.image_set import suffix_of
+from batchwell_service.sources.formats import has_image_suffix, suffix_of
 from batchwell_service.sources.yolo.data_file import DataFile
 from batchwell_service.sources.yolo.paths import Paths
 
@@ -61,7 +60,7 @@ def find_places(data: DataFile, split: str, root: Path | None) -> tuple[list[Pat
 def _walk(folder: str) -> Iterator[str]:
     for below, files in open_store(Path(folder)).walk():
         prefix = os.path.join(folder, below)
-        yield from (prefix + name for name in files.names() if suffix_of(name) in IMAGE_SUFFIXES)
+        yield from (prefix + name for name in files.names() if has_image_suffix(name))
 
 
 def _as_on_disk(paths: list[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -12,48 +12,32 @@ from batchwell.wire.errors import InvalidInput
 from batchwell_service.base.findings import finding, findings
 from batchwell_service.base.hashing import fingerprint
 from batchwell_service.base.options import DataPath
-from batchwell_service.base.text import Encoding, read_text
+from batchwell_service.base.text import read_text
 from batchwell_service.data.imaging.header import IMAGE_SUFFIXES
 from batchwell_service.data.index import LOCAL, Index, Scan, Texts, pack_texts
-from batchwell_service.data.poses.skeleton import NO_SKELETON, Name, SkeletonOptions
-from batchwell_service.data.storage import Store
-from batchwell_service.data.storage.locations import Location
-from batchwell_service.sources.checksums import Parts
-from batchwell_service.sources.files import (
-    MISSING,
-    FileTable,
-    pack_files,
-    require_folder,
-    stat_files,
-)
+from batchwell_service.data.poses.skeleton import NO_SKELETON, Name
+from batchwell_service.data.storage import MISSING, Location, Store, open_store
+from batchwell_service.sources.base import Need, Source
+from batchwell_service.sources.files import fate_of_missing, require_folder, states_of
 from batchwell_service.sources.objects import ObjectSource, is_bare, object_facts, object_targets
 from batchwell_service.sources.photo_sizes import measure_photos
-from batchwell_service.sources.pose import PoseSource, pack_table
+from batchwell_service.sources.pose import Annotated, PoseOptions, PoseSource
 from batchwell_service.sources.pose_boxes import mend_objects, mend_people
 from batchwell_service.sources.survey import Ground, Listing, one_file, tree
 from batchwell_service.sources.yolo.data_file import DataFile
 from batchwell_service.sources.yolo.labels import Labels, first_oriented, read_labels
 from batchwell_service.sources.yolo.layout import Layout, find_layout, find_places
 
-_FOLDER, _STAMP = f"{LOCAL}folder", f"{LOCAL}stamp"
+_FOLDER = f"{LOCAL}folder"
 _WAY = f"{LOCAL}way"  # to the folder, from the options' path
 
 
-class YoloOptions(SkeletonOptions):
+class YoloOptions(PoseOptions):
     path: DataPath
     split: Name = "train"
     root: DataPath | None = None
-    category: Name | None = None
+
     exif: Literal["upright", "stored"] = "upright"
-    skip_missing: bool = False
-    encoding: Encoding = "utf-8"
-
-
-class _Annotated(NamedTuple):
-    arrays: dict[str, Array]
-    facts: dict[str, Any]
-    notices: list[str]
-    targets: Array  # what names these labels in a checkpoint
 
 
 class YoloSource(PoseSource):
@@ -61,35 +45,33 @@ class YoloSource(PoseSource):
     index_version = 7
 
     @classmethod
-    def scan(cls, options: YoloOptions, previous: Index | None) -> Scan | Index:
+    def scan(cls, options: YoloOptions, previous: Index | None) -> Scan:
         if options.root:
             require_folder(options.root, "root")
         file = _data_file(options.path)
         data, text = DataFile(file, options.encoding), read_text(file, options.encoding)
         cls._check(data)
         layout = find_layout(data, options.split, options.root)
-        photos = stat_files(layout.folder, layout.photos)
-        labels = stat_files(Path("/"), [path[1:] for path in layout.labels])
-        stamp = fingerprint(text, str(layout.folder), *layout[1:], *photos, *labels)
-        if previous and Texts(previous.arrays, _STAMP)[0] == stamp:
+        photos = states_of(open_store(layout.folder), layout.photos)
+        labels = states_of(open_store(Path("/")), [path[1:] for path in layout.labels])
+        stamp = fingerprint(text, str(layout.folder), *layout[1:], photos, labels)
+        if previous and previous.stamp == stamp:
             return previous
-        scan = _scan(options, data, layout, photos, labels[0] != MISSING, cls._annotate)
-        scan.arrays |= pack_texts(_STAMP, [stamp]) | pack_texts(_FOLDER, [str(layout.folder)])
-        scan.arrays |= pack_texts(
-            _WAY, [os.path.relpath(layout.folder, options.root or options.path)]
-        )
-        return scan
+        scan = _scan(options, data, layout, photos, labels[:, 0] != MISSING, cls._annotate)
+        way = os.path.relpath(layout.folder, options.root or options.path)
+        scan.arrays |= pack_texts(_FOLDER, [str(layout.folder)]) | pack_texts(_WAY, [way])
+        return scan.stamped(stamp)
 
     @classmethod
-    def with_objects(cls) -> type[PoseSource]:
-        return YoloObjects
+    def variants(cls) -> dict[Need, type[Source]]:
+        return {"objects": YoloObjects}
 
     @staticmethod
     def _check(data: DataFile) -> None:
         data.require_keypoints()
 
     @staticmethod
-    def _annotate(options: YoloOptions, data: DataFile, labels: Labels) -> _Annotated:
+    def _annotate(options: YoloOptions, data: DataFile, labels: Labels) -> Annotated:
         people, objections = labels.people, []
         no_outlines = np.zeros(len(people.ids), bool)
         notices = mend_people(people, labels.photo_sizes, no_outlines, labels.describe)
@@ -100,18 +82,17 @@ class YoloSource(PoseSource):
             "objections": objections,
             "categories": {str(number): name for number, name in data.classes.items()},
         }
-        return _Annotated({}, facts, notices, people.keypoints)
+        return Annotated(people, None, facts, notices, people.keypoints)
 
     @classmethod
-    def parts(cls, options: YoloOptions, found: Scan | Index) -> Parts:
-        return FileTable(found, "photos", Path(Texts(found.arrays, _FOLDER)[0])).parts()
+    def file_roots(cls, options: YoloOptions, found: Scan) -> dict[str, Location]:
+        return {"photos": Path(Texts(found.arrays, _FOLDER)[0])}
 
     @classmethod
-    def settle(cls, options: YoloOptions, stored: Scan, cache_dir: Path) -> dict[str, Location]:
+    def settle(cls, options: YoloOptions, stored: Scan, cache_dir: Path) -> None:
         folder = os.path.normpath((options.root or options.path) / Texts(stored.arrays, _WAY)[0])
         if folder != Texts(stored.arrays, _FOLDER)[0]:
-            stored.arrays |= pack_texts(_FOLDER, [folder]) | pack_texts(_STAMP, [""])
-        return {"photos": Path(folder)}
+            stored.stamped("").arrays |= pack_texts(_FOLDER, [folder])
 
     @classmethod
     def grounds(cls, options: YoloOptions) -> list[Ground]:
@@ -135,9 +116,6 @@ class YoloSource(PoseSource):
         folders = (place for pair in pairs for place in (*pair, os.path.commonpath(pair)))
         return [*options.locations(), *map(Path, folders)]
 
-    def __init__(self, options: YoloOptions, index: Index) -> None:
-        super().__init__(options, index, Path(Texts(index.arrays, _FOLDER)[0]))
-
 
 class YoloObjects(ObjectSource, YoloSource):
     """Its labels may be boxes, polygons, or boxes with keypoints."""
@@ -147,7 +125,7 @@ class YoloObjects(ObjectSource, YoloSource):
         data.classes = data.all_classes()
 
     @staticmethod
-    def _annotate(options: YoloOptions, data: DataFile, labels: Labels) -> _Annotated:
+    def _annotate(options: YoloOptions, data: DataFile, labels: Labels) -> Annotated:
         people, numbers, skeleton, objections = labels.people, [*data.classes], NO_SKELETON, {}
         if options.category is not None and not len(people.ids):
             raise InvalidInput(f"no label has the class {options.category!r}; correct 'category'")
@@ -166,8 +144,7 @@ class YoloObjects(ObjectSource, YoloSource):
         classes = list(data.classes.values())
         bare = is_bare(np.fromiter(map(len, labels.polygons), np.int64))
         facts = object_facts(classes, numbers, skeleton, objections, bare, labels.describe)
-        arrays = pack_texts("segmentations", labels.polygons)
-        return _Annotated(arrays, facts, notices, object_targets(people))
+        return Annotated(people, labels.polygons, facts, notices, object_targets(people))
 
 
 def _data_file(path: Path) -> Path:
@@ -184,11 +161,11 @@ def _scan(
     options: YoloOptions,
     data: DataFile,
     layout: Layout,
-    photos: tuple[Array, Array],
+    states: Array,
     has_labels: Array,
-    annotate: Callable[[YoloOptions, DataFile, Labels], _Annotated],
+    annotate: Callable[[YoloOptions, DataFile, Labels], Annotated],
 ) -> Scan:
-    missing = photos[0] == MISSING
+    missing = states[:, 0] == MISSING
     if missing.all():
         raise InvalidInput(
             f"none of the {len(missing)} photos that {data.file} lists exists, such as "
@@ -199,37 +176,31 @@ def _scan(
             f"no photo in {layout.folder} has a label file, such as {Path(layout.labels[0]).name}; "
             "put them in a folder 'labels' that is laid out like 'images', beside it"
         )
-    fate = "left out" if options.skip_missing else "bad samples; set skip_missing: true to omit"
+    fate = fate_of_missing(options.skip_missing)
     absences = {
         f"photos are missing: they are {fate}": missing,
         "photos have no label file, so they show nobody": ~missing & ~has_labels,
     }
     notices = findings(absences, lambda number: repr(layout.photos[number]))
-    strays, what = layout.stray_labels, "label files have no photo of their name, and are left out"
-    notices += finding(range(len(strays)), what, lambda number: repr(strays[number]))
-    repeats, what = layout.repeats, "photos are listed more than once, and are served once"
-    notices += finding(range(len(repeats)), what, lambda number: repr(repeats[number]))
+    strays = "label files have no photo of their name, and are left out"
+    notices += finding(layout.stray_labels, strays)
+    notices += finding(layout.repeats, "photos are listed more than once, and are served once")
     kept = np.flatnonzero(~missing | (not options.skip_missing))
-    names, (sizes, mtimes) = [layout.photos[at] for at in kept], (each[kept] for each in photos)
+    names, states = [layout.photos[at] for at in kept], states[kept]
     undeclared = np.zeros((len(names), 2), np.int32)
-    photo_sizes, exif, turns = measure_photos(layout.folder, names, sizes, undeclared, options.exif)
+    sizes, exif, turns = measure_photos(
+        layout.folder, names, states[:, 0], undeclared, options.exif
+    )
     labels = read_labels(
         [layout.labels[at] if has_labels[at] else None for at in kept],
-        photo_sizes,
+        sizes,
         data,
         None if options.category is None else data.class_number(options.category),
     )
-    arrays, facts, found, targets = annotate(options, data, labels)
-    people, image_ids = labels.people, _image_ids(layout.photos)[kept]
-    arrays |= {
-        "image_ids": image_ids,
-        "photo_sizes": photo_sizes,
-        **pack_table("people", people),
-        **pack_files("photos", names, sizes, mtimes),
-    }
-    identity = fingerprint(names, sizes, image_ids, people.starts, targets)
-    notices += turns + labels.notices + found
-    return Scan(identity, arrays, facts | {"exif": exif, "notices": notices})
+    annotated = annotate(options, data, labels)
+    scan = annotated.as_scan(names, states, _image_ids(layout.photos)[kept], sizes)
+    scan.facts |= {"exif": exif, "notices": notices + turns + labels.notices + annotated.notices}
+    return scan
 
 
 def _image_ids(names: list[str]) -> Array:

@@ -20,17 +20,8 @@ from batchwell.wire.errors import InvalidInput, Unavailable, error_from_code
 from batchwell_service.base.processes import is_ready, pack, receive, start_child
 from batchwell_service.data.index import Index
 from batchwell_service.data.scanning import ScanWatch, current_watch
+from batchwell_service.pipeline import trial_messages as messages
 from batchwell_service.pipeline.config import Findings, PipelineSpec, own_arguments
-from batchwell_service.pipeline.trial.messages import (
-    At,
-    Done,
-    Failed,
-    Loaded,
-    Note,
-    Order,
-    Progress,
-    Report,
-)
 from batchwell_service.usercode.fingerprints import Digests
 
 FACTORY_TIMEOUTS = 10  # times sample_timeout, for a dataset that is made for a trainer
@@ -54,9 +45,9 @@ def run_trial(
         gives_up = len(fatal) >= _MOST_FATAL_ITEMS or len(deaths) > 4 * _MOST_FATAL_ITEMS
         if gives_up and spec.arguments:
             raise InvalidInput("its samples crash their process, or hang")
-        order = Order(spec.model_dump_json(), descriptors, str(cache_dir), fatal, gives_up)
+        order = messages.Order(spec.model_dump_json(), descriptors, str(cache_dir), fatal, gives_up)
         end = _run_once(order, patience, for_factory)
-        if isinstance(end, Done):
+        if isinstance(end, messages.Done):
             return [*indexes, *_indexes_of(end)], Findings.model_validate_json(end.findings)
         deaths[end] += 1
 
@@ -64,15 +55,15 @@ def run_trial(
 def scan_apart(spec: PipelineSpec, cache_dir: Path) -> tuple[list[Index], Digests]:
     """The indexes, unless they are a trial's to make, and the files of the user's code."""
     spec = spec.model_copy(update={"argv": spec.argv or own_arguments()})
-    end = _run_once(Order(spec.model_dump_json(), [], str(cache_dir), job="scan"))
-    assert isinstance(end, Done)
+    end = _run_once(messages.Order(spec.model_dump_json(), [], str(cache_dir), job="scan"))
+    assert isinstance(end, messages.Done)
     return _indexes_of(end), end.code_files
 
 
 def check_apart(spec: PipelineSpec, indexes: Sequence[Index]) -> None:
     """Raises Changed unless the data still give what these indexes list."""
     descriptors = [index.file.fileno() for index in indexes]
-    _run_once(Order(spec.model_dump_json(), descriptors, "", job="check"))
+    _run_once(messages.Order(spec.model_dump_json(), descriptors, "", job="check"))
 
 
 def _refuse_if_stopped(watch: ScanWatch) -> None:
@@ -80,15 +71,15 @@ def _refuse_if_stopped(watch: ScanWatch) -> None:
         raise Unavailable("its scan was stopped")
 
 
-def _indexes_of(done: Done) -> list[Index]:
+def _indexes_of(done: messages.Done) -> list[Index]:
     return [Index(Path(os.fsdecode(path)).open("rb")) for path in done.index_paths]
 
 
 def _run_once(
-    order: Order, patience: float = math.inf, for_factory: float = math.inf
-) -> Done | int:
+    order: messages.Order, patience: float = math.inf, for_factory: float = math.inf
+) -> messages.Done | int:
     """The result, or the item at which the process crashed or hung."""
-    watch, module = current_watch.get(None) or ScanWatch(), f"{__name__}.process"
+    watch, module = current_watch.get(None) or ScanWatch(), f"{__package__}.process"
     with watch.starting:
         _refuse_if_stopped(watch)
         process, channel = start_child(module, order.index_descriptors, order.job == "scan")
@@ -104,7 +95,7 @@ def _run_once(
 
 def _follow(
     channel: socket.socket, process: "subprocess.Popen[bytes]", patience: float, for_factory: float
-) -> Done | int:
+) -> messages.Done | int:
     item, silent, watch = None, 0.0, current_watch.get(None) or ScanWatch()
     with contextlib.suppress(ConnectionError):
         while item is None or silent < patience:
@@ -119,19 +110,19 @@ def _follow(
                     break
                 silent += _TICK_SECONDS
                 continue
-            report: Report = receive(channel, Report)[0]
+            report: messages.Report = receive(channel, messages.Report)[0]
             match report:
-                case At():
+                case messages.At():
                     item, silent = report.item, 0.0
-                case Note(logger, level, text):
+                case messages.Note(logger, level, text):
                     logging.getLogger(logger).log(level, "%s", text)
-                case Progress(text):
+                case messages.Progress(text):
                     watch.show(text)
-                case Loaded():
+                case messages.Loaded():
                     watch.runs_user_code = False
-                case Failed(kind, message):
+                case messages.Failed(kind, message):
                     raise error_from_code(kind, message)
-                case Done():
+                case messages.Done():
                     return report
     _refuse_if_stopped(watch)
     if item is not None:

@@ -18,17 +18,8 @@ from batchwell_service.data.index import Index
 from batchwell_service.data.reader import Reader
 from batchwell_service.data.scanning import ScanWatch, current_watch
 from batchwell_service.pipeline import Blueprint, Pipeline
+from batchwell_service.pipeline import trial_messages as messages
 from batchwell_service.pipeline.config import Findings
-from batchwell_service.pipeline.trial.messages import (
-    At,
-    Done,
-    Failed,
-    Loaded,
-    Note,
-    Order,
-    Progress,
-    Report,
-)
 from batchwell_service.usercode.fingerprints import digests_of
 
 _LONGEST_OUTAGE_SECONDS = 10.0
@@ -40,38 +31,39 @@ class Trial(logging.Handler, ScanWatch):
         logging.Handler.__init__(self)
         ScanWatch.__init__(self)
         self._channel, self._sending = channel, threading.Lock()
-        self._order: Order = receive(channel, Order)[0]
+        self._order: messages.Order = receive(channel, messages.Order)[0]
 
-    def send(self, report: Report) -> None:
-        if isinstance(report, Done | Failed):  # it is killed next
+    def send(self, report: messages.Report) -> None:
+        if isinstance(report, messages.Done | messages.Failed):  # it is killed next
             sys.stdout.flush()
         with self._sending:  # a scan has threads
             self._channel.sendall(pack(report))
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.send(Note(record.name, record.levelno, printable(self.format(record))))
+        self.send(messages.Note(record.name, record.levelno, printable(self.format(record))))
 
     def show(self, progress: str) -> None:
-        self.send(Progress(printable(progress)))
+        self.send(messages.Progress(printable(progress)))
 
-    def run(self) -> Done:
+    def run(self) -> messages.Done:
         current_watch.set(self)
         return {"try": self._try, "scan": self._scan, "check": self._check}[self._order.job]()
 
-    def _scan(self) -> Done:
+    def _scan(self) -> messages.Done:
         os.nice(_NICENESS)
         blueprint, cache_dir = Blueprint.afresh(self._order.spec), Path(self._order.cache_dir)
-        self.send(Loaded())
+        self.send(messages.Loaded())
         indexes = [] if blueprint.scans_in_trial else blueprint.current_indexes(cache_dir)
-        return Done([os.fsencode(each.file.name) for each in indexes], "", blueprint.code_files())
+        return messages.Done(_paths(indexes), code_files=blueprint.code_files())
 
-    def _check(self) -> Done:
+    def _check(self) -> messages.Done:
         indexes = [Index(os.fdopen(number, "rb")) for number in self._order.index_descriptors]
         Blueprint.afresh(self._order.spec).source.open(indexes, Reader()).refuse_if_changed()
-        return Done()
+        return messages.Done()
 
-    def _try(self) -> Done:
-        order, start, own_modules = self._order, time.time(), set(sys.modules)
+    def _try(self) -> messages.Done:
+        order, start = self._order, time.time()
+        own_modules = {*sys.modules, "__mp_main__"}  # what multiprocessing calls this one
         blueprint = Blueprint.afresh(order.spec)
         spec = blueprint.spec
         attempt = functools.partial(self._attempt, spec.entry.sample_timeout)
@@ -83,14 +75,14 @@ class Trial(logging.Handler, ScanWatch):
         lists = pipeline.default.maker.uneven_fields(attempt)
         modules = digests_of(sys.modules.keys() - own_modules, folders, start)
         findings = Findings(lists=lists, modules=modules)
-        return Done([os.fsencode(each.file.name) for each in scanned], findings.model_dump_json())
+        return messages.Done(_paths(scanned), findings.model_dump_json())
 
     def _attempt(self, patience: float, item: int, function: Any, /, *args: Any) -> Any:
         if self._order.skips_all or item in self._order.fatal_items:
             return None
         deadline = time.monotonic() + min(patience, _LONGEST_OUTAGE_SECONDS)
         while True:
-            self.send(At(item))
+            self.send(messages.At(item))
             try:
                 return function(*args)
             except OSError as error:
@@ -100,8 +92,12 @@ class Trial(logging.Handler, ScanWatch):
             except Exception:  # a worker reports it when its turn comes
                 return None
             finally:
-                self.send(At(None))
+                self.send(messages.At(None))
             time.sleep(0.2)
+
+
+def _paths(indexes: list[Index]) -> list[bytes]:
+    return [os.fsencode(each.file.name) for each in indexes]
 
 
 def main() -> None:
@@ -111,9 +107,9 @@ def main() -> None:
     try:
         trial.send(trial.run())
     except (Error, OSError) as error:
-        trial.send(Failed(getattr(error, "code", "invalid"), printable(str(error))))
+        trial.send(messages.Failed(getattr(error, "code", "invalid"), printable(str(error))))
     except Exception:
-        trial.send(Failed("invalid", printable(traceback.format_exc())))
+        trial.send(messages.Failed("invalid", printable(traceback.format_exc())))
 
 
 if __name__ == "__main__":
