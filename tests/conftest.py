@@ -11,7 +11,7 @@ import pytest
 
 from batchwell_service.base.processes import MMAP_THRESHOLD, TRIM_THRESHOLD
 from batchwell_service.cli.figures import write_figure_set
-from tests.harness import forking, scheduling
+from tests.harness import forking
 from tests.harness.batches import real_data
 from tests.harness.captions import precomp_entry
 from tests.harness.processes import Fleet
@@ -39,17 +39,15 @@ def pytest_collection():
         gc.freeze()
         gc.set_threshold(20_000)  # tests import large libraries too
         gc.enable()
+        forking.use_huge_pages()
 
 
-def pytest_collection_modifyitems(config, items):
-    if hasattr(config, "workerinput"):
-        items.sort(key=scheduling.turn_of)
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_make_scheduler(config, log):
-    is_quick = (config.option.dist, config.option.markexpr) == ("loadfile", "not slow")
-    return scheduling.Scheduling(config, log) if is_quick else None
+@pytest.fixture(scope="module", autouse=True)
+def frozen_survivors():
+    """Or each full collection would search the caches and late imports of all files before."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -94,9 +94,15 @@ def one_toy(tmp_path):
     return write_pipelines(tmp_path, toy=toy_entry(22))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("broker", ["embedded", "redis"])
-@pytest.mark.fresh_interpreters
+@pytest.mark.parametrize(
+    ("broker", "number"),
+    [
+        pytest.param("embedded", signal.SIGINT, marks=pytest.mark.fresh_interpreters),
+        ("embedded", signal.SIGTERM),
+        ("redis", signal.SIGINT),
+        pytest.param("redis", signal.SIGTERM, marks=pytest.mark.fresh_interpreters),
+    ],
+)
 def test_a_signal_to_the_service_leaves_nothing_behind(one_toy, fleet, number, broker):
     redis = fleet.redis() if broker == "redis" else None
     gateway = fleet.gateway(one_toy, redis and redis.url, workers=2)

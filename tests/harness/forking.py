@@ -17,6 +17,7 @@ import importlib.util
 import os
 import pickle
 import pkgutil
+import re
 import resource
 import runpy
 import signal
@@ -33,6 +34,7 @@ import yaml
 
 _NAME = "test-template"
 _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
+_HUGE_PAGE, _MADV_COLLAPSE = 2 << 20, 25
 _READ_AFTER_IMPORTS = ("BATCHWELL_", "AWS_", "PYTEST_", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
 _READ_AFTER_IMPORTS += ("GRPC_VERBOSITY", "TORCHINDUCTOR_CACHE_DIR")  # which imports set
 _READ_AFTER_IMPORTS += ("GOOGLE_", "GCE_", "NO_GCE_", "BOTO_", "NO_PROXY", "GLOO_", "CUDA_VISIBLE")
@@ -314,6 +316,17 @@ def _for_good():
     gc.collect()  # or each fork would run the garbage's finalizers
     gc.freeze()
     gc.enable()
+    use_huge_pages()
+
+
+def use_huge_pages():
+    """For this process's heap as it is now, which halves the time that a fork and its end take."""
+    with contextlib.suppress(FileNotFoundError):
+        madvise, areas = ctypes.CDLL(None).madvise, Path("/proc/self/maps").read_text()
+        for area in re.findall(r"(?m)^(\w+)-(\w+) rw-p \w+ 00:00 0 +(?:\[heap])?$", areas):
+            start, end = (int(address, 16) for address in area)
+            for page in range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE):
+                madvise(ctypes.c_void_p(page), ctypes.c_size_t(_HUGE_PAGE), _MADV_COLLAPSE)
 
 
 def _run(program):

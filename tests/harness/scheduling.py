@@ -1,28 +1,63 @@
-"""Deals the quick tests to their runners, file by file, so that no core stands idle."""
+"""A plugin that deals the quick tests to their runners, by file, so that no core stands idle."""
 
 import functools
 import re
+from pathlib import Path
 
+import pytest
 from xdist.scheduler import LoadFileScheduling
 
-from tests.harness.processes import ROOT
-
-_WAITING = ("tests/faults/", "tests/gateway/", "tests/cli/")  # for leases, timeouts and verdicts
+ROOT = Path(__file__).parents[2]
+_WAITING = ("tests/faults/", "tests/gateway/", "tests/cli/", "tests/app/")  # for leases and such
+_COMPUTING = ("tests/data/", "tests/recipes/")
+_TORCH_RUNNER, _COMPUTING_RUNNERS = "gw0", ("gw0", "gw1")
 
 
 @functools.cache
-def share_of(file):
-    """torchvision takes seconds to import, so one runner gets all the files that need it."""
-    needs_it = re.search(r"preload\(.*torch|import_torchvision", (ROOT / file).read_text())
-    return "torchvision" if needs_it else file
+def needs_torch(file):
+    """It takes seconds to import and makes every fork slower, so only one runner has it."""
+    imports = r"(import |from |batchwell\.)torch|preload\(.*torch|import_torchvision"
+    return bool(re.search(imports, (ROOT / file).read_text()))
 
 
-def turn_of(item):
-    """The longest share begins first, and tests that wait run while others have work left."""
-    share = share_of(item.nodeid.partition("::")[0])
-    return share != "torchvision", not share.startswith(_WAITING)
+def pytest_ignore_collect(collection_path, config):
+    runner = getattr(config, "workerinput", {}).get("workerid", _TORCH_RUNNER)
+    if runner != _TORCH_RUNNER and collection_path.match("test_*.py"):
+        return needs_torch(collection_path) or None
+    return None
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    return Scheduling(config, log)
 
 
 class Scheduling(LoadFileScheduling):
     def _split_scope(self, nodeid):
-        return share_of(super()._split_scope(nodeid))
+        file = super()._split_scope(nodeid)
+        return "torch" if needs_torch(file) else file
+
+    def _check_nodes_have_same_collection(self):
+        """xdist goes on to deal out the first runner's tests, so these must be all."""
+        collections = self.registered_collections
+        (first,) = (node for node in collections if node.gateway.id == _TORCH_RUNNER)
+        whole = collections.pop(first)
+        self.registered_collections = {first: whole, **collections}
+        rest = [test for test in whole if self._split_scope(test) != "torch"]
+        assert all(tests == rest for tests in collections.values()), "the runners' tests differ"
+        return True
+
+    def _assign_work_unit(self, node):
+        """Two runners begin with the tests that compute, and the others with those that wait."""
+        runner = node.gateway.id
+        first, last = _WAITING, _COMPUTING
+        if runner in _COMPUTING_RUNNERS:
+            first, last = last, first
+
+        def turn_of(share):
+            if share == "torch":
+                return -1 if runner == _TORCH_RUNNER else 3
+            return 0 if share.startswith(first) else 2 if share.startswith(last) else 1
+
+        self.workqueue.move_to_end(min(self.workqueue, key=turn_of), last=False)
+        super()._assign_work_unit(node)

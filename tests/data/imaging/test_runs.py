@@ -21,7 +21,7 @@ def noise(*shape):
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
-@settings(deadline=None, max_examples=500)
+@settings(derandomize=True, deadline=None, database=None, max_examples=500)
 @given(st.lists(st.tuples(st.binary(max_size=4), LENGTHS), max_size=12))
 def test_any_mix_of_runs_and_noise_comes_back(parts):
     data = b"".join((unit * size)[:size] or noise(size).tobytes() for unit, size in parts)
