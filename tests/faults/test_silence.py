@@ -17,6 +17,7 @@ from batchwell_service.broker.redis.failures import RedisSilent
 from batchwell_service.broker.redis.link import RedisLink
 from batchwell_service.broker.redis.upload import Uploader
 from batchwell_service.broker.task import Task
+from batchwell_service.gateway.core import STALL_SECONDS
 from batchwell_service.gateway.lateness import Lateness
 from tests.harness import processes
 from tests.harness.batches import digests
@@ -246,3 +247,14 @@ def test_a_timeout_names_the_gateway_that_fell_silent(gateway, connect, only_riv
             next(iter(loader))
     finally:
         gateway.signal_group(signal.SIGCONT)
+
+
+def test_a_stream_ends_with_its_trainer_though_frames_are_unsent(fleet, file):
+    gateway, body = fleet.gateway(file), b'{"pipeline": "toy", "batch_size": 60}'
+    head = b"POST /v1/stream HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+    with socket.create_connection(("127.0.0.1", gateway.http_port)) as trainer:
+        trainer.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
+        wait_until(lambda: len(trainer.recv(1 << 15, socket.MSG_PEEK)) == 1 << 15)
+        assert gateway.status()["streams"]
+        trainer.shutdown(socket.SHUT_WR)
+        wait_until(lambda: not gateway.status()["streams"], seconds=STALL_SECONDS / 2)

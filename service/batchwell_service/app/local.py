@@ -71,8 +71,7 @@ class LocalTransport:
             if not self._is_closed:
                 self._is_closed = True
                 self._loop.call_soon_threadsafe(self._closing.set)
-        # The collector may run a loader's finalizer on any thread.
-        if threading.current_thread() is not self._thread and not sys.is_finalizing():
+        if not sys.is_finalizing():
             self._thread.join(10)
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import resource
 from collections.abc import Callable
@@ -27,6 +28,7 @@ def tune_service_process() -> None:
 
 def give_back_free_memory() -> None:
     """The heaps keep what is freed, so they would stay as large as the worst moment made them."""
+    gc.collect()  # a pipeline refers to itself, and a steady process may never run a full one
     with contextlib.suppress(AttributeError, OSError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)
 

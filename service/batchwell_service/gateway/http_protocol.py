@@ -36,6 +36,11 @@ class BoundedProtocol(HttpToolsProtocol):
         self._stop_timing()
         super().resume_writing()
 
+    def eof_received(self) -> None:
+        """The loop would first wait to send the rest, and until then the stream would stay."""
+        if self.cycle and not self.cycle.response_complete:
+            self.transport.abort()
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timing()
         super().connection_lost(exc)

@@ -67,7 +67,7 @@ class Child:
         theirs = Ends(tasks[0], results[1], receipts[0], memory)
         self._ends = Ends(tasks[1], results[0], receipts[1], memory)
         self._outbox, self._is_forked = Outbox(tasks[1]), isinstance(cargo, Maker)
-        self._writing_receipt = threading.Lock()
+        self._writing_receipt = threading.RLock()  # the collector may stop it on its own thread
         self._thread: threading.Thread | None = None
         self._parent = os.getpid()
         self.tickets: list[int] = []  # of the tasks whose outcomes have not been seen
