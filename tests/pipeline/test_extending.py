@@ -105,3 +105,24 @@ def test_an_unfinished_class_and_a_missing_recipe_are_refused(project):
     file = write_pipelines(project.folder, it={"source": precomp_entry()["source"]})
     with pytest.raises(InvalidInput, match="recipe: 'type' is missing"):
         open_pipeline(file, "it")
+
+
+def test_a_source_may_have_members_with_everyday_names(project):
+    project.write(
+        "mine.py",
+        """
+        from batchwell_service import extend as bw
+
+        class Bodies(bw.Source):
+            variants = parts = grounds = example = checksums = wishes = settle = ["arm", "leg"]
+
+            @classmethod
+            def scan(cls, options, previous): return bw.Scan("bodies")
+            def __len__(self): return len(self.parts)
+            def name(self, item): return self.parts[item]
+            def __getitem__(self, item): return {"part": self.variants[item]}
+        """,
+    )
+    file = write_pipelines(project.folder, it={"source": {"type": "mine:Bodies"}})
+    (batch,) = undisturbed(file, "it", 2, shuffle=False)
+    assert batch["part"] == ["arm", "leg"]

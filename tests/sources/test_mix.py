@@ -145,3 +145,15 @@ def test_pose_sets_mix(tmp_path, figures, recipe):
     ):
         assert np.array_equal(np.concatenate([alone[key]] * 2), twice[key]), key
     assert twice["source"] == [0] * len(alone["index"]) + [1] * len(alone["index"])
+
+
+@pytest.mark.parametrize(
+    ("other", "renamed"), [("level", "source_source"), ("source_source", "source_source_source")]
+)
+def test_ragged_names_a_datasets_own_source_field_and_not_the_mixs(project, other, renamed):
+    project.dataset(f"return {{'source': np.full(2, index), {other!r}: index}}", length=2)
+    dataset = {"type": "python", "factory": "mine:Data", "ragged": ["source"]}
+    (batch,) = Served(project.folder, {"type": "mix", "sources": [dataset] * 2}, None).batches()
+    assert (batch["source"].tolist(), batch[other].tolist()) == ([0, 0, 1, 1], [0, 1, 0, 1])
+    assert isinstance(batch[renamed], list)
+    assert [each.tolist() for each in batch[renamed]] == [[0, 0], [1, 1]] * 2

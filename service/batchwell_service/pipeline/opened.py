@@ -110,7 +110,6 @@ class Variant:
         counted = kinds.Boxes | kinds.Keypoints
         lists.update(k for k, v in self.kinds.items() if isinstance(v, counted) and not v.shape)
         lists.update(name for step in every(*blueprint.step_lists) for name in step.options.ragged)
-
         return frozenset(lists).union(self.source.set_facts().get("list_fields", ()))
 
     def __len__(self) -> int:
@@ -175,7 +174,7 @@ class Pipeline:
         if needs := blueprint.recipe_type.source_needs:
             needs.check(self.source, blueprint.recipe_name)
         self.can_cache = bool(self.source.is_cacheable and needs and "image" in needs.field_kinds)
-        self.checksums = self.source.checksums(
+        self.checksums = self.source.data_checksums(
             fingerprint(blueprint.source.code, blueprint.loaded_code)
         )
         self.default = Variant(self, blueprint.recipe_options, blueprint.step_lists)

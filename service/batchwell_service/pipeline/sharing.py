@@ -134,9 +134,8 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
                 places += source.type.data_folders(source.options)
             roots = source.type.file_roots(source.options, index) if index else {}
             for table, root in roots.items():
-                folders = {
-                    name.rpartition("/")[0] for name in Texts(index.arrays, f"{table}.names")
-                }
+                names = Texts(index.arrays, f"{table}.names")
+                folders = {name.rpartition("/")[0] for name in names}
                 # One shard or table does not make the folder that it lies in the data's.
                 folders -= {""} if table in ("shards", "tables") else set()
                 places += [below(root, folder) for folder in sorted(folders)]
@@ -223,7 +222,7 @@ class Sharing(contextlib.AbstractContextManager["Sharing"]):
         stored, source = (index := self._store.fetch(blob)).as_scan(), slot.source
         if not source:
             return index, stored, {}
-        source.type.settle(source.options, stored, self._cache_dir)
+        source.type.settle_index(source.options, stored, self._cache_dir)
         return index, stored, source.type.file_roots(source.options, stored)
 
     def _as_index(self, stored: Scan, fetched: Index) -> Index:

@@ -75,7 +75,7 @@ class Sourcing:
             yield from member
 
     def type_for(self, need: Need) -> Any:
-        return self.type.variants().get(need, self.type)
+        return self.type.classes_by_need().get(need, self.type)
 
     def choose_classes(self, need: Need) -> None:
         for each in self:
@@ -125,7 +125,7 @@ class Sourcing:
         return [current_index(self.settings(), scanner, cache_dir), *indexes]
 
     def grounds(self) -> list[Ground]:
-        return list(self.type.grounds(self.options))
+        return list(self.type.survey_grounds(self.options))
 
     def open(self, indexes: Sequence[Index], reader: Reader) -> Source:
         members = [self._open_members(indexes[1:], reader)] if self.members else []

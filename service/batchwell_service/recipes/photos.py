@@ -32,7 +32,6 @@ class PhotoOptions(PictureOptions):
     interpolation: Interpolation = overridable("bilinear")
     hflip: bool = overridable(False)
     background: Color = overridable(255)
-
     with_transform: bool = overridable(False)
 
 

@@ -31,7 +31,8 @@ class Source(ABC):
     """Random access to items: dicts of named fields, each of a kind.
 
     A method that reads an item raises BadSample if it never will succeed, Changed if the data
-    differ from the index, and OSError for what may pass.
+    differ from the index, and OSError for what may pass. Users' classes extend this one, so a new
+    member needs a name that theirs are unlikely to have.
     """
 
     options_type: ClassVar[type[Options]] = Options
@@ -61,17 +62,17 @@ class Source(ABC):
         return {name: FileTable(found, name, root, is_patient) for name, root in roots.items()}
 
     @classmethod
-    def parts(cls, options: Any, found: Scan) -> Parts | None:
+    def checksum_parts(cls, options: Any, found: Scan) -> Parts | None:
         """The bytes behind a scan, which tell its data from others of the same names and sizes."""
         tables = cls.file_tables(options, found, is_patient=True).values()
         return Parts.joined([table.parts() for table in tables]) if tables else None
 
     @classmethod  # noqa: B027
-    def settle(cls, options: Any, stored: Scan, cache_dir: Path) -> None:
+    def settle_index(cls, options: Any, stored: Scan, cache_dir: Path) -> None:
         """Puts this machine's places into another's index."""
 
     @classmethod
-    def grounds(cls, options: Any) -> list[Ground]:
+    def survey_grounds(cls, options: Any) -> list[Ground]:
         """What another machine must find alike before it may take this one's index."""
         return []
 
@@ -85,7 +86,7 @@ class Source(ABC):
         return list(options.locations())
 
     @classmethod
-    def variants(cls) -> Mapping[Need, type["Source"]]:
+    def classes_by_need(cls) -> Mapping[Need, type["Source"]]:
         """The classes to use in this one's place, by what the recipe needs."""
         return {}
 
@@ -168,12 +169,12 @@ class Source(ABC):
         if self._as_images:
             self._as_images.prefetch(items)
 
-    def wishes(self, items: list[int]) -> list[Wish | None]:
+    def item_wishes(self, items: list[int]) -> list[Wish | None]:
         """`read_ahead` beside other sources: returns the requests for the reader's threads."""
         self.read_ahead(items)
         return []
 
-    def example(self, item: int) -> Item:
+    def example_item(self, item: int) -> Item:
         """The fields that `read_item` gives, with as little reading as it takes to tell them."""
         return self.read_item(item)
 
@@ -189,7 +190,7 @@ class Source(ABC):
         sizes = self.index_columns.get("size")
         return (0, 0) if sizes is None else tuple(np.asarray(sizes[item]).tolist())
 
-    def checksums(self, code: str) -> dict[str, str]:
+    def data_checksums(self, code: str) -> dict[str, str]:
         """What checkpoints hold of the content. `code` is a fingerprint of the user's code."""
         return self.index.checksums
 
@@ -240,7 +241,7 @@ def scan_with_checksum(
     source: type[Source], options: Any, previous: Index | None, **for_scan: Any
 ) -> Scan:
     found = source.scan(options, previous, **for_scan)
-    if not (parts := source.parts(options, found)):
+    if not (parts := source.checksum_parts(options, found)):
         return found
     digests = parts.digests(previous[DIGESTS] if previous else None)
     if not isinstance(found, Index):

@@ -20,7 +20,6 @@ BYTES = "bytes"
 _WHOLE_BYTES, _WHOLE_PARTS = 32 << 20, 2048
 _WINDOWS, _WINDOW_BYTES = 1024, 4096
 
-
 Window = tuple[int, int, int]  # a part's number, a start and a length
 
 

@@ -41,10 +41,10 @@ class Composite(Source):
         self._members = members
 
     def read_ahead(self, items: list[int]) -> None:
-        self.item_reader.ahead.expect(self.wishes(items))
+        self.item_reader.ahead.expect(self.item_wishes(items))
 
-    def checksums(self, code: str) -> dict[str, str]:
-        each = (member.checksums(code).items() for member in self._members)
+    def data_checksums(self, code: str) -> dict[str, str]:
+        each = (member.data_checksums(code).items() for member in self._members)
         theirs = {f"{at}.{name}": value for at, pairs in enumerate(each) for name, value in pairs}
         return self.index.checksums | theirs
 

@@ -39,7 +39,7 @@ def fit(source: type[Source], options: Any, stored: Scan, copied: Mapping[str, F
     for name, table in copied.items():
         stored.arrays |= pack_stamps(name, table.stamps_now())
     try:
-        parts = source.parts(options, stored)
+        parts = source.checksum_parts(options, stored)
         is_same = (
             not parts or checksum_of(parts.digests(stored[DIGESTS])) == stored.checksums[BYTES]
         )

@@ -95,14 +95,14 @@ class ImageSet(Source):
             raise BadSample("its header could not be read")
         return picture
 
-    def example(self, item: int) -> Item:
+    def example_item(self, item: int) -> Item:
         return self.fields(item)
 
-    def wishes(self, items: list[int]) -> list[Wish | None]:
+    def item_wishes(self, items: list[int]) -> list[Wish | None]:
         return [self.wish(item, self.item_reader.is_cached(item)) for item in items]
 
     def read_ahead(self, items: list[int]) -> None:
-        self.item_reader.ahead.expect(self.wishes(items))
+        self.item_reader.ahead.expect(self.item_wishes(items))
 
     def warm_up(self) -> None:
         warm_up_decoding()

@@ -82,7 +82,7 @@ class PrecompSource(Source):
         return Scan(identity, texts | {_STATS: stats}, facts)
 
     @classmethod
-    def parts(cls, options: PrecompOptions, found: Scan) -> Parts:
+    def checksum_parts(cls, options: PrecompOptions, found: Scan) -> Parts:
         data = np.asarray(_map_features(options.features_file)).ravel(order="K").view(np.uint8)
         version = open_store(options.path).version(options.features_file.name)
         return Parts(
@@ -92,7 +92,7 @@ class PrecompSource(Source):
         )
 
     @classmethod
-    def grounds(cls, options: PrecompOptions) -> list[Ground]:
+    def survey_grounds(cls, options: PrecompOptions) -> list[Ground]:
         return [one_file(options.captions_file)]
 
     def __init__(self, options: PrecompOptions, index: Index) -> None:
@@ -113,7 +113,7 @@ class PrecompSource(Source):
     def name(self, item: int) -> str:
         return f"{self.options.captions_file.name}, line {item + 1}"
 
-    def checksums(self, code: str) -> dict[str, str]:
+    def data_checksums(self, code: str) -> dict[str, str]:
         """The rows are the captions, so a checkpoint also fits other features of them."""
         return {}
 

@@ -43,7 +43,6 @@ class Library(PictureTransform):
 
     def __init__(self, options: LibraryOptions, setting: Setting) -> None:
         super().__init__(options, setting)
-
         self._followers, self._made = Followers(setting), None
         carried = self._followers.carried
         # No library knows which joints change places in a flip, or moves two sizes alike.

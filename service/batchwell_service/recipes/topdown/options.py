@@ -53,7 +53,6 @@ class TopDownOptions(PictureOptions):
 
     antialias: bool = overridable(False)
     padding: Color = overridable(0)
-
     mean: Mean = overridable((0.485, 0.456, 0.406))
     std: Std = overridable((0.229, 0.224, 0.225))
 

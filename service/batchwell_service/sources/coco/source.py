@@ -47,7 +47,6 @@ class CocoOptions(PoseOptions):
     images: DataPath
     masks: DataPath | None = None
     detections: DataPath | None = None
-
     wholebody: bool = False
     exif: Literal["auto", "upright", "stored"] = "auto"
 
@@ -71,7 +70,7 @@ class CocoSource(PoseSource):
         return _scan(options, stamp, cls._annotate)
 
     @classmethod
-    def variants(cls) -> dict[Need, type[Source]]:
+    def classes_by_need(cls) -> dict[Need, type[Source]]:
         return {"objects": CocoObjects}
 
     @staticmethod
@@ -79,7 +78,7 @@ class CocoSource(PoseSource):
         return [path for path in (options.annotations, options.detections) if path]
 
     @classmethod
-    def parts(cls, options: CocoOptions, found: Scan) -> Parts:
+    def checksum_parts(cls, options: CocoOptions, found: Scan) -> Parts:
         """The photos alone, so that a checkpoint outlasts a change of masks."""
         return FileTable(found, "photos", options.images).parts()
 
@@ -88,13 +87,11 @@ class CocoSource(PoseSource):
         return {"photos": options.images, **({"masks": options.masks} if options.masks else {})}
 
     @classmethod
-    def grounds(cls, options: CocoOptions) -> list[Ground]:
+    def survey_grounds(cls, options: CocoOptions) -> list[Ground]:
         # With `skip_missing` the index does not say which photos it lacks.
         photos = Ground(options.images, lambda store: tree(store, IMAGE_SUFFIXES), lambda _: ())
-        return [
-            *map(one_file, CocoSource._annotation_files(options)),
-            *[photos] * options.skip_missing,
-        ]
+        files = CocoSource._annotation_files(options)
+        return [*map(one_file, files), *[photos] * options.skip_missing]
 
     def caption_lookalikes(self) -> list[str]:
         beside = lookalikes_near([self.options.annotations.parent])

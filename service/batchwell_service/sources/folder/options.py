@@ -20,7 +20,6 @@ class Folder(Options):
 
 
 def _as_folders(value: Any) -> Any:
-
     folders = [each if isinstance(each, Mapping) else {"path": each} for each in as_list(value)]
     for key in (key for folder in folders for key in folder if key not in Folder.model_fields):
         raise ValueError(f"the key {key!r} is unknown; {suggest(key, Folder.model_fields)}")

@@ -33,7 +33,7 @@ class FolderSource(ImageSet):
         return {f"folder{number}": root for number, root in enumerate(options.roots)}
 
     @classmethod
-    def grounds(cls, options: FolderOptions) -> list[Ground]:
+    def survey_grounds(cls, options: FolderOptions) -> list[Ground]:
         return [ground for root in options.roots for ground in grounds_of(root, options)]
 
     def __init__(self, options: FolderOptions, index: Index) -> None:

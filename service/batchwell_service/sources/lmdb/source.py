@@ -63,7 +63,7 @@ class LmdbSource(ImageSet):
         return scan
 
     @classmethod
-    def parts(cls, options: LmdbOptions, found: Scan) -> Parts:
+    def checksum_parts(cls, options: LmdbOptions, found: Scan) -> Parts:
         keys, entry = Texts(found.arrays, "keys"), Entry(*found[_STAMP][0].tolist())
         file = _data_file(options.path)
         database, version = open_database(file, entry), open_store(file.parent).version(file.name)
@@ -75,7 +75,7 @@ class LmdbSource(ImageSet):
         return Parts(found["lengths"], read, lambda item: (version, keys[item]))
 
     @classmethod
-    def grounds(cls, options: LmdbOptions) -> list[Ground]:
+    def survey_grounds(cls, options: LmdbOptions) -> list[Ground]:
         return [one_file(_data_file(options.path).with_name(_META_INFO))]
 
     def __init__(self, options: LmdbOptions, index: Index) -> None:

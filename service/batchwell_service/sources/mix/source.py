@@ -41,7 +41,7 @@ class MixSource(Composite):
         return [{key: each[key] for key in each if key != "weight"} for each in options.sources]
 
     @classmethod
-    def variants(cls) -> dict[Need, type[Source]]:
+    def classes_by_need(cls) -> dict[Need, type[Source]]:
         return {"samples": MixOfSamples}
 
     @classmethod
@@ -50,7 +50,7 @@ class MixSource(Composite):
 
     @staticmethod
     def _example(member: Source, item: int) -> Any:
-        return member.example(item)
+        return member.example_item(item)
 
     def __init__(self, options: MixOptions, index: Index, members: Sequence[Source]) -> None:
         super().__init__(options, index, members)
@@ -184,24 +184,24 @@ class MixSource(Composite):
 
     def set_facts(self) -> dict[str, Any]:
         each = [member.set_facts() for member in self._members]
-        lacked = (key for key in self._fillers if not all(key in own for own in self._fields))
-        lists = {key: True for key in lacked if self._fillers[key] is None}
+        lacked = {key for key in self._fillers if not all(key in own for own in self._fields)}
+        lists = {key: key in lacked and filler is None for key, filler in self._fillers.items()}
         lists |= {key: True for facts in each for key in facts.get("list_fields", ())}
+        renamed = apart_from(lists, ["source"])
+        doubts = (facts.get("caption_doubt") for facts in each)
         return {
             "classes": self.index.facts["classes"],
             "strays": self.index.facts["strays"],
             "has_labels": any(self.index.facts["has_labels"]),
-            "list_fields": list(apart_from(lists, ["source"])),
-            "caption_doubt": next(
-                filter(None, (facts.get("caption_doubt") for facts in each)), None
-            ),
+            "list_fields": [key for key, is_list in renamed.items() if is_list],
+            "caption_doubt": next(filter(None, doubts), None),
         } | joined_object_facts(each, self.index.facts["classes"])
 
-    def wishes(self, items: list[int]) -> list[Wish | None]:
+    def item_wishes(self, items: list[int]) -> list[Wish | None]:
         owns = collections.defaultdict(list)
         for place, own in map(self._locate, items):
             owns[place].append(own)
-        return [wish for place in owns for wish in self._members[place].wishes(owns[place])]
+        return [wish for place in owns for wish in self._members[place].item_wishes(owns[place])]
 
     def item_version(self, item: int, is_cached: bool) -> object:
         place, own = self._locate(item)

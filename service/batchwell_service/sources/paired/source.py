@@ -94,10 +94,10 @@ class PairedSource(Composite):
                 partners[name] = reading.from_sample(fields, key, item, partner)
         return self._with(fields, partners)
 
-    def example(self, item: int) -> Item:
+    def example_item(self, item: int) -> Item:
         if not self._holders:
             return self.read_item(item)
-        return self._with(self._main.example(item), dict.fromkeys(self._partners))
+        return self._with(self._main.example_item(item), dict.fromkeys(self._partners))
 
     def _with(self, fields: Item, partners: Item) -> Item:
         """A partner replaces the field that names it, and moves any other of its name aside."""
@@ -136,8 +136,8 @@ class PairedSource(Composite):
     def set_facts(self) -> Mapping[str, Any]:
         return self._main.set_facts()
 
-    def wishes(self, items: list[int]) -> list[Wish | None]:
-        wishes = self._main.wishes(items)
+    def item_wishes(self, items: list[int]) -> list[Wish | None]:
+        wishes = self._main.item_wishes(items)
         for name, holder in self._holders.items():
             wishes += [holder.wish(self._partner(name, item), False) for item in items]
         return wishes

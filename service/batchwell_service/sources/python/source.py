@@ -41,7 +41,7 @@ class PythonSource(Source):
         return Scan(identity, content.arrays, content.facts | {"length": length}, checksums)
 
     @classmethod
-    def variants(cls) -> dict[Need, type[Source]]:
+    def classes_by_need(cls) -> dict[Need, type[Source]]:
         return {"sizes": MeasuredPythonSource}
 
     @classmethod
@@ -54,8 +54,7 @@ class PythonSource(Source):
     @functools.cached_property
     def _dataset(self) -> Dataset:
         """Made at first use, so that a gateway does not hold one."""
-        made: Dataset | None = self.options._dataset
-        dataset = made or Dataset(self.options)
+        dataset: Dataset = self.options._dataset or Dataset(self.options)
         if dataset.length != len(self):
             raise Changed(
                 f"{dataset.name} now has {dataset.length} samples, and had {len(self)} at the "
@@ -79,7 +78,7 @@ class PythonSource(Source):
     def warm_up(self) -> None:
         _ = self._dataset
 
-    def checksums(self, code: str) -> dict[str, str]:
+    def data_checksums(self, code: str) -> dict[str, str]:
         """Samples can be compared only under the same code, arguments and libraries."""
         samples = self.index.facts["samples"]
         libraries = Texts(self.index.arrays, f"{LOCAL}libraries")

@@ -42,7 +42,7 @@ class TableSource(ImageSet):
     """A picture is read from its own file, by its offset in Arrow, or unpacked from Parquet."""
 
     options_type = TableOptions
-    grounds = staticmethod(grounds_of)
+    survey_grounds = staticmethod(grounds_of)
 
     @classmethod
     def scan(cls, options: TableOptions, previous: Index | None) -> Scan:
@@ -56,7 +56,7 @@ class TableSource(ImageSet):
         return roots
 
     @classmethod
-    def parts(cls, options: TableOptions, found: Scan) -> Parts:
+    def checksum_parts(cls, options: TableOptions, found: Scan) -> Parts:
         files = cls.file_tables(options, found, is_patient=True)
         each = [files["pictures"].parts()] if "pictures" in files else []
         if found.facts["holder"] == "Parquet":
@@ -68,12 +68,12 @@ class TableSource(ImageSet):
         return Parts.joined(each)
 
     @classmethod
-    def settle(cls, options: TableOptions, stored: Scan, cache_dir: Path) -> None:
+    def settle_index(cls, options: TableOptions, stored: Scan, cache_dir: Path) -> None:
         if stored.facts["holder"] == "Parquet":
             stored.arrays |= unpacking_folder(options, stored.facts["leaf"], cache_dir)
 
     @classmethod
-    def variants(cls) -> dict[Need, type[Source]]:
+    def classes_by_need(cls) -> dict[Need, type[Source]]:
         return {"sizes": MeasuredTableSource, "samples": RowsSource}
 
     def __init__(self, options: TableOptions, index: Index, is_patient: bool = False) -> None:
@@ -97,12 +97,12 @@ class TableSource(ImageSet):
         return self._file_name(item) or self._rows.place(item)
 
     def _file_name(self, item: int) -> str | None:
-        number = int(self._file_of[item])
+        number = self._file_of.item(item)
         return self._files["pictures"].names[number] if number >= 0 else None
 
     def _place(self, item: int) -> Place | None:
         """None for a picture that is unpacked. That is a copy, which never changes."""
-        if (number := int(self._file_of[item])) >= 0:
+        if (number := self._file_of.item(item)) >= 0:
             return self._files["pictures"], number, None
         if self._unpacked:
             return None

@@ -105,7 +105,7 @@ def scan_shards(options: TarOptions, previous: Index | None) -> Scan:
 def refuse_other_texts(options: TarOptions, stored: Scan) -> None:
     """A shard keeps its size when a caption or a label in it is edited."""
     names = Texts(stored.arrays, "shards.names")
-    (starts, data) = Texts(stored.arrays, TEXT_SPANS).buffers()
+    starts, data = Texts(stored.arrays, TEXT_SPANS).buffers()
     noted = [data[start:end] for start, end in itertools.pairwise(starts)]
     root = split_pattern(options.path, SUFFIXES)[0]
     with open_store(root, is_patient=True) as store:

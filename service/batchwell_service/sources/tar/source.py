@@ -23,7 +23,7 @@ class TarSource(ImageSet):
     refuse_other_contents = staticmethod(refuse_other_texts)
 
     @classmethod
-    def parts(cls, options: TarOptions, found: Scan) -> Parts:
+    def checksum_parts(cls, options: TarOptions, found: Scan) -> Parts:
         """The members, since packing them again gives the shards other bytes."""
         shards = cls.file_tables(options, found, is_patient=True)["shards"]
         return shards.parts_within(found["starts"], found["spans"])
@@ -33,7 +33,7 @@ class TarSource(ImageSet):
         return {"shards": split_pattern(options.path, SUFFIXES)[0]}
 
     @classmethod
-    def grounds(cls, options: TarOptions) -> list[Ground]:
+    def survey_grounds(cls, options: TarOptions) -> list[Ground]:
         root, pattern = split_pattern(options.path, SUFFIXES)
         return [
             Ground(root, lambda it: by_folder(matching_names(it, pattern, "tar")), lambda _: ())

@@ -36,7 +36,6 @@ class YoloOptions(PoseOptions):
     path: DataPath
     split: Name = "train"
     root: DataPath | None = None
-
     exif: Literal["upright", "stored"] = "upright"
 
 
@@ -63,7 +62,7 @@ class YoloSource(PoseSource):
         return scan.stamped(stamp)
 
     @classmethod
-    def variants(cls) -> dict[Need, type[Source]]:
+    def classes_by_need(cls) -> dict[Need, type[Source]]:
         return {"objects": YoloObjects}
 
     @staticmethod
@@ -89,13 +88,13 @@ class YoloSource(PoseSource):
         return {"photos": Path(Texts(found.arrays, _FOLDER)[0])}
 
     @classmethod
-    def settle(cls, options: YoloOptions, stored: Scan, cache_dir: Path) -> None:
+    def settle_index(cls, options: YoloOptions, stored: Scan, cache_dir: Path) -> None:
         folder = os.path.normpath((options.root or options.path) / Texts(stored.arrays, _WAY)[0])
         if folder != Texts(stored.arrays, _FOLDER)[0]:
             stored.stamped("").arrays |= pack_texts(_FOLDER, [folder])
 
     @classmethod
-    def grounds(cls, options: YoloOptions) -> list[Ground]:
+    def survey_grounds(cls, options: YoloOptions) -> list[Ground]:
         data = DataFile(_data_file(options.path), options.encoding)
         lists, folders = find_places(data, options.split, options.root)
         places = {Path(place) for pair in folders.items() for place in pair}
