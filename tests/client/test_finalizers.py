@@ -45,3 +45,21 @@ def test_a_pass_that_fails_leaves_no_call_for_the_collector_to_close(toys, no_co
         young = filter(inspect.isgenerator, gc.get_objects(0))
         assert not [it for it in young if it.__qualname__ == "HttpCall.frames" and it.gi_frame]
         assert "a bug in the recipe" in str(caught.value)
+
+
+def test_a_loader_that_the_collector_closes_on_its_prefetching_thread_is_closed(toys):
+    """As happens to a `with` block in a generator that was left in a cycle."""
+
+    class Closing(Loader):
+        def _make_finisher(self):
+            return finish
+
+    def finish(envelope):
+        connections.append(loader._session.connection)
+        loader.close()
+
+    finish.normalizes_while_decoding = False
+    loader, connections = Closing(toys.http, "toy", 4), []
+    with pytest.raises(batchwell.Error, match="closed during this pass"):
+        list(loader)
+    assert connections[0].closed.wait(10)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+import threading
 import warnings
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -202,7 +203,11 @@ class Loader:
         if session := self._session:
             self._session = None
             self._finalizer.detach()
-            session.close()
+            # The collector may end a `with` block on a thread that closing would wait for.
+            if threading.current_thread().name.startswith("batchwell-"):
+                session.do_aside(session.close)
+            else:
+                session.close()
 
     def __enter__(self: L) -> L:
         return self

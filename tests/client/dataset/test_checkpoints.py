@@ -357,3 +357,104 @@ def test_a_damaged_state_is_refused(change, words):
         loader.load_state_dict(loader.state_dict() | change)
     with pytest.raises(ValueError, match="not a loader's state"):
         loader.load_state_dict({"model": 1})
+
+
+def _place(loader):
+    state = loader.state_dict()
+    return state["epoch"], state["step"]
+
+
+def test_a_for_loop_keeps_its_position_beside_iterators_that_are_kept(caplog):
+    loader, places = DataLoader(range(9), None), []
+    partners = iter(loader)
+    for _ in range(2):
+        for _ in itertools.islice(loader, 3):
+            look = iter(loader)
+            next(look), next(partners)
+            places.append(_place(loader))
+        places.append(_place(loader))
+    assert places == [(epoch, step) for epoch in range(2) for step in (1, 2, 3, 3)]
+    assert not caplog.text
+
+
+def test_a_pass_inside_the_first_step_after_a_checkpoint_is_whole(caplog):
+    loader = DataLoader(range(9), None)
+    assert len(list(itertools.islice(loader, 4))) == 4
+    loader.load_state_dict(loader.state_dict())
+    loader.set_epoch(0)
+    seen = []
+    for row in loader:
+        seen.append((row, len(list(loader)), _place(loader)))
+    assert seen == [(row, 9, (0, row + 1)) for row in range(4, 9)] and not caplog.text
+
+
+def test_a_state_saved_during_an_inner_pass_holds_the_outer_loops_position(caplog):
+    loader, places = DataLoader(range(3), None), []
+    for _ in loader:
+        for _ in loader:
+            places.append(_place(loader))
+    assert places == [(0, step) for step in (1, 2, 3) for _ in range(3)]
+    assert caplog.text.count("outer loop") == 1
+
+
+def test_a_for_loop_keeps_its_position_after_a_first_batch_that_next_took():
+    loader, places = DataLoader(range(3), None), []
+    batches = iter(loader)
+    for _ in itertools.chain([next(batches)], batches):
+        if loader.step > 1 and list(loader) == list(loader):
+            places.append(_place(loader))
+    assert places == [(0, 2), (0, 3)]
+
+
+def test_a_loop_that_reads_ahead_keeps_its_position_in_its_last_step():
+    def one_ahead(batches):  # as Accelerate's loader does
+        held = next(batches)
+        for batch in batches:
+            yield held
+            held = batch
+        yield held
+
+    loader = DataLoader(range(3), None)
+    for _ in one_ahead(iter(loader)):
+        assert len(list(loader)) == 3
+    assert _place(loader) == (1, 0)
+
+
+def test_a_for_loop_keeps_its_position_in_every_epoch_and_in_its_handlers():
+    """From Python 3.12, a warm loop calls a generator from another offset, and handlers move."""
+    loader, places = DataLoader(range(3), None), []
+    for _ in range(4):
+        for _ in (batch for batch in loader):
+            try:
+                raise MemoryError
+            except MemoryError:
+                assert list(loader) == list(loader)
+                places.append(_place(loader))
+    assert places == [(epoch, step) for epoch in range(4) for step in (1, 2, 3)]
+
+
+def test_an_iterator_for_looks_may_go_on_after_a_loop_has_been_saved(caplog):
+    loader = DataLoader(range(9), None)
+    looks = iter(loader)
+    assert next(looks) == 0
+    for _ in loader:
+        pass
+    assert _place(loader) == (1, 0) and next(looks) == 1
+    assert "not step 1 of epoch 0" in caplog.text
+
+
+def test_a_pass_that_has_been_saved_before_refuses_to_go_on_once_a_state_has_lost_it():
+    loader = DataLoader(range(9), None)
+    batches = iter(loader)
+    assert next(batches) == 0 and _place(loader) == (0, 1)
+    for _ in loader:
+        pass
+    loader.state_dict()
+    with pytest.raises(ValueError, match="not step 1 of epoch 0"):
+        next(batches)
+
+
+def test_a_state_of_one_of_two_open_passes_is_reported(caplog):
+    loader = DataLoader(range(9), None)
+    assert len([loader.state_dict() for _ in zip(loader, loader, strict=True)]) == 9
+    assert caplog.text.count("not step 1 of epoch 0") == 1

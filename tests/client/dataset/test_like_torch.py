@@ -330,4 +330,33 @@ def test_a_worker_does_not_hold_a_whole_batch_of_large_samples_twice():
 
     alive = weakref.WeakValueDictionary()
     ((_, held),) = DataLoader(Made(20, make), 20, num_workers=1)
-    assert held.max() == 2
+    assert held.max() == 1
+
+
+_RING, _ARRAYS, _RECORD = [_large(0) for _ in range(3)], np.zeros((3, 9000)), {}
+
+
+def _refilled_array(index):
+    _ARRAYS[index % 3] = index
+    return torch.from_numpy(_ARRAYS[index % 3])
+
+
+def _refilled_record(index):
+    record = _RECORD if index else {}
+    record["image"] = _large(index)
+    return record
+
+
+KEPT_SAMPLES = {
+    "tensors": lambda n: (_RING[n % 3].fill_(n), _large(n)),
+    "views": lambda n: _RING[n % 3].fill_(n)[1:],
+    "detached": lambda n: _RING[n % 3].fill_(n).detach(),
+    "arrays": _refilled_array,
+    "a record": _refilled_record,
+}
+
+
+@pytest.mark.parametrize("make", KEPT_SAMPLES.values(), ids=KEPT_SAMPLES)
+def test_what_a_dataset_keeps_and_changes_is_read_at_the_batchs_end_as_in_torch(make):
+    dataset = Made(14, make)
+    assert_same(list(DataLoader(dataset, 7, num_workers=1)), list(data.DataLoader(dataset, 7)))

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from batchwell._dataset.loops import is_inside_loop_of
+from batchwell._dataset.loops import Loop
 from batchwell._dataset.passes import IndexedPass, IterablePass, job_of
 from batchwell._dataset.pool import Pool, choose_context, log
 from batchwell._dataset.shares import refuse_second_split, samplers_share, share_of
@@ -37,19 +37,20 @@ class Course:
         self._epochs_as_loaded: list[Any] = []
         self._epochs_as_begun: list[Any] = []
         self._interrupted: State | None = None  # by the pass that began last
-        self._unsaved: list[State] = []  # passes that the last state took to be given up
-        self._has_warned = False
+        self._loop: Loop | None = None  # of the pass that `place` comes from
+        self._unsaved: list[State] = []  # open passes that the last state does not hold
+        self._warnings: frozenset[str] = frozenset()
         self._chance = Chance(loader)
         self._memories = Memories()
         self._kept_pool: Pool | None = None
         self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
-        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
+        self._passes: weakref.WeakKeyDictionary[Pass, Loop] = weakref.WeakKeyDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept_pool": None, "_pools": None, "_passes": None}
+        return vars(self) | dict.fromkeys(["_kept_pool", "_pools", "_passes", "_loop"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _pools=weakref.WeakSet(), _passes=weakref.WeakSet())
+        vars(self).update(state, _pools=weakref.WeakSet(), _passes=weakref.WeakKeyDictionary())
 
     @property
     def epoch(self) -> int:
@@ -66,40 +67,32 @@ class Course:
     def choose_epoch(self, epoch: int) -> None:
         self._chosen_epoch = epoch
 
-    def begin(self, loader: Any) -> Pass:
-        is_second_try = self._reload_after_a_look(loader)
-        before, resumed = self.place, None
-        if self._goes_on(loader):
-            begun = self._resume(loader, before)
-            resumed = None if is_second_try else (before, begun.state)
+    def begin(self, loader: Any, loop: Loop) -> Pass:
+        if self._is_aside(loop):
+            loop.began_inside = self._loop
+            begun = self._open_next(loader)
         else:
-            counts = before.is_under_way and (self.is_loaded or not self._is_a_look(before))
-            epoch = before.epoch + counts if self._chosen_epoch is None else self._chosen_epoch
-            begun = self._open(loader, epoch, before.seed)
-        self._interrupted = None
-        other = self._pass_at(before)
-        is_inner = bool(other and is_inside_loop_of(other.first_asked_in))
-        if other and (is_inner or not self._is_a_look(before)):
-            weakref.finalize(begun, self._return_to, weakref.ref(other), begun.state, is_inner)
-            if not is_inner and self._is_in_epoch_of(loader, before, self._epochs_as_begun):
-                self._interrupted = before
-        self._passes.add(begun)
-        self._epochs_as_begun = epochs_of(loader)
-        self.place, self._resumed = begun.state, resumed
-        self.is_loaded, self._chosen_epoch = False, None
+            begun = self._take_over(loader, loop)
+        self._passes[begun], self._chosen_epoch = loop, None
         begun.prefetch()
         return begun
 
-    def go_on(self, state: State) -> None:
+    def go_on(self, state: State, loop: Loop) -> None:
         """A look aside, with another pass, is then forgotten."""
-        self.place = state
-        if self._unsaved and any(each is state for each in self._unsaved):
+        if self._is_aside(loop):
+            return
+        other, self.place, self._loop = self._loop, state, loop
+        if other and self._unsaved and any(each is state for each in self._unsaved):
             self._unsaved = []
-            raise InvalidInput(
-                "the last state_dict() holds the position of a pass that ran inside this one, and "
-                f"not step {state.step} of epoch {state.epoch}, so a run that resumed from it "
-                "would miss rows. Save before the inner pass, or give that another loader"
+            words = (
+                "the last state_dict() holds the position of another pass, and not step %d of "
+                "epoch %d. If this is the pass that trains, a run that resumed from it would miss "
+                "rows. Save before the other pass, or give one of them another loader"
             )
+            other_may_train = other.has_been_saved or (other.is_a_for and not loop.has_been_saved)
+            if not other_may_train:
+                raise InvalidInput(words % (state.step, state.epoch))
+            self._warn_once(words, state)
 
     def end_pass(self, state: State) -> None:
         if self.place is state:
@@ -107,8 +100,7 @@ class Course:
 
     def save(self, loader: Any, as_ended: bool = False) -> dict[str, Any]:
         place, now = self._place_to_save(loader), self._chance.of_generators(loader)
-        still_open = [each.state for each in self._passes if self._has_more(each.state)]
-        self._unsaved = [] if self.is_loaded or self._pass_at(place) else still_open
+        self._note_save(place)
         if place.is_under_way and as_ended:
             place = State(place.epoch + 1, seed=place.seed)
         if not place.is_under_way:
@@ -125,7 +117,7 @@ class Course:
         self._chance.restore(loader, saved.at_start | saved.now, *self._trust(loader, saved))
         self.place, self.is_loaded, self._is_strict = saved, True, strict
         self._chosen_epoch, self._epochs_as_loaded = None, epochs_of(loader)
-        self._interrupted = None
+        self._interrupted = self._loop = None
         self.restores += 1
 
     def close(self) -> None:
@@ -135,6 +127,56 @@ class Course:
         for pool in pools:
             pool.join()
         self._memories.clear()
+
+    def _is_aside(self, loop: Loop) -> bool:
+        """A pass inside a `for` loop over another never moves the place."""
+        if self._loop is None or self._loop is loop:
+            return False
+        if loop.began_inside is self._loop and not self.is_on_trainers_thread:
+            return True
+        return self._loop.is_running
+
+    def _take_over(self, loader: Any, loop: Loop) -> Pass:
+        is_second_try = self._reload_after_a_look(loader)
+        before, resumed = self.place, None
+        if self._goes_on(loader):
+            begun = self._resume(loader, before)
+            resumed = None if is_second_try else (before, begun.state)
+        else:
+            begun = self._open_next(loader)
+        self._interrupted = None
+        if (other := self._pass_at(before)) and not self._is_a_look(before):
+            weakref.finalize(begun, self._return_to, weakref.ref(other), begun.state)
+            if self._is_in_epoch_of(loader, before, self._epochs_as_begun):
+                self._interrupted = before
+        self._epochs_as_begun = epochs_of(loader)
+        self.place, self._loop, self._resumed, self.is_loaded = begun.state, loop, resumed, False
+        return begun
+
+    def _open_next(self, loader: Any) -> Pass:
+        before = self.place
+        counts = before.is_under_way and (self.is_loaded or not self._is_a_look(before))
+        epoch = before.epoch + counts if self._chosen_epoch is None else self._chosen_epoch
+        return self._open(loader, epoch, before.seed)
+
+    def _note_save(self, place: State) -> None:
+        self._unsaved = []
+        for each, loop in [] if self.is_loaded else list(self._passes.items()):
+            if each.state is place:
+                loop.has_been_saved |= place is self.place
+            elif loop.began_inside and loop.is_running:
+                self._warn_once(
+                    "the state is that of the outer loop, at step %d of epoch %d, not of the pass "
+                    "that is running inside it. If that one trains, give it another loader",
+                    place,
+                )
+            elif each.state.step and self._has_more(each.state):
+                self._unsaved.append(each.state)
+
+    def _warn_once(self, words: str, state: State) -> None:
+        if words not in self._warnings:
+            self._warnings |= {words}
+            log.warning(words, state.step, state.epoch)
 
     def _step_of(self, state: State) -> int:
         return max(state.step - (0 if self.is_loaded else self.batches_ahead), 0)
@@ -161,21 +203,17 @@ class Course:
         elif outer and self._pass_at(outer) and self._has_more(outer):
             if not self._is_in_epoch_of(loader, outer, self._epochs_as_begun):
                 return self.place
-            if not self._has_warned:
-                self._has_warned = True
-                log.warning(
-                    "the state is that of the pass which is still open at step %d of epoch %d, not "
-                    "of the one that ran inside it. If you have given that iterator up, delete it",
-                    outer.step,
-                    outer.epoch,
-                )
+            self._warn_once(
+                "the state is that of the pass which is still open at step %d of epoch %d, not "
+                "of the one that ran inside it. If you have given that iterator up, delete it",
+                outer,
+            )
             return outer
         return self.place
 
-    def _return_to(self, interrupted: "weakref.ref[Pass]", dropped: State, is_inner: bool) -> None:
-        is_aside = self.place is dropped and (is_inner or self._is_a_look(dropped))
-        if is_aside and (other := interrupted()):
-            self.place = other.state
+    def _return_to(self, interrupted: "weakref.ref[Pass]", dropped: State) -> None:
+        if self.place is dropped and self._is_a_look(dropped) and (other := interrupted()):
+            self.place, self._loop = other.state, self._passes.get(other)
 
     def _reload_after_a_look(self, loader: Any) -> bool:
         """So that a look at one batch does not use up a checkpoint."""

@@ -4,6 +4,7 @@ import copy
 import functools
 import operator
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -12,7 +13,7 @@ import torch
 from batchwell import _settings as settings
 from batchwell._dataset import with_accelerate
 from batchwell._dataset.course import Course, Pass
-from batchwell._dataset.loops import calls_now
+from batchwell._dataset.loops import Loop
 from batchwell._dataset.snapshots import samplers_of
 from batchwell._dataset.state import State
 from batchwell.wire.errors import InvalidInput
@@ -95,11 +96,12 @@ class Batches:
     def __init__(self, loader: DatasetLoader[Any]) -> None:
         self._loader, self._course = loader, loader._course
         self._pass: Pass | None = None
+        self._loop = Loop(self)
         self._restores, self._has_ended = self._course.restores, False
         # After a checkpoint it waits, as Lightning sets the epoch only once it has the iterator.
         if not self._course.is_loaded:
             with self._course.clock.waiting():
-                self._pass = self._course.begin(loader)
+                self._pass = self._course.begin(loader, self._loop)
 
     def __iter__(self) -> "Batches":
         return self
@@ -114,9 +116,10 @@ class Batches:
         with course.clock.waiting():
             if self._pass is None or (self._restores != course.restores and course.is_loaded):
                 self._pass = None  # its workers end first
-                self._pass, self._restores = course.begin(self._loader), course.restores
-            self._pass.first_asked_in = self._pass.first_asked_in or calls_now()
-            course.go_on(state := self._pass.state)
+                self._pass = course.begin(self._loader, self._loop)
+                self._restores = course.restores
+            self._loop.note(sys._getframe().f_back)
+            course.go_on(state := self._pass.state, self._loop)
             try:
                 batch = self._pass.take()
             except StopIteration:

@@ -12,7 +12,6 @@ import torch
 import xxhash
 
 from batchwell._dataset.child import Landing
-from batchwell._dataset.loops import Calls
 from batchwell._dataset.making import PROBE, Job, Maker, Task
 from batchwell._dataset.order import Order
 from batchwell._dataset.pool import Pool, log
@@ -41,7 +40,6 @@ class IndexedPass:
         self._salt: str | None = None
         self._maker: Maker | None = None
         self.samples_taken = 0  # in the batch that was handed over last
-        self.first_asked_in: Calls = []
         state.seed = self._order.seed
 
     @functools.cached_property
@@ -129,7 +127,6 @@ class IterablePass:
 
     def __init__(self, loader: Any, state: State) -> None:
         self.state, self.samples_taken = state, loader.batch_size or 1
-        self.first_asked_in: Calls = []
         self._batches: Iterator[Any] = torch.utils.data.DataLoader.__iter__(loader)
 
     def skip_to(self, saved: State) -> bool:

@@ -1,5 +1,6 @@
 """Stacks a batch's tensors straight onto the shelf, in place of torch's fresh shared memory."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,18 +23,16 @@ class Stacker:
         Their memory then serves the next sample, which is quicker than a batch's worth of it.
         """
         self.clear()
-        indices = list(indices)
-        samples, moved = [dataset[index] for index in indices[:2]], 0
-        keys = _keys_to_move(*samples) if len(indices) > 2 else []
-        for index in indices[2:]:
-            if keys and self._shelf.is_free():
-                if not moved:
-                    self._begin_stacks(samples[0], keys, len(indices))
-                samples[moved:] = [self._moved(samples[n], n) for n in range(moved, len(samples))]
-                moved = len(samples)
+        indices, moved = list(indices), 0
+        samples = [dataset[index] for index in indices[:1]]
+        has_large = any(_is_large(part) for each in samples for part in _parts(each).values())
+        for index in indices[1:]:
+            while has_large and moved < len(samples) and self._shelf.is_free():
+                self._move(samples, moved, len(indices))
+                moved += 1
             samples.append(dataset[index])
         if moved:
-            samples[-1] = self._moved(samples[-1], moved)
+            self._move(samples, moved, len(indices))
         return samples
 
     def stack(self, tensors: list[torch.Tensor], **_: Any) -> torch.Tensor:
@@ -50,35 +49,46 @@ class Stacker:
             return torch.stack(tensors)
         return torch.stack(tensors, out=self._empty_stack(first, len(tensors)))
 
-    def _begin_stacks(self, sample: Any, keys: list[Any], count: int) -> None:
-        for key in keys:
-            if (stack := self._empty_stack(_parts(sample)[key], count)) is not None:
-                self._stacks[key] = stack, stack.unbind()
-
     def _empty_stack(self, row: torch.Tensor, count: int) -> torch.Tensor | None:
         if (memory := self._shelf.lend(row.nbytes * count)) is None:
             return None
         return torch.from_numpy(memory).view(row.dtype).view(count, *row.shape)
 
-    def _moved(self, sample: Any, number: int) -> Any:
-        parts = _parts(sample)
-        for key, (_, rows) in self._stacks.items():
-            if _is_like(parts.get(key), rows[number]):
-                parts[key] = rows[number].copy_(parts[key])
-        if type(sample) in (tuple, list):
-            return type(sample)(parts.values())
-        return parts if type(sample) is dict else parts[None]
+    def _move(self, samples: list[Any], number: int, count: int) -> None:
+        """Not what the dataset keeps, since torch gives the content that it has at the end."""
+        if _is_held_elsewhere(samples, number):
+            return
+        kind, parts = type(samples[number]), _parts(samples[number])
+        samples[number] = None
+        for key in parts:
+            is_movable = _is_large(parts[key]) and not _is_held_elsewhere(parts, key)
+            if is_movable and not _shares_memory(parts[key]):
+                parts[key] = self._in_row(parts[key], key, number, count)
+        if kind in (tuple, list):
+            samples[number] = kind(parts.values())
+        else:
+            samples[number] = parts if kind is dict else parts[None]
+
+    def _in_row(self, part: torch.Tensor, key: Any, number: int, count: int) -> torch.Tensor:
+        if not number and (stack := self._empty_stack(part, count)) is not None:
+            self._stacks[key] = stack, stack.unbind()
+        if key in self._stacks and _is_like(part, row := self._stacks[key][1][number]):
+            return row.copy_(part)
+        return part
 
 
-def _keys_to_move(first: Any, second: Any) -> list[Any]:
-    """Not those of a buffer that the dataset refills, of which torch gives the last content."""
-    others = _parts(second)
-    return [
-        key
-        for key, part in _parts(first).items()
-        if _is_plain(part) and part.nbytes >= SMALLEST
-        if _is_like(others.get(key), part) and others[key].data_ptr() != part.data_ptr()
-    ]
+def _is_held_elsewhere(holder: Any, key: Any) -> bool:
+    return sys.getrefcount(holder[key]) > 2  # the holder's, and the argument
+
+
+def _shares_memory(tensor: torch.Tensor) -> bool:
+    storage = tensor.untyped_storage()  # which is one of its users
+    is_torchs_own = storage.resizable()  # and not an array's, whose users cannot be counted
+    return not is_torchs_own or torch._C._storage_Use_Count(storage._cdata) > 2
+
+
+def _is_large(value: Any) -> bool:
+    return _is_plain(value) and value.nbytes >= SMALLEST
 
 
 def _parts(sample: Any) -> dict[Any, Any]:
