@@ -21,7 +21,7 @@ def fit(kind, saves=False, checkpoint=None, length=16, **arguments):
             self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
 
         def train_dataloader(self):
-            return kind(Noisy(length), 2, shuffle=True, num_workers=1)
+            return shared or kind(Noisy(length), 2, shuffle=True, num_workers=1)
 
         def training_step(self, batch, number):
             self.seen.append([self.current_epoch, number, batch[0].tolist(), batch[1].tolist()])
@@ -33,6 +33,9 @@ def fit(kind, saves=False, checkpoint=None, length=16, **arguments):
             return torch.optim.SGD(self.parameters(), 0.1)
 
     estimates, stop = arguments.pop("estimates", False), arguments.pop("stop", None)
+    shared = "val_check_interval" in arguments and kind(Noisy(length), 2, shuffle=True)
+    if shared:
+        Witness.val_dataloader, Witness.validation_step = Witness.train_dataloader, lambda *_: None
     lightning.seed_everything(1, workers=True, verbose=False)
     trainer = lightning.Trainer(
         accelerator="cpu",

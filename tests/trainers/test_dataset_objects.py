@@ -124,3 +124,13 @@ def test_accelerate_resumes_where_its_count_of_epochs_is_not_that_of_the_passes(
     resumed.load_state_dict(loader.state_dict())
     assert resumed.epoch == {"a look": 0, "a short pass": 1, "set_epoch": 5}[before]
     assert loader.step == 4 and sorted(torch.cat([*seen, *resumed]).tolist()) == list(range(9))
+
+
+def test_lightning_saves_the_training_pass_of_a_loader_that_also_validates(tmp_path, caplog):
+    import_torchvision()
+    arguments = {"length": 8, "val_check_interval": 2, "limit_val_batches": 3}
+    whole = dataset_runs.fit(DataLoader, {"dirpath": tmp_path}, **arguments)
+    for step in (2, 6):
+        resumed = dataset_runs.fit(DataLoader, checkpoint=tmp_path / f"{step}.ckpt", **arguments)
+        assert resumed[:2] == whole[step : step + 2] and len(resumed) == len(whole) - step
+    assert "miss rows" not in caplog.text

@@ -108,6 +108,9 @@ def _align_datasets(loop: Any, checkpoint: dict[str, Any]) -> None:
     """Lightning ends a pass without asking for more, and may hold batches that it has not used."""
     states = _states(checkpoint, is_datasets_state)
     for loader, state in zip(_loaders(loop, DatasetLoader), states, strict=False):
+        # A loader that also validates has a second pass open.
+        if loader._course.lead_with(getattr(loop._combined_loader._iterator, "iterators", [])):
+            state.update(loader.state_dict())
         progress = loop.epoch_loop.batch_progress
         is_in_step = progress.current.ready > progress.current.processed
         if progress.is_last_batch and not is_in_step:

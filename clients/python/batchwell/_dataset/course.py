@@ -94,6 +94,14 @@ class Course:
                 raise InvalidInput(words % (state.step, state.epoch))
             self._warn_once(words, state)
 
+    def lead_with(self, iterators: list[Any]) -> bool:
+        """For a framework that knows which iterators train. Says whether the place has moved."""
+        for each, loop in [] if self.is_loaded else list(self._passes.items()):
+            if each.state is not self.place and any(loop.iterator() is it for it in iterators):
+                self.place, self._loop = each.state, loop
+                return True
+        return False
+
     def end_pass(self, state: State) -> None:
         if self.place is state:
             self.place = State(self.place.epoch + 1, seed=self.place.seed)

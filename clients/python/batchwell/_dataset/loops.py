@@ -16,7 +16,7 @@ class Loop:
     """What is known of the code that takes one iterator's batches."""
 
     def __init__(self, iterator: object) -> None:
-        self._iterator = weakref.ref(iterator)
+        self.iterator = weakref.ref(iterator)
         self._callers: set[tuple[int, int]] = set()
         self._calls: list[tuple[CodeType, int]] = []  # that asked, each with its offset
         self.began_inside: Loop | None = None
@@ -35,7 +35,7 @@ class Loop:
     @property
     def is_running(self) -> bool:
         """Whether this thread is in the loop's body."""
-        return self._iterator() is not None and any(
+        return self.iterator() is not None and any(
             now in _body_of_loop_at(code, then)
             for code, now in _calls_up_from(sys._getframe())
             for asking, then in self._calls
