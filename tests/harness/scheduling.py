@@ -9,7 +9,8 @@ from xdist.scheduler import LoadFileScheduling
 
 ROOT = Path(__file__).parents[2]
 _WAITING = ("tests/faults/", "tests/gateway/", "tests/cli/", "tests/app/")  # for leases and such
-_COMPUTING = ("tests/data/", "tests/recipes/")
+_WAITING += ("tests/data/storage/", "tests/contract/")
+_COMPUTING = ("tests/data/imaging/", "tests/data/test_", "tests/recipes/")
 _TORCH_RUNNER, _COMPUTING_RUNNERS = "gw0", ("gw0", "gw1")
 
 

@@ -215,8 +215,8 @@ def test_augmentation_follows_the_originals_distributions(tmp_path, original):
 
     person = np.zeros((17, 3))
     for joint, x, y in [(0, 170, 30), (5, 270, 70), (6, 70, 70), (11, 250, 230), (12, 20, 230)]:
-        person[joint] = x + 100, y + 80, 2
-    photo = np.full((420, 480, 3), (60, 160, 110), np.uint8)
+        person[joint] = x, y, 2
+    photo = np.full((260, 290, 3), (60, 160, 110), np.uint8)
     recipe = one_photo_set(tmp_path, photo, person).default.recipe
     random.seed(0)
     np.random.seed(0)
