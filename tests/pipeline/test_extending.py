@@ -114,7 +114,8 @@ def test_a_source_may_have_members_with_everyday_names(project):
         from batchwell_service import extend as bw
 
         class Bodies(bw.Source):
-            variants = parts = grounds = example = checksums = wishes = settle = ["arm", "leg"]
+            variants = parts = grounds = example = checksums = wishes = ["arm", "leg"]
+            settle = verify = parts
 
             @classmethod
             def scan(cls, options, previous): return bw.Scan("bodies")

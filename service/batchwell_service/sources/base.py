@@ -198,7 +198,7 @@ class Source(ABC):
         """Changes whenever the item's files do, so that the cache serves nothing outdated."""
         return None
 
-    def verify(self) -> None:  # noqa: B027
+    def verify_content(self) -> None:  # noqa: B027
         """Runs after each batch's samples. Raises Changed if no read would have noticed."""
 
     def refuse_if_changed(self) -> None:

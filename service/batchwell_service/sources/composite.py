@@ -52,9 +52,9 @@ class Composite(Source):
         each = (member.users_objects().items() for member in self._members)
         return {f"{name} of source {at}": it for at, pairs in enumerate(each) for name, it in pairs}
 
-    def verify(self) -> None:
+    def verify_content(self) -> None:
         for member in self._members:
-            member.verify()
+            member.verify_content()
 
     def refuse_if_changed(self) -> None:
         for member in self._members:

@@ -62,7 +62,7 @@ class BatchMaker:
             if size > MAX_BATCH_BYTES or (place == 0 and size * len(rows) > 4 * MAX_BATCH_BYTES):
                 raise InvalidInput("a batch is over the limit of 2 GiB; lower batch_size")
         self.activity.leave_sample()
-        self.variant.source.verify()
+        self.variant.source.verify_content()
         order = order_of(samples, self.variant.recipe.field_kinds)
         samples = [samples[place] for place in order]
         rows, valid = [rows[place] for place in order], [valid[place] for place in order]

@@ -458,3 +458,26 @@ def test_a_state_of_one_of_two_open_passes_is_reported(caplog):
     loader = DataLoader(range(9), None)
     assert len([loader.state_dict() for _ in zip(loader, loader, strict=True)]) == 9
     assert caplog.text.count("not step 1 of epoch 0") == 1
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("wrapper", [lambda loader: loader, lambda loader: (b for b in loader)])
+def test_a_state_saved_after_a_look_between_epochs_misses_no_batch(wrapper, workers):
+    loader, resumed = (DataLoader(Noisy(), 4, True, num_workers=workers) for _ in range(2))
+    list(loader)
+    next(iter(wrapper(loader)))
+    state, following = loader.state_dict(), plain(loader)
+    resumed.load_state_dict(state)
+    assert resumed.epoch == 1 and plain(resumed) == following
+
+
+@pytest.mark.parametrize("how", ["for", "next"])
+def test_a_run_that_ends_after_one_step_has_used_that_batch(how):
+    loader = DataLoader(range(9), None)
+    if how == "for":
+        assert [batch for batch in itertools.islice(loader, 1)] == [0]
+    else:
+        batches = iter(loader)
+        assert next(batches) == 0
+        del batches
+    assert loader.state_dict()["step"] == 1

@@ -157,6 +157,8 @@ class Course:
             weakref.finalize(begun, self._return_to, weakref.ref(other), begun.state)
             if self._is_in_epoch_of(loader, before, self._epochs_as_begun):
                 self._interrupted = before
+        elif not resumed:
+            weakref.finalize(begun, self._forget_look, loop, begun.state)
         self._epochs_as_begun = epochs_of(loader)
         self.place, self._loop, self._resumed, self.is_loaded = begun.state, loop, resumed, False
         return begun
@@ -222,6 +224,11 @@ class Course:
     def _return_to(self, interrupted: "weakref.ref[Pass]", dropped: State) -> None:
         if self.place is dropped and self._is_a_look(dropped) and (other := interrupted()):
             self.place, self._loop = other.state, self._passes.get(other)
+
+    def _forget_look(self, loop: Loop, dropped: State) -> None:
+        """Or a run that resumed from a later state would miss the batch that was looked at."""
+        if self.place is dropped and self._is_a_look(dropped) and loop.is_still_asking:
+            self.place = State(dropped.epoch, seed=dropped.seed)
 
     def _reload_after_a_look(self, loader: Any) -> bool:
         """So that a look at one batch does not use up a checkpoint."""

@@ -5,11 +5,15 @@ Nothing else shows whether an open iterator is the one that trains, or one that 
 
 import dis
 import functools
+import inspect
 import itertools
+import os
 import sys
 import traceback
 import weakref
 from types import CodeType, FrameType
+
+_OWN_FOLDER = os.path.dirname(__file__)
 
 
 class Loop:
@@ -33,6 +37,14 @@ class Loop:
         return any(_body_of_loop_at(*call) for call in self._calls)
 
     @property
+    def is_still_asking(self) -> bool:
+        """Whether the call that asked has yet to return, as when `next(iter(loader))` ends."""
+        now = [call for call in _calls_up_from(sys._getframe()) if not _is_passing(call[0])]
+        return bool(now) and all(
+            call in self._calls and not _body_of_loop_at(*call) for call in now
+        )
+
+    @property
     def is_running(self) -> bool:
         """Whether this thread is in the loop's body."""
         return self.iterator() is not None and any(
@@ -41,6 +53,12 @@ class Loop:
             for asking, then in self._calls
             if asking is code and then != now
         )
+
+
+def _is_passing(code: CodeType) -> bool:
+    """Such as a finalizer, or a generator that is being closed."""
+    is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+    return is_generator or code.co_filename.startswith((_OWN_FOLDER, weakref.__file__))
 
 
 def _calls_up_from(innermost: FrameType) -> list[tuple[CodeType, int]]:

@@ -86,11 +86,11 @@ class PythonSource(Source):
         name = fingerprint(maker, sorted(samples), self.index.facts["unsteady"])
         return self.index.checksums | {f"samples.{name[:8]}": fingerprint(samples)[:16]}
 
-    def verify(self) -> None:
+    def verify_content(self) -> None:
         self._watch.verify()
 
     def refuse_if_changed(self) -> None:
-        self.verify()
+        self.verify_content()
 
     def users_objects(self) -> dict[str, Any]:
         name = self.options.collate
