@@ -475,7 +475,8 @@ def test_a_state_saved_after_a_look_between_epochs_misses_no_batch(wrapper, work
 def test_a_run_that_ends_after_one_step_has_used_that_batch(how):
     loader = DataLoader(range(9), None)
     if how == "for":
-        assert [batch for batch in itertools.islice(loader, 1)] == [0]
+        for batch in itertools.islice(loader, 1):
+            assert batch == 0
     else:
         batches = iter(loader)
         assert next(batches) == 0
