@@ -57,6 +57,9 @@ class LocalFirstBroker:
     def has_backlog(self) -> bool:
         return self._here.has_queued or bool(self._offered)
 
+    def is_here(self, task: Task) -> bool:
+        return task.id in self._own and self._own[task.id].is_here
+
     def is_offering(self, task: Task) -> bool:
         return task.id in self._own and not self._own[task.id].is_here
 

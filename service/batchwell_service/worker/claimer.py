@@ -80,7 +80,9 @@ class Claimer:
             answers = await self._store.are_wanted([claim.task for claim in claims])
         for claim, is_wanted in zip(claims, answers, strict=True):
             task, home = claim.task, self._home
-            if claim.lane == late_lane(task.queue) and self._runner.has(task):
+            # Its first attempt here may have ended since the copy was queued.
+            is_here = self._runner.has(task) or (home and home.is_here(task))
+            if claim.lane == late_lane(task.queue) and is_here:
                 self._no_late_tasks_until = time.monotonic() + 2 * GRACE_SECONDS
                 await self._queue.finish(claim)
             elif home and claim.lane != main_lane(claim.lane) and home.is_offering(task):
