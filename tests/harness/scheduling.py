@@ -46,6 +46,7 @@ class Scheduling(LoadFileScheduling):
         self.registered_collections = {first: whole, **collections}
         rest = [test for test in whole if self._split_scope(test) != "torch"]
         assert all(tests == rest for tests in collections.values()), "the runners' tests differ"
+        self.config.pluginmanager.get_plugin("session").testscollected = len(whole)
         return True
 
     def _assign_work_unit(self, node):
