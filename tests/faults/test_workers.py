@@ -11,6 +11,7 @@ import batchwell
 from tests.harness.batches import digests
 from tests.harness.processes import ROOT, is_running, run_batchwell, wait_until
 from tests.harness.toy import toy_entry, write_pipelines
+from tests.harness.watching import series
 
 SIZE = 270_000  # just enough for two frames a batch
 
@@ -83,7 +84,7 @@ def test_sigterm_drains_while_another_worker_joins(
     service, hire, connect, gate, expected, in_background
 ):
     gateway, leaving = service[1], hire()
-    lost_before = gateway.metric("retries_total")
+    before = series(gateway, "retries_total")
     trainer = in_background(digests, connect(gateway.grpc, options=gate.at(41)))
     wait_until(lambda: gate.entered)
     leaving.signal_group(signal.SIGTERM)
@@ -92,7 +93,9 @@ def test_sigterm_drains_while_another_worker_joins(
     gate.open()
     assert trainer.result() == expected[:30]
     assert leaving.popen.wait() == 0
-    assert gate.attempts == 1 and gateway.metric("retries_total") == lost_before
+    retries = {cause: n - before[cause] for cause, n in series(gateway, "retries_total").items()}
+    late = retries.pop(("late",))  # the gate makes it so, and then the new worker may try it too
+    assert gate.attempts <= 1 + bool(late) and not any(retries.values())
 
 
 def test_a_long_task_is_not_taken_from_a_live_worker(
