@@ -80,21 +80,26 @@ def test_a_whole_worker_is_lost(service, hire, connect, gate, expected, in_backg
         assert digests(loader) == expected[30:60]
 
 
-def test_sigterm_drains_while_another_worker_joins(
-    service, hire, connect, gate, expected, in_background
+@pytest.mark.parametrize("joins_meanwhile", [True, False])
+def test_sigterm_drains_and_another_worker_goes_on(
+    service, hire, connect, gate, expected, in_background, joins_meanwhile
 ):
     gateway, leaving = service[1], hire()
     before = series(gateway, "retries_total")
     trainer = in_background(digests, connect(gateway.grpc, options=gate.at(41)))
     wait_until(lambda: gate.entered)
     leaving.signal_group(signal.SIGTERM)
-    hire()
+    if joins_meanwhile:
+        hire()
     assert leaving.popen.poll() is None
     gate.open()
+    if not joins_meanwhile:
+        leaving.popen.wait()
+        hire()
     assert trainer.result() == expected[:30]
     assert leaving.popen.wait() == 0
     retries = {cause: n - before[cause] for cause, n in series(gateway, "retries_total").items()}
-    late = retries.pop(("late",))  # the gate makes it so, and then the new worker may try it too
+    late = joins_meanwhile and retries.pop(("late",))  # then the new worker may try it too
     assert gate.attempts <= 1 + bool(late) and not any(retries.values())
 
 
