@@ -2,12 +2,12 @@
 
 import functools
 import re
-from pathlib import Path
 
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
-ROOT = Path(__file__).parents[2]
+from tests.harness.processes import ROOT
+
 _WAITING = ("tests/faults/", "tests/gateway/", "tests/cli/", "tests/app/")  # for leases and such
 _WAITING += ("tests/data/storage/", "tests/contract/")
 _COMPUTING = ("tests/data/imaging/", "tests/data/test_", "tests/recipes/")
